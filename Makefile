@@ -1,0 +1,43 @@
+PYTHON ?= python3
+# Which torch to install, such as TORCH=torch==2.4.0.
+TORCH ?= torch
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+
+.PHONY: test test-cuda lint demo bench bench-peers bench-cuda
+
+$(VENV)/installed: setup.cfg
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet "$(TORCH)" -e .
+	touch $@
+
+$(VENV)/installed-%: $(VENV)/installed
+	$(BIN)/pip install --quiet "$(TORCH)" -e ".[$*]"
+	touch $@
+
+test: $(VENV)/installed-test
+	$(BIN)/pytest -n 2
+
+test-cuda: $(VENV)/installed-test
+	$(BIN)/pytest -m cuda
+
+# mypy cannot follow package_dir, so it checks links that are laid out as the package installs.
+lint: $(VENV)/installed-test $(VENV)/installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p build/typing/multiled
+	for folder in datasets scripts transforms; do \
+		ln -sfn ../../../$$folder build/typing/multiled/$$folder; done
+	cd build/typing && $(BIN)/mypy --config-file ../../pyproject.toml --strict -p multiled
+
+demo: $(VENV)/installed
+	$(BIN)/multiled demo
+
+bench: $(VENV)/installed
+	$(BIN)/python benchmarks/targets.py
+
+bench-peers: $(VENV)/installed-peers
+	$(BIN)/python benchmarks/peers.py
+
+bench-cuda: test-cuda
+	$(BIN)/python benchmarks/cuda.py
