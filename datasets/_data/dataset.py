@@ -1,0 +1,169 @@
+"""The data set."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from multiled.datasets._data.labels import Labels, as_columns, column_values
+from multiled.datasets._data.pipeline import Pipeline
+from multiled.datasets._data.samples import Samples
+from multiled.datasets._data.source import Source
+from multiled.transforms._binding import Transforms, flattened
+from multiled.transforms._checks import Array, choice, whole
+from multiled.transforms._layout import LedLayout
+from multiled.transforms._spec import LABEL_KINDS, NO_LABEL, UNDECLARED
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class LedDataset(Dataset[tuple[Tensor, Tensor]]):
+    """A map-style data set of stacks. ``ds[i]`` is ``(x, y)`` in new memory, `x` in float32.
+
+    Parameters
+    ----------
+    x : (N, C, H, W) array or tensor of real numbers
+        It is never copied or changed, and may be mapped from a file, or an h5py dataset.
+    y : array or tensor with an entry for each sample, optional
+    layout : the LED behind each channel
+    label_kind : ``class``, ``image`` or ``value``
+        Classes become int64, also from a column, one-hot rows or whole floats. Images become
+        floats and follow flips and crops. Values are left alone. Undeclared, 1-D integers are
+        classes and the rest values.
+    transform : a built-in transform, a function of one sample's ``(x, y)``, or a list of them
+    seed : fixes the draws of random transforms
+    columns : more about each sample, by name, for a loader's `extras` and for grouped splits
+
+    Examples
+    --------
+    >>> from multiled.transforms import Shift
+    >>> ds = LedDataset(np.ones((6, 9, 4, 4)), layout=LedLayout.grid(3, 3), transform=Shift("N1"))
+    >>> len(ds), ds.num_leds, tuple(ds[0][0].shape)
+    (6, 6, (6, 4, 4))
+    """
+
+    def __init__(
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        layout: LedLayout | None = None,
+        label_kind: str | None = None,
+        transform: Transforms = None,
+        seed: int = 0,
+        columns: Mapping[str, Any] | None = None,
+    ) -> None:
+        kind = UNDECLARED if label_kind is None else choice("label_kind", label_kind, LABEL_KINDS)
+        if y is None and label_kind is not None:
+            raise ValueError(f"label_kind={label_kind!r} describes y, but no y was given")
+        labels = None if y is None else Labels(Source(y, "y"), kind)
+        samples = Samples.of(Source(x, "x"), labels, layout, columns=as_columns(columns))
+        self._attach(Pipeline(samples, flattened(transform), samples.light()), seed)
+
+    def _attach(self, pipeline: Pipeline, seed: int) -> None:
+        self._pipeline = pipeline
+        self._seed = whole("seed", seed, None)
+        self._epoch = 0
+
+    @property
+    def layout(self) -> LedLayout:
+        """The layout of the channels that are returned."""
+        return self._pipeline.layout
+
+    @property
+    def num_leds(self) -> int:
+        """The number of channels that are returned, colours included."""
+        return len(self.layout)
+
+    @property
+    def label_kind(self) -> str | None:
+        """``class``, ``image`` or ``value``; None without labels."""
+        kind = self._pipeline.samples.labels.kind
+        return None if kind == NO_LABEL else "value" if kind == UNDECLARED else kind
+
+    @property
+    def indices(self) -> Array:
+        """Each sample's row in the stored array."""
+        return self._pipeline.samples.rows.copy()
+
+    @property
+    def columns(self) -> dict[str, Array]:
+        """The per-sample columns, aligned with this data set."""
+        samples = self._pipeline.samples
+        return {
+            name: column_values(samples.columns, name, samples.rows) for name in samples.columns
+        }
+
+    @property
+    def class_names(self) -> tuple[str, ...] | None:
+        """The name of each class, if the labels were imported as text."""
+        return self._pipeline.samples.class_names
+
+    @property
+    def simulated(self) -> bool:
+        """Whether the data comes from the simulator."""
+        return self._pipeline.samples.simulated
+
+    def __len__(self) -> int:
+        return len(self._pipeline.samples)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
+        index = operator.index(index)
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"sample {index} is out of range for {len(self)} samples")
+        x, y = self._pipeline.sample(self._seed, self._epoch, index % len(self))
+        return x[0], y[0]
+
+    def __repr__(self) -> str:
+        shape = (self.num_leds, *self._pipeline.size)
+        kind = "simulated samples" if self.simulated else "samples"
+        return f"<LedDataset: {len(self)} {kind} of {shape}, label_kind={self.label_kind!r}>"
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch of random transforms in ``ds[i]``. A `Loader` keeps its own."""
+        self._epoch = whole("epoch", epoch)
+
+    def subset(self, indices: ArrayLike) -> LedDataset:
+        """Return some samples, by number or boolean mask, with the same data and transforms."""
+        chosen = np.asarray(indices)
+        if chosen.ndim != 1 or chosen.dtype.kind not in "biu" or not len(self.indices[chosen]):
+            raise ValueError(f"indices must choose at least one sample by number, got {indices!r}")
+        return dataset_of(self._pipeline.subset(chosen), self._seed)
+
+    def plot(self, index: int = 0, *, shift: str | None = None) -> Figure:
+        """Return a figure of one sample, with its images where their LEDs sit on the board.
+
+        It also shows the label and each LED's brightness, and marks what `shift` would drop.
+        """
+        from multiled.datasets._reports.plot import plot_sample
+
+        return plot_sample(self, index, shift)
+
+
+def dataset_of(pipeline: Pipeline, seed: int) -> LedDataset:
+    dataset = LedDataset.__new__(LedDataset)
+    dataset._attach(pipeline, seed)
+    return dataset
+
+
+def pipeline_of(dataset: object) -> Pipeline:
+    """Return the pipeline of a data set whose samples it truly makes."""
+    if not isinstance(dataset, LedDataset):
+        raise TypeError(
+            f"expected a LedDataset, got {type(dataset).__name__}. Wrap arrays in "
+            "LedDataset(x, y), and take part of one with dataset.subset(indices)."
+        )
+    for method in ("__getitem__", "__len__"):
+        if getattr(type(dataset), method) is not getattr(LedDataset, method):
+            raise TypeError(
+                f"{type(dataset).__name__} overrides {method}, which reading whole batches would "
+                "pass over. Move that code into a transform, or use a torch DataLoader."
+            )
+    return dataset._pipeline

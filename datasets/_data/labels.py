@@ -1,0 +1,130 @@
+"""Labels, and the other per-sample columns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from multiled.datasets._data.decode import convert_into
+from multiled.datasets._data.source import Source
+from multiled.transforms._checks import Array
+from multiled.transforms._spec import NO_LABEL, UNDECLARED
+
+
+class Labels:
+    """A label for each sample, of one kind."""
+
+    def __init__(self, source: Source, kind: str = UNDECLARED) -> None:
+        source.require_numbers()
+        if not source.shape:
+            raise ValueError(f"{source.name} must have a label for each sample, got one number")
+        if kind == UNDECLARED and len(source.shape) == 1 and source.dtype.kind in "biu":
+            kind = "class"
+        self.source, self.kind = source, kind
+        self.classes = _classes(source) if kind == "class" else None
+
+    @classmethod
+    def none(cls, count: int) -> Labels:
+        return cls(Source(np.empty((count, 0), np.float32), "y"), NO_LABEL)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one label."""
+        return () if self.classes is not None else self.source.shape[1:]
+
+    @property
+    def as_returned(self) -> Source:
+        """The labels in the shape that batches have them: classes as numbers, not one-hot."""
+        return self.source if self.classes is None else Source(self.classes, self.source.name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Labels, (self.source, self.kind)
+
+    def read(self, rows: Array, image_type: torch.dtype) -> Tensor:
+        if self.classes is not None:
+            return torch.from_numpy(self.classes[rows])
+        values = self.source.rows(rows)
+        if self.kind != "image":
+            return _numbers(values)
+        images = torch.empty(values.shape, dtype=image_type, device="cpu")
+        convert_into(values, images)
+        return images
+
+
+def _classes(source: Source) -> Array:
+    values = source.everything()
+    if values.size == len(values):
+        values = values.reshape(-1)
+        with np.errstate(invalid="ignore"):
+            classes = values.astype(np.int64)
+        bad, problem = classes != values, "a whole number"
+    elif values.ndim == 2 and values.shape[1]:
+        classes = values.argmax(axis=1).astype(np.int64)
+        bad, problem = (values.max(axis=1) != 1) | ((values != 0).sum(axis=1) != 1), "one-hot"
+    else:
+        raise ValueError(
+            f"Class labels must be (N,), (N, 1) or one-hot (N, K), but {source.name} has shape "
+            f"{values.shape}. For other labels, pass label_kind='image' or 'value'."
+        )
+    if bad.any():
+        sample = int(bad.argmax())
+        raise ValueError(
+            f"The class label of sample {sample} in {source.name} is not {problem}: "
+            f"{values[sample]}. Correct it, or pass label_kind='value' if these are not classes."
+        )
+    return classes
+
+
+def _numbers(values: Array) -> Tensor:
+    """Return numbers as they are, but for types that torch lacks or can barely use."""
+    dtype = values.dtype.newbyteorder("=")
+    if dtype.kind == "u" and dtype.itemsize > 1:
+        dtype = np.dtype(np.int64)
+    elif dtype.itemsize > 8:
+        dtype = np.dtype(np.float64)
+    return torch.from_numpy(np.array(values, dtype=dtype, order="C"))
+
+
+def as_columns(columns: Mapping[str, Any] | None) -> dict[str, Source]:
+    """Check a user's per-sample columns. None in a list of numbers becomes NaN."""
+    sources = {}
+    for name, values in (columns or {}).items():
+        if name == "index":
+            raise ValueError("A column cannot be named 'index', which extras= has for the sample's")
+        source = Source(values, f"column {name!r}")
+        if source.dtype.kind not in "biufU":
+            cells = source.everything().tolist()
+            cells = [cell.decode() if isinstance(cell, bytes) else cell for cell in cells]
+            missing = [cell is None or cell != cell for cell in cells]
+            is_text = not all(
+                gone or isinstance(cell, int | float)
+                for cell, gone in zip(cells, missing, strict=True)
+            )
+            kept = [
+                ("" if is_text else np.nan) if gone else (str(cell) if is_text else cell)
+                for cell, gone in zip(cells, missing, strict=True)
+            ]
+            source = Source(np.array(kept), source.name)
+        sources[name] = source
+    return sources
+
+
+def column_values(columns: Mapping[str, Source], name: str, rows: Array) -> Array:
+    """Return some rows of a column, as numbers or text."""
+    if name not in columns:
+        raise ValueError(
+            f"There is no column {name!r}; "
+            f"this data has {', '.join(map(repr, columns)) or 'none'}. "
+            "Columns come from LedDataset(columns=...), or from the CSV of import --labels."
+        )
+    values: Array = columns[name].everything()[rows]
+    return np.char.decode(values, "utf-8") if values.dtype.kind == "S" else values
+
+
+def as_extra(values: Array) -> Tensor | list[str]:
+    """Return part of a column as a batch carries it."""
+    return list(values.tolist()) if values.dtype.kind == "U" else _numbers(values)

@@ -1,0 +1,185 @@
+"""The one way from samples to a batch.
+
+sampler -> read plan -> gather in the stored type -> transfer, if any -> decode -> transforms
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from multiled.datasets._data import decode
+from multiled.datasets._data.reader import Reader
+from multiled.datasets._data.samples import Samples
+from multiled.datasets._data.storage import device_copy
+from multiled.transforms._binding import Function, bind
+from multiled.transforms._brightness import Light
+from multiled.transforms._checks import Array
+from multiled.transforms._image_labels import follow
+from multiled.transforms._plan import Plan, gather
+from multiled.transforms._random import Draws
+from multiled.transforms._spec import Spec
+from multiled.transforms._steps import Mix, Pointwise, Rearrange, Step, constant, run_steps
+
+S = TypeVar("S", bound=Step)
+
+
+class Destination:
+    """Where a batch is built. This one is ordinary host memory."""
+
+    # Where decoding and transforms happen; None is in the reader, on the host.
+    device: torch.device | None = None
+
+    def __init__(self, dtype: torch.dtype = torch.float32) -> None:
+        self.dtype = dtype
+
+    def buffer(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+        """Return host memory to read into."""
+        return torch.empty(shape, dtype=dtype, device="cpu")
+
+    def send(self, tensor: Tensor) -> Tensor:
+        """Move a host tensor to `device`."""
+        return tensor
+
+
+class Job(NamedTuple):
+    """A batch to be made: run the parts, in any order or at once, and then `finish`."""
+
+    parts: list[Callable[[], None]]
+    finish: Callable[[], tuple[Tensor, Tensor]]
+
+
+@contextlib.contextmanager
+def plain_modes() -> Iterator[None]:
+    """Set the caller's autograd and autocast modes aside, as a worker thread has none."""
+    with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
+        yield
+
+
+class Pipeline:
+    """Samples with transforms bound to them."""
+
+    def __init__(self, samples: Samples, transforms: Sequence[Function], light: Light) -> None:
+        self.samples = samples
+        self.transforms = (*samples.own_transforms, *transforms)
+        _, _, height, width = samples.stacks.shape
+        labels = samples.labels
+        stored = Spec(samples.layout, (height, width), labels.kind, labels.shape, light)
+        self._steps, spec = bind(
+            self.transforms, stored, lambda steps: self._sample(steps, 0, 0, 0)
+        )
+        self.layout, self.size = spec.layout, spec.size
+
+    def subset(self, indices: Array) -> Pipeline:
+        """Return the same steps over some of the samples."""
+        subset = copy.copy(self)
+        subset.samples = self.samples.subset(indices)
+        return subset
+
+    def sample(self, seed: int, epoch: int, index: int) -> tuple[Tensor, Tensor]:
+        """Return a batch of one, made in this thread."""
+        return self._sample(self._steps, seed, epoch, index)
+
+    def job(self, draws: Draws, destination: Destination) -> Job:
+        """Plan a batch. Call this, and run what it returns, under `plain_modes`."""
+        return self._job(self._steps, draws, destination)
+
+    def _sample(
+        self, steps: Sequence[Step], seed: int, epoch: int, index: int
+    ) -> tuple[Tensor, Tensor]:
+        with plain_modes():
+            draws = Draws(seed, epoch, np.array([index]), np.zeros(1, np.int64))
+            job = self._job(steps, draws, Destination())
+            for part in job.parts:
+                part()
+            return job.finish()
+
+    def _job(self, steps: Sequence[Step], draws: Draws, destination: Destination) -> Job:
+        samples, source, device = self.samples, self.samples.stacks, destination.device
+        source.check()
+        rows = samples.rows[draws.samples]
+        working = decode.working_type(source.dtype, destination.dtype)
+
+        edits, later = _leading(steps, Rearrange)
+        if device is not None:  # it turns pixels far faster than the host can
+            edits = list(itertools.takewhile(lambda edit: not edit.turns_pixels, edits))
+            later = list(steps[len(edits) :])
+        plan = Plan.whole(rows, source.shape)
+        for edit in edits:
+            plan = edit.edit(plan, draws)
+        if source.divisor != 1 or samples.scale != 1:
+            later = [_Rescale(source.divisor, samples.scale), *later]
+
+        pointwise: list[Pointwise] = []
+        if device is None:
+            pointwise, later = _leading(later, Pointwise)
+            mix = later[0] if later and isinstance(later[0], Mix) else None
+            shape, dtype = plan.shape, working if later else destination.dtype
+            if mix is not None:
+                shape, later = (len(rows), len(mix.weights), *plan.size), later[1:]
+            out = destination.buffer(shape, dtype)
+            parts = Reader(source, plan, out, working, pointwise, mix).parts()
+
+            def read_x() -> Tensor:
+                return out
+        else:
+            parts, read_x = self._stored_on_device(plan, working, device, destination)
+
+        def finish() -> tuple[Tensor, Tensor]:
+            image_type = decode.working_type(samples.labels.source.dtype, destination.dtype)
+            y = samples.labels.read(rows, image_type)
+            if any(edit.moves_label for edit in edits):
+                y = follow(y, plan)
+            for step in pointwise:
+                y = step.on_label(y)
+            x, y = run_steps(later, read_x(), destination.send(y), draws)
+            if samples.labels.kind == "image" and y.is_floating_point():
+                y = decode.narrowed(y, destination.dtype)
+            return decode.narrowed(x, destination.dtype), y
+
+        return Job(parts, finish)
+
+    def _stored_on_device(
+        self, plan: Plan, working: torch.dtype, device: torch.device, destination: Destination
+    ) -> tuple[list[Callable[[], None]], Callable[[], Tensor]]:
+        """Return the host's parts, and what then gives the plan's values on the device."""
+        source = self.samples.stacks
+        wire = decode.wire_type(source.dtype, working)
+        if self.samples.on_device:
+            resident = device_copy(source, device, wire)
+            return [], lambda: decode.widened(gather(resident, plan), wire, working)
+        staged = destination.buffer(plan.shape, wire)
+        return (
+            Reader(source, plan, staged, working).parts(),
+            lambda: decode.widened(destination.send(decode.movable(staged)), wire, working),
+        )
+
+
+@dataclasses.dataclass
+class _Rescale(Pointwise):
+    divisor: float
+    scale: float
+
+    def on_block(self, block: Tensor, channels: slice) -> None:
+        if self.divisor != 1:
+            block.div_(constant(self.divisor, block))
+        if self.scale != 1:
+            block.mul_(constant(self.scale, block))
+
+
+def _leading(steps: Sequence[Step], kind: type[S]) -> tuple[list[S], list[Step]]:
+    """Split steps into those of one kind at the start, and the rest."""
+    head: list[S] = []
+    for step in steps:
+        if not isinstance(step, kind):
+            break
+        head.append(step)
+    return head, list(steps[len(head) :])

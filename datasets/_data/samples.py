@@ -1,0 +1,134 @@
+"""A data set before any transform."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from multiled.datasets._data.labels import Labels
+from multiled.datasets._data.source import Concatenated, Source
+from multiled.transforms._binding import Function, describe
+from multiled.transforms._brightness import Light, probe_region
+from multiled.transforms._checks import Array
+from multiled.transforms._layout import LedLayout, layout_for
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Samples:
+    """Some rows of a source of stacks, with all that is known about them."""
+
+    stacks: Source
+    labels: Labels
+    layout: LedLayout
+    rows: Array
+    columns: Mapping[str, Source] = dataclasses.field(default_factory=dict)
+    scale: float = 1.0
+    # Those of the LedDataset that a registered task returned.
+    own_transforms: tuple[Function, ...] = ()
+    # The column whose groups must stay whole if a recorded split is drawn anew.
+    group: str | None = None
+    class_names: tuple[str, ...] | None = None
+    simulated: bool = False
+    on_device: bool = False
+
+    @classmethod
+    def of(
+        cls, stacks: Source, labels: Labels | None, layout: LedLayout | None, **known: Any
+    ) -> Samples:
+        """Return all of a source's samples, once the parts are seen to fit together."""
+        stacks.require_numbers()
+        if len(stacks.shape) != 4 or 0 in stacks.shape:
+            raise ValueError(
+                f"{stacks.name} must have the axes (N, C, H, W), none of them empty; got shape "
+                f"{stacks.shape}. For a single stack, add an axis with x[None]."
+            )
+        count = len(stacks)
+        labels = Labels.none(count) if labels is None else labels
+        layout = layout_for(stacks.shape[1], layout)
+        samples = cls(stacks, labels, layout, np.arange(count), **known)
+        for part in (labels.source, *samples.columns.values()):
+            if part.shape[:1] != (count,):
+                raise ValueError(
+                    f"{stacks.name} has {count} samples, but {part.name} has shape {part.shape}. "
+                    "There must be one entry for each sample: check that they belong together."
+                )
+        return samples
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def but(self, **changes: Any) -> Samples:
+        return dataclasses.replace(self, **changes)
+
+    def subset(self, indices: Array) -> Samples:
+        return self.but(rows=self.rows[indices])
+
+    @property
+    def classes(self) -> Array | None:
+        return None if self.labels.classes is None else self.labels.classes[self.rows]
+
+    def probe(self) -> Array:
+        """Return a small, fixed part of the stored stacks."""
+        self.stacks.check()
+        samples, rows, cols = probe_region((len(self), *self.stacks.shape[1:]))
+        array = self.stacks.array
+        values = np.stack([array[row, :, rows, cols] for row in self.rows[samples].tolist()])
+        # Rounded as if loaded, so that storage changes nothing. Overflow is for a batch to report.
+        with np.errstate(over="ignore"):
+            return values.astype(self.stacks.dtype)
+
+    def light(self) -> Light:
+        return Light(self.probe, self.layout)
+
+
+class Opened(NamedTuple):
+    """What a task or a store holds."""
+
+    whole: Samples | None  # None if it is the splits together
+    splits: Mapping[str, Samples]  # empty if they are to be drawn by seed
+
+
+def check_alike(parts: Sequence[Samples]) -> None:
+    """Refuse splits whose batches one model could not take."""
+    first = parts[0]
+    for part in parts[1:]:
+        if part.layout != first.layout or part.labels.kind != first.labels.kind:
+            raise ValueError(
+                f"The splits of a task must share a layout and a kind of label, but "
+                f"{first.stacks.name} has {first.layout!r} with {first.labels.kind} labels, and "
+                f"{part.stacks.name} has {part.layout!r} with {part.labels.kind} labels."
+            )
+
+
+def joined(parts: Sequence[Samples]) -> Samples:
+    """Return several splits as one, in the order given."""
+    check_alike(parts)
+    first = parts[0]
+
+    def traits(part: Samples) -> tuple[Any, ...]:
+        transforms = [describe(transform) for transform in part.own_transforms]
+        return part.stacks.shape[1:], part.labels.shape, part.stacks.divisor, part.scale, transforms
+
+    for part in parts[1:]:
+        if traits(part) != traits(first):
+            raise ValueError(
+                "These splits cannot be joined, since they differ in shape, label shape, divisor, "
+                f"scale or transforms: {traits(first)} against {traits(part)}. Open each by itself."
+            )
+    if all(part.stacks is first.stacks and part.labels is first.labels for part in parts):
+        return first.but(rows=np.concatenate([part.rows for part in parts]))
+
+    def join(sources: Sequence[Source]) -> Source:
+        rows = Concatenated(list(zip(sources, (part.rows for part in parts), strict=True)))
+        return Source(rows, sources[0].name, divisor=sources[0].divisor)
+
+    shared = [name for name in first.columns if all(name in part.columns for part in parts)]
+    return first.but(
+        stacks=join([part.stacks for part in parts]),
+        labels=Labels(join([part.labels.as_returned for part in parts]), first.labels.kind),
+        columns={name: join([part.columns[name] for part in parts]) for name in shared},
+        rows=np.arange(sum(map(len, parts))),
+    )

@@ -1,0 +1,123 @@
+"""Whether a source is read from its file batch by batch, or copied to memory first."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from multiled.datasets._data import machine
+from multiled.datasets._data.decode import convert_into, movable
+from multiled.datasets._data.files import size_text
+from multiled.datasets._data.source import Source
+from multiled.datasets._data.threads import Workers
+from multiled.transforms._checks import Array, printable
+
+T = TypeVar("T")
+
+STORAGES = ("auto", "ram", "mmap", "device")
+_BLOCK_BYTES = 2**21
+# Chunks of a compressed array span samples, and each block decompresses all that it touches.
+_LAZY_BLOCK_BYTES = 2**25
+_BLOCKS_MAPPED = 32
+
+
+def stored_as(storage: str, source: Source, progress: bool) -> Source:
+    """Return the source to read batches from. Its values are the same."""
+    if source.in_memory or storage in ("mmap", "device"):
+        return source
+    size, free = math.prod(source.shape) * source.dtype.itemsize, machine.free_memory()
+    if storage == "auto":
+        ranks = machine.ranks_on_host()
+        as_planes = isinstance(source.array, np.ndarray) and source.array.flags.c_contiguous
+        # A copy pays only if it saves work on every read, and ranks would each make their own.
+        saves_work = not as_planes or (source.needs_rounding and ranks == 1)
+        if not saves_work or size > free / (2 * ranks):
+            return source
+    elif size > free:
+        raise MemoryError(
+            f"{source.name} takes {size_text(size)} in memory, and {size_text(free)} is free. "
+            'Use storage="mmap".'
+        )
+    return source.copied_to(load(source, Path(source.name).name, progress, source.dtype))
+
+
+def load(source: Source, title: str, progress: bool, dtype: np.dtype[Any]) -> Array:
+    """Return a source's rounded values in C order."""
+    loaded = np.empty(source.shape, dtype)
+
+    def copy(index: tuple[slice, ...], values: Array) -> int:
+        loaded[index] = values
+        return int(loaded[index].nbytes)
+
+    with bar(loaded.nbytes, title, progress) as shown:
+        for size in streamed(source, copy):
+            shown.update(size)
+    return loaded
+
+
+def device_copy(source: Source, device: torch.device, wire: torch.dtype) -> Tensor:
+    """Return a source's rounded values on a device, copying them there on first use."""
+    if (device, wire) not in source.device_copies:
+        like = movable(torch.empty(0, dtype=wire, device="cpu"))
+        try:
+            copy = torch.empty(source.shape, dtype=like.dtype, device=device)
+        except torch.cuda.OutOfMemoryError:
+            size = size_text(math.prod(source.shape) * like.element_size())
+            raise MemoryError(
+                f"{source.name} takes {size}, which {device} does not have free. "
+                'Use storage="auto".'
+            ) from None
+        for index in _blocks(source):
+            values = _read_block(source, index)
+            staged = torch.empty(values.shape, dtype=wire, device="cpu")
+            convert_into(values, staged)
+            copy[index] = movable(staged)
+        source.device_copies[device, wire] = copy
+    return source.device_copies[device, wire]
+
+
+def streamed(source: Source, work: Callable[[tuple[slice, ...], Array], T]) -> Iterator[T]:
+    """Yield the result of `work` on each block and its rounded values, in order, from threads."""
+
+    def read(index: tuple[slice, ...]) -> T:
+        return work(index, _read_block(source, index))
+
+    with Workers(machine.thread_share()) as workers:
+        for count, result in enumerate(workers.map(read, _blocks(source)), 1):
+            yield result
+            if count % _BLOCKS_MAPPED == 0:
+                source.release_pages()
+
+
+def _read_block(source: Source, index: tuple[slice, ...]) -> Array:
+    source.check()
+    return source.rounded(np.asarray(source.array[index]))
+
+
+def _blocks(source: Source) -> Iterator[tuple[slice, ...]]:
+    """Yield indices that cover a source in C order, each of a bounded number of bytes."""
+    shape, itemsize = source.shape, source.array.dtype.itemsize
+    limit = _BLOCK_BYTES if isinstance(source.array, np.ndarray) else _LAZY_BLOCK_BYTES
+    axis = next(a for a in range(len(shape)) if math.prod(shape[a + 1 :]) * itemsize <= limit)
+    step = limit // max(1, math.prod(shape[axis + 1 :]) * itemsize)
+    for outer in np.ndindex(*shape[:axis]):
+        for start in range(0, shape[axis], step):
+            yield (*(slice(one, one + 1) for one in outer), slice(start, start + step))
+
+
+def bar(total_bytes: int, title: str, shown: bool) -> Any:
+    """Return a progress bar that counts bytes."""
+    from tqdm import tqdm
+
+    class Bar(tqdm):  # type: ignore[misc]
+        monitor_interval = 0  # tqdm's monitor is a thread that never ends
+
+    return Bar(
+        total=total_bytes, desc=printable(title), unit="B", unit_scale=True, disable=not shown
+    )

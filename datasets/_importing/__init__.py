@@ -1,0 +1,1 @@
+"""From a lab's own files to a store."""

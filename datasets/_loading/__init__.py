@@ -1,0 +1,1 @@
+"""The loader: sampling, threads, buffers and devices."""

@@ -1,0 +1,48 @@
+"""Recycled memory for batches. Page faults on new memory cost ten times the copy into it.
+
+A buffer is lent, and comes back only when the last tensor, view or array that uses it is gone.
+So a batch that the user keeps is never written again.
+"""
+
+from __future__ import annotations
+
+import collections
+import math
+import weakref
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from multiled.transforms._checks import Array
+
+# A cache line. numpy's own alignment would split every vector store across two.
+_ALIGNMENT = 64
+
+
+class BufferPool:
+    """Buffers of one size, of which at most `most_idle` are kept while nobody uses them."""
+
+    def __init__(self, size: int, most_idle: int) -> None:
+        self._size = size
+        self._idle: collections.deque[Array] = collections.deque(maxlen=most_idle)
+
+    def lend(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+        try:
+            raw = self._idle.pop()
+        except IndexError:  # never wait: the user may be keeping every batch
+            raw = np.empty(self._size + _ALIGNMENT, np.uint8)
+        # Views of `lent` keep it alive only because its base is no ndarray.
+        size, start = math.prod(shape) * dtype.itemsize, -raw.ctypes.data % _ALIGNMENT
+        lent = np.frombuffer(raw.data, np.uint8, size, start)
+        # This can run on any thread and inside any lock, so it does nothing but append.
+        weakref.finalize(lent, self._idle.append, raw).atexit = False
+        return torch.from_numpy(lent).view(dtype).view(shape)
+
+
+_pools: weakref.WeakValueDictionary[tuple[int, int], BufferPool] = weakref.WeakValueDictionary()
+
+
+def shared_pool(size: int, most_idle: int) -> BufferPool:
+    """Return the pool of this size, so that train and val use the same few buffers."""
+    return _pools.setdefault((size, most_idle), BufferPool(size, most_idle))

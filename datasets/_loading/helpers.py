@@ -1,0 +1,79 @@
+"""Things to do with loaders."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+
+from multiled.datasets._data.files import size_text
+from multiled.datasets._loading.loader import Loader
+from multiled.transforms._checks import whole
+
+T = TypeVar("T")
+
+
+def roundrobin(*loaders: Iterable[T]) -> Iterator[T]:
+    """Yield a batch from each loader in turn, until all have ended.
+
+    >>> list(roundrobin("abc", "d", "ef"))
+    ['a', 'd', 'e', 'b', 'f', 'c']
+    """
+    waiting = collections.deque(iter(loader) for loader in loaders)
+    try:
+        while waiting:
+            try:
+                batch = [next(waiting[0])]
+            except StopIteration:
+                waiting.popleft()
+            else:
+                waiting.rotate(-1)
+                yield batch.pop()
+    finally:
+        # A traceback would keep the other iterators, and so their threads, alive.
+        waiting.clear()
+
+
+class Speed(NamedTuple):
+    samples_per_second: float
+    bytes_per_second: float
+    first_batch_seconds: float
+
+    def __str__(self) -> str:
+        return (
+            f"{self.samples_per_second:,.1f} samples/s, {size_text(self.bytes_per_second)}/s, "
+            f"first batch after {self.first_batch_seconds * 1000:,.1f} ms"
+        )
+
+
+def speed_check(loader: Iterable[Any], batches: int | None = None) -> Speed:
+    """Time one epoch of any loader of ``(x, y)``, or its first `batches`; print and return it.
+
+    The result has ``samples_per_second``, ``bytes_per_second`` (of `x` and `y` as delivered) and
+    ``first_batch_seconds``. The rates include the first batch. A `Loader` keeps its place in
+    training: the epoch that is timed here still comes.
+    """
+    speed = measure(loader, batches)
+    print(speed)
+    return speed
+
+
+def measure(loader: Iterable[Any], batches: int | None = None) -> Speed:
+    limit = None if batches is None else whole("batches", batches, 1)
+    if isinstance(loader, Loader):
+        loader = loader._twin()
+    samples = size = 0
+    start, first = time.perf_counter(), None
+    for x, y, *_ in itertools.islice(loader, limit):
+        if x.is_cuda:
+            torch.cuda.current_stream(x.device).synchronize()
+        first = time.perf_counter() if first is None else first
+        samples, size = samples + len(x), size + x.nbytes + y.nbytes
+    if first is None:
+        raise ValueError("The loader gave no batch to time")
+    elapsed = time.perf_counter() - start
+    return Speed(samples / elapsed, size / elapsed, first - start)

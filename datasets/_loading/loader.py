@@ -1,0 +1,230 @@
+"""The loader."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from multiled.datasets._data.dataset import LedDataset, pipeline_of
+from multiled.datasets._data.labels import as_extra, column_values
+from multiled.datasets._data.machine import thread_share
+from multiled.datasets._data.pipeline import plain_modes
+from multiled.datasets._data.samples import Samples
+from multiled.datasets._loading import destinations
+from multiled.datasets._loading.batch import Batch
+from multiled.datasets._loading.destinations import Handover, Host
+from multiled.datasets._loading.order import Order
+from multiled.datasets._loading.prefetch import Work, prefetched
+from multiled.datasets._loading.sampler import Sampler, Visit
+from multiled.datasets._loading.state import STATE_VERSION, check_state, data_settings
+from multiled.transforms._checks import Array, whole
+from multiled.transforms._random import Draws
+
+_DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
+# Handing a batch with fewer stored values than this to a thread takes longer than making it.
+_WORTH_THREADS = 2**17
+
+
+class Loader:
+    """An iterable of `Batch` over a `LedDataset`. Each iteration is the next epoch.
+
+    Parameters
+    ----------
+    batch_size : samples in a batch, on each rank
+    shuffle, seed : whether each epoch has an order of its own, and what fixes it
+    drop_last : leave out a last batch that would be short
+    pin_memory : give pinned batches, where there is CUDA
+    device : deliver batches on this device, and transform them there
+    dtype : the float type of `x` and of image labels
+    num_workers : threads; 0 works in the caller's, and None chooses. It never changes a batch.
+    prefetch : batches to make ahead of the one in use
+    balanced : give each class the same count in every batch, by repeating the rarer ones
+        Counts differ by one if the number of classes does not divide `batch_size`.
+    extras : names of columns to bring along in ``batch.extras``; ``index`` is the sample's
+    fill_missing : the value for missing numbers in those columns, which are otherwise an error
+    shard : how ranks divide an epoch
+        ``pad`` gives each the same number of steps, ``exact`` covers each sample once, and None
+        gives every rank all of it.
+    rank, world_size : override those of torch.distributed, which are looked up at each use
+
+    Examples
+    --------
+    >>> loader = Loader(LedDataset(np.ones((5, 9, 4, 4)), [0, 1, 0, 1, 1]), batch_size=2)
+    >>> [y.tolist() for x, y in loader]
+    [[0, 1], [0, 1], [1]]
+    """
+
+    batch_sampler = None  # Lightning looks for it
+
+    def __init__(
+        self,
+        dataset: LedDataset,
+        batch_size: int,
+        *,
+        shuffle: bool = False,
+        seed: int = 0,
+        drop_last: bool = False,
+        pin_memory: bool = False,
+        device: torch.device | str | int | None = None,
+        dtype: torch.dtype = torch.float32,
+        num_workers: int | None = None,
+        prefetch: int = 2,
+        balanced: bool = False,
+        extras: str | Sequence[str] = (),
+        fill_missing: float | None = None,
+        shard: str | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        self._dataset, self._pipeline = dataset, pipeline_of(dataset)
+        samples = self._pipeline.samples
+        self._batch_size = whole("batch_size", batch_size, 1)
+        self._num_workers = None if num_workers is None else whole("num_workers", num_workers)
+        self._prefetch = whole("prefetch", prefetch)
+        if dtype not in _DTYPES:
+            raise ValueError(f"dtype must be one of {', '.join(map(str, _DTYPES))}; got {dtype!r}")
+        names = (extras,) if isinstance(extras, str) else extras
+        self._extras = {name: _extra(samples, name, fill_missing) for name in names}
+
+        seed = whole("seed", seed, None)
+        order = Order(len(samples), shuffle, seed, _classes_to_balance(samples, balanced))
+        if order.cycle > batch_size:
+            raise ValueError(
+                f"balanced=True needs a batch_size of at least the {order.cycle} classes, "
+                f"got {batch_size}"
+            )
+        if drop_last and len(order) < batch_size:
+            raise ValueError(
+                f"drop_last=True leaves no batch of {batch_size} from {len(order)} samples. "
+                "Lower batch_size."
+            )
+        self._sampler = Sampler(
+            len(samples), order, self._batch_size, drop_last, shard, rank, world_size
+        )
+        self._settings = {
+            "batch_size": self._batch_size,
+            "shuffle": bool(shuffle),
+            "seed": seed,
+            "the data set's seed": dataset._seed,
+            "drop_last": bool(drop_last),
+            "balanced": bool(balanced),
+            "shard": self._sampler._shard,
+        }
+        kind, target = destinations.choose(device, pin_memory, samples.on_device)
+        # In use at once: the batch in hand, the one being delivered, and those ahead.
+        self._destination = kind(dtype, self._largest_batch, self._prefetch + 2, target)
+
+    @property
+    def dataset(self) -> LedDataset:
+        return self._dataset
+
+    @property
+    def batch_size(self) -> int:
+        return self._batch_size
+
+    @property
+    def sampler(self) -> Sampler:
+        """Has ``indices`` and ``set_epoch(epoch)``."""
+        return self._sampler
+
+    def __len__(self) -> int:
+        """The batches in a full epoch on this rank, also after a resume."""
+        return self._sampler._batch_count()
+
+    def __iter__(self) -> Iterator[Batch]:
+        # A generator, so the epoch is read at the first next(): Lightning sets it after iter().
+        cursor, visits = self._sampler._begin()
+        plan = functools.partial(self._plan, cursor.epoch, self._destination.for_epoch())
+        with contextlib.closing(prefetched(visits, plan, self._threads(), self._prefetch)) as made:
+
+            def deliver(visit: Visit) -> Batch:
+                hand_over = next(made)
+                with plain_modes():
+                    batch = hand_over()
+                cursor.position = visit.position_after
+                return batch
+
+            # No variable here holds a batch, so its buffer is free once the user drops it.
+            yield from map(deliver, visits)
+        self._sampler._end(cursor)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return how far the latest iteration has come: plain data, the same on every rank."""
+        cursor = self._sampler._cursor()
+        return {
+            "version": STATE_VERSION,
+            "epoch": cursor.epoch,
+            "position": cursor.position,
+            "settings": self._all_settings(),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next iteration go on from a saved state, at any worker count or world size."""
+        check_state(state, self._all_settings())
+        self._sampler._restore(state["epoch"], state["position"])
+
+    def _twin(self) -> Loader:
+        """Return this loader at the start of its coming epoch, moving apart from it."""
+        twin = copy.copy(self)
+        twin._sampler = copy.copy(self._sampler)
+        twin._sampler._restore(self._sampler._next_cursor().epoch, 0)
+        return twin
+
+    def _all_settings(self) -> dict[str, Any]:
+        return {**self._settings, **copy.deepcopy(self._data_settings)}
+
+    @functools.cached_property
+    def _data_settings(self) -> dict[str, Any]:
+        return data_settings(self._pipeline)
+
+    @property
+    def _largest_batch(self) -> int:
+        return min(self._batch_size, len(self._sampler._order))
+
+    def _threads(self) -> int:
+        if self._num_workers is not None:
+            return self._num_workers
+        values = self._largest_batch * math.prod(self._pipeline.samples.stacks.shape[1:])
+        return thread_share() if values >= _WORTH_THREADS else 0
+
+    def _plan(self, epoch: int, destination: Host, visit: Visit) -> Work[Handover]:
+        draws = Draws(self._dataset._seed, epoch, visit.samples, visit.repeats)
+        with plain_modes():
+            job = self._pipeline.job(draws, destination)
+
+        def batch() -> Batch:
+            extras = {name: as_extra(all_[visit.samples]) for name, all_ in self._extras.items()}
+            return Batch(*job.finish(), extras)
+
+        def finish() -> Handover:
+            with plain_modes():
+                return destination.complete(batch)
+
+        return job.parts, finish
+
+
+def _classes_to_balance(samples: Samples, balanced: bool) -> Array | None:
+    if balanced and samples.classes is None:
+        raise ValueError(f"balanced=True needs class labels, and these are {samples.labels.kind}")
+    return samples.classes if balanced else None
+
+
+def _extra(samples: Samples, name: str, fill_missing: float | None) -> Array:
+    if name == "index":
+        return np.arange(len(samples))
+    values = column_values(samples.columns, name, samples.rows)
+    if values.dtype.kind == "f" and (missing := np.isnan(values)).any():
+        if fill_missing is None:
+            raise ValueError(
+                f"Column {name!r} has {np.count_nonzero(missing)} missing numbers, the first for "
+                f"sample {np.nonzero(missing)[0][0]}. Pass fill_missing= with a value for them."
+            )
+        values[missing] = fill_missing
+    return values

@@ -1,0 +1,99 @@
+"""A summary of a task or a store."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from multiled.datasets._data.files import PathLike
+from multiled.datasets._data.samples import Samples
+from multiled.datasets._store.format import VERSION
+from multiled.datasets._store.reader import read_metadata
+from multiled.datasets._tasks.locate import data_root, locate
+from multiled.datasets._tasks.opening import SimulatedDataWarning, TaskData
+from multiled.transforms._layout import OPTICS
+from multiled.transforms._spec import NO_LABEL, UNDECLARED
+
+# Larger values stall training with the usual initial weights and learning rates.
+_LARGEST_WITHOUT_SCALE = 10
+
+
+def levels_of(task: PathLike, root: PathLike | None) -> list[int]:
+    found = locate(task, data_root(root))
+    return (
+        read_metadata(found)["levels"] if isinstance(found, Path) else found.levels(data_root(root))
+    )
+
+
+def info(task: PathLike, root: PathLike | None = None) -> dict[str, Any]:
+    """Return what a task or a store holds, as plain data. It reads little of the stacks.
+
+    ``range`` is that of `x` before any scale, and ``suggested_scale`` brings large values to 1.
+    Unless ``range_is_exact``, both come from a few samples.
+    """
+    levels = levels_of(task, root)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", SimulatedDataWarning)  # the result says so
+        data = TaskData(task, root, level=levels[0] if levels else None)
+    is_store = isinstance(data.found, Path)
+    origin: dict[str, Any] = (
+        read_metadata(data.found)["origin"] if isinstance(data.found, Path) else {"kind": "files"}
+    )
+    splits = {split: data.splits[split] for split in data.splits}
+    shown = data.whole or next(iter(splits.values()))
+    layout, labels = shown.layout, shown.labels
+    low, high = origin.get("range") or _estimated_range(shown)
+    largest = max(-low, high)
+    classes = (
+        None
+        if labels.classes is None
+        else np.concatenate(
+            [one.classes for one in ([data.whole] if data.whole else splits.values())]
+        )
+    )
+    return {
+        "name": os.fspath(task),
+        "path": str(data.found if is_store else data.root),
+        "format_version": VERSION if is_store else None,
+        "simulated": shown.simulated,
+        "samples": len(data.whole) if data.whole else sum(map(len, splits.values())),
+        "splits": {split: len(samples) for split, samples in splits.items()},
+        "shape": list(shown.stacks.shape[1:]),
+        "num_leds": len(layout),
+        "dtype": str(shown.stacks.dtype),
+        "range": [low, high],
+        "range_is_exact": "range" in origin,
+        "scale": shown.scale,
+        "suggested_scale": float(f"{1 / largest:.6g}") if largest > _LARGEST_WITHOUT_SCALE else 1.0,
+        "label_kind": None if labels.kind == NO_LABEL else labels.kind.replace(UNDECLARED, "value"),
+        "label_shape": None if labels.kind == NO_LABEL else list(labels.shape),
+        "levels": levels,
+        "class_counts": None if classes is None else _counts(classes),
+        "class_names": shown.class_names and list(shown.class_names),
+        "columns": list(shown.columns),
+        "layout": {
+            "colors": layout.colors,
+            "grid": layout.board and list(layout.board),
+            "order": layout.order,
+            "positions": layout.positions is not None,
+            **{name: np.asarray(getattr(layout, name)).tolist() for name in OPTICS},
+        },
+        "origin": origin,
+    }
+
+
+def _counts(classes: Any) -> dict[str, int]:
+    values, counts = np.unique(classes, return_counts=True)
+    return dict(zip(map(str, values.tolist()), counts.tolist(), strict=True))
+
+
+def _estimated_range(samples: Samples) -> tuple[float, float]:
+    values = (
+        np.nan_to_num(samples.probe().astype(np.float64), posinf=0, neginf=0)
+        / samples.stacks.divisor
+    )
+    return float(values.min()), float(values.max())

@@ -1,0 +1,127 @@
+"""A picture of one sample, laid out as the LEDs sit on the board."""
+
+from __future__ import annotations
+
+import io
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from multiled.datasets._data.dataset import LedDataset
+from multiled.datasets._data.files import PathLike, as_path
+from multiled.datasets._reports.info import levels_of
+from multiled.datasets._store.atomic import atomic_file
+from multiled.datasets._tasks.api import get_dataset
+from multiled.transforms._board_plot import draw_board, drawing_places, frame_board, new_figure
+from multiled.transforms._brightness import Light
+from multiled.transforms._checks import Array, choice, printable
+from multiled.transforms._shift import Shift
+from multiled.transforms._transform import probe_stacks, spec_without_data
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_MOSAIC_PIXELS = 1200
+_DROPPED: dict[str, Any] = {"facecolor": (1, 0, 0, 0.35), "edgecolor": "red", "linewidth": 0.6}
+
+
+def show(
+    task: PathLike,
+    output: PathLike,
+    root: PathLike | None = None,
+    *,
+    index: int = 0,
+    split: str = "all",
+    shift: str | None = None,
+    **options: Any,
+) -> Path:
+    """Save `LedDataset.plot` of a sample of a task or a store, and return the picture's path.
+
+    It takes the options of `get_dataset`. By default an image label is shown at its finest level.
+    """
+    output = as_path(output)
+    kind = choice(f"The format of {output.name}", output.suffix[1:], ("png", "jpg", "svg", "pdf"))
+    if options.get("level") is None:
+        options["level"] = max(levels_of(task, root), default=None)
+    dataset = get_dataset(task, root, split=split, **{"storage": "mmap", **options})
+    picture = io.BytesIO()
+    dataset.plot(index, shift=shift).savefig(picture, format=kind, dpi=110)
+    with atomic_file(output, force=True) as file:
+        file.write(picture.getvalue())
+    return output
+
+
+def plot_sample(dataset: LedDataset, index: int, shift: str | None) -> Figure:
+    x, y = dataset[index]
+    stack, label, layout = x.numpy(), y.numpy(), dataset.layout
+    dropped = np.zeros(len(layout), dtype=bool)
+    title = f"{'Simulated sample' if dataset.simulated else 'Sample'} {index}"
+    title += _label_text(dataset, label)
+    if (moved := Shift(shift)).code:
+        light = Light(lambda: probe_stacks(x[None]), layout)
+        kept, _ = moved._channels(spec_without_data(layout)._replace(light=light))
+        dropped = ~np.isin(np.arange(len(layout)), kept)
+        title += f". Shift {moved.code} drops the {dropped.sum()} channels in red"
+
+    has_image = dataset.label_kind == "image" and label.squeeze().ndim in (2, 3)
+    figure, panels = new_figure(2, layout.colors + has_image, panel_inches=4.6)
+    # A class name is the user's text: "$" in it is no mathematics.
+    figure.suptitle(title, parse_math=False, wrap=True)
+    xy = drawing_places(layout)
+    draw_board(panels[1, : layout.colors], layout, stack.mean(axis=(1, 2)), "mean brightness")
+    for column, color in enumerate(np.unique(layout.color)):
+        leds = layout.color == color
+        _draw_mosaic(panels[0, column], stack[leds], xy[leds])
+        frame_board(panels[0, column], layout, color, "images, each at its own contrast")
+        for axes in panels[:, column]:
+            _mark(axes, xy[leds & dropped])
+    if has_image:
+        image = label.squeeze()
+        image = image.mean(axis=int(np.argmin(image.shape))) if image.ndim == 3 else image
+        for axes, picture, name in zip(
+            panels[:, -1], (image, stack.sum(axis=0)), ("label", "all LEDs on"), strict=True
+        ):
+            axes.imshow(picture, cmap="magma" if name == "label" else "gray")
+            axes.set(title=name, xticks=[], yticks=[])
+    return figure
+
+
+def _label_text(dataset: LedDataset, label: Array) -> str:
+    if dataset.label_kind == "class" and label.size == 1:
+        names, number = dataset.class_names or (), int(label.item())
+        return f", class {number}" + (
+            f" ({printable(names[number])})" if 0 <= number < len(names) else ""
+        )
+    if dataset.label_kind == "value":
+        return f", label {np.array2string(label.ravel(), precision=4, threshold=6)}"
+    return ""
+
+
+def _draw_mosaic(axes: Axes, images: Array, xy: Array) -> None:
+    """Paste the images into one, since a plot of hundreds is slow to draw."""
+    from skimage.transform import resize
+
+    low, span = xy.min(axis=0) - 0.5, np.ptp(xy, axis=0) + 1
+    cell = max(4, int(_MOSAIC_PIXELS / span.max()))
+    height, width = (
+        max(1, int(0.94 * cell * side / max(images.shape[1:]))) for side in images.shape[1:]
+    )
+    mosaic = np.full(np.ceil(span[::-1] * cell).astype(int) + 1, np.nan, dtype=np.float32)
+    for image, (across, down) in zip(images, (xy - low) * cell, strict=True):
+        small = resize(np.nan_to_num(image), (height, width), order=1)
+        darkest, brightest = np.percentile(small, [0.5, 99.5])
+        top, left = int(down - height / 2), int(across - width / 2)
+        mosaic[top : top + height, left : left + width] = (small - darkest) / (
+            brightest - darkest or 1
+        )
+    right, bottom = low + np.array(mosaic.shape[::-1]) / cell
+    axes.imshow(mosaic, cmap="gray", vmin=0, vmax=1, extent=(low[0], right, bottom, low[1]))
+
+
+def _mark(axes: Axes, xy: Array) -> None:
+    from matplotlib.collections import PolyCollection
+
+    corners = np.array([(-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)])
+    axes.add_collection(PolyCollection(list(xy[:, None] + corners), **_DROPPED), autolim=False)

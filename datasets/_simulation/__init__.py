@@ -1,0 +1,1 @@
+"""A simulated LED-array microscope, and specimens for it."""

@@ -1,0 +1,1 @@
+"""The HDF5 store. docs/store.md describes its format."""

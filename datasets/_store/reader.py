@@ -1,0 +1,102 @@
+"""Opens a store."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from multiled.datasets._data.files import FileStamp, existing_file
+from multiled.datasets._data.labels import Labels
+from multiled.datasets._data.samples import Opened, Samples
+from multiled.datasets._data.source import Source
+from multiled.datasets._store import format as fmt
+from multiled.datasets._store.hdf5 import H5_ERRORS, array_of, open_hdf5
+from multiled.transforms._layout import from_plain_data
+from multiled.transforms._spec import NO_LABEL
+
+DEFAULT_LEVEL = 2
+
+
+class DamagedStoreError(ValueError):
+    def __init__(self, path: Path, cause: object) -> None:
+        super().__init__(f"{path} is damaged ({cause}). Restore a copy, or make it again.")
+
+
+@contextlib.contextmanager
+def open_store(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """Yield a store's h5py file and its metadata."""
+    with open_hdf5(existing_file(path)) as file:
+        try:
+            _check_format(file, path)
+            yield file, json.loads(file[fmt.METADATA][()])
+        except (*H5_ERRORS, json.JSONDecodeError, UnicodeDecodeError) as error:
+            raise DamagedStoreError(path, error) from None
+
+
+def _check_format(file: Any, path: Path) -> None:
+    if file.attrs.get("format") not in (fmt.FORMAT, fmt.FORMAT.encode()):
+        raise ValueError(
+            f"{path} is an HDF5 file, but not a finished multiled store. "
+            f"To make one of it, run: multiled import {path.name} -o OUT.h5"
+        )
+    if (version := file.attrs["format_version"]) != fmt.VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, and this multiled reads version {fmt.VERSION}. "
+            "Upgrade multiled."
+        )
+
+
+def read_metadata(path: Path) -> dict[str, Any]:
+    with open_store(path) as (_, metadata):
+        return metadata
+
+
+def is_simulated(metadata: dict[str, Any]) -> bool:
+    return bool(metadata["origin"]["kind"] == "simulated")
+
+
+def read_store(path: Path, level: int | None) -> Opened:
+    stamp = FileStamp.of(existing_file(path))
+    with open_store(path) as (file, metadata):
+
+        def source(name: str, divisor: float = 1) -> Source:
+            shown = path if name == fmt.STACKS else f"{path}:{name}"
+            return Source(array_of(file[name], stamp), shown, divisor=divisor)
+
+        level = _chosen_level(path, metadata["levels"], level)
+        kind, names = metadata["label_kind"], metadata["class_names"]
+        whole = Samples.of(
+            source(fmt.STACKS, metadata["divisor"]),
+            None if kind == NO_LABEL else Labels(source(fmt.labels_path(level)), kind),
+            from_plain_data(metadata["layout"]),
+            columns={name: source(fmt.column_path(name)) for name in metadata["columns"]},
+            scale=metadata["scale"],
+            group=metadata["group"],
+            class_names=None if names is None else tuple(names),
+            simulated=is_simulated(metadata),
+        )
+        splits = {name: file[fmt.split_path(name)][()] for name in metadata["splits"]}
+    used = np.concatenate([np.zeros(0, np.int64), *splits.values()])
+    if len(np.unique(used)) < len(used) or ((used < 0) | (used >= len(whole))).any():
+        raise DamagedStoreError(path, "its splits overlap, or name samples that it lacks")
+    return Opened(whole, {name: whole.subset(rows) for name, rows in splits.items()})
+
+
+def _chosen_level(path: Path, levels: list[int], level: int | None) -> int | None:
+    if not levels:
+        if level is not None:
+            raise ValueError(f"level does not apply to {path}, whose labels have no levels")
+        return None
+    if level is None:
+        level = levels[0] if len(levels) == 1 else DEFAULT_LEVEL
+    if level not in levels:
+        raise ValueError(
+            f"{path} has no labels at level {level}. Pass one of its levels: "
+            f"{', '.join(map(str, levels))}."
+        )
+    return level

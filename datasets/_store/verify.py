@@ -1,0 +1,80 @@
+"""Checks a store against its checksums."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import xxhash
+
+from multiled.datasets._data.files import PathLike, as_path
+from multiled.datasets._data.storage import bar
+from multiled.datasets._store import format as fmt
+from multiled.datasets._store.reader import open_store
+from multiled.transforms._spec import NO_LABEL
+
+_BLOCK_BYTES = 2**25
+
+
+class Verification(NamedTuple):
+    """What `verify` found. It is true if all is well."""
+
+    damaged_samples: list[int]
+    damaged_parts: list[str]
+
+    def __bool__(self) -> bool:
+        return not self.damaged_parts
+
+
+def verify(path: PathLike, *, progress: bool = True) -> Verification:
+    """Read a whole store, and compare it with its checksums.
+
+    The result is true if they agree. Its ``damaged_samples`` are rows of the store, and its
+    ``damaged_parts`` the HDF5 datasets. A file too damaged to open is a ValueError.
+    """
+    path = as_path(path)
+    with open_store(path) as (file, metadata):
+        if not _is_intact(file[fmt.METADATA]):
+            return Verification([], [fmt.METADATA])
+        small = [
+            *map(fmt.split_path, metadata["splits"]),
+            *map(fmt.column_path, metadata["columns"]),
+        ]
+        parts = [name for name in small if not _is_intact(file[name])]
+        per_sample = [fmt.STACKS]
+        if metadata["label_kind"] != NO_LABEL:
+            per_sample += map(fmt.labels_path, metadata["levels"] or [None])
+        samples: set[int] = set()
+        with bar(sum(file[name].nbytes for name in per_sample), path.name, progress) as shown:
+            for name in per_sample:
+                expected = file[fmt.checksums_path(name)][()].tolist()
+                found = _row_checksums(file[name], shown)
+                damaged = [row for row, one in enumerate(expected) if found.get(row) != one]
+                if damaged or len(file[name]) != len(expected):
+                    samples.update(damaged)
+                    parts.append(name)
+    return Verification(sorted(samples), parts)
+
+
+def _is_intact(dataset: Any) -> bool:
+    return bool(fmt.checksum(dataset[...]) == dataset.attrs[fmt.CHECKSUM])
+
+
+def _row_checksums(dataset: Any, shown: Any) -> dict[int, int]:
+    """Return the checksum of each row that can be read."""
+    found = {}
+    row_bytes = max(1, dataset.nbytes // len(dataset))
+    step = max(1, _BLOCK_BYTES // row_bytes)
+    for start in range(0, len(dataset), step):
+        try:
+            if row_bytes <= _BLOCK_BYTES:
+                rows = dataset[start : start + step]
+                found.update({start + n: fmt.checksum(rows[n : n + 1]) for n in range(len(rows))})
+            else:
+                hasher = xxhash.xxh3_64()
+                for plane in range(dataset.shape[1]):
+                    hasher.update(fmt.stored_bytes(dataset[start, plane]))
+                found[start] = hasher.intdigest()
+        except OSError:  # a compressed chunk that no longer unpacks
+            continue
+        shown.update(row_bytes * min(step, len(dataset) - start))
+    return found

@@ -1,0 +1,130 @@
+"""Writes a store a block at a time."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from multiled.datasets._data.storage import bar
+from multiled.datasets._store import format as fmt
+from multiled.datasets._store.atomic import atomic_file, check_room
+from multiled.transforms._checks import Array
+from multiled.transforms._layout import LedLayout, as_plain_data
+from multiled.transforms._spec import NO_LABEL
+
+
+@dataclasses.dataclass
+class Contents:
+    """All of a store but its stacks and labels. `origin` may be added to until they are written."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    layout: LedLayout
+    origin: dict[str, Any]
+    label_kind: str = NO_LABEL
+    # The shape of one label and its type, by level; the key is None for labels without levels.
+    labels: Mapping[int | None, tuple[tuple[int, ...], np.dtype[Any]]] = dataclasses.field(
+        default_factory=dict
+    )
+    splits: Mapping[str, Array] = dataclasses.field(default_factory=dict)
+    columns: Mapping[str, Array] = dataclasses.field(default_factory=dict)
+    group: str | None = None
+    class_names: Sequence[str] | None = None
+    divisor: float = 1.0
+    scale: float = 1.0
+
+
+class ArrayWriter:
+    """Fills an array with a row per sample, and takes each row's checksum on the way."""
+
+    def __init__(self, dataset: Any, progress: Any) -> None:
+        self._dataset, self._progress = dataset, progress
+        self._row_size = math.prod(dataset.shape[1:])
+        self._unfinished: dict[int, tuple[xxhash.xxh3_64, int]] = {}
+        self.checksums = np.zeros(len(dataset), "<u8")
+        self.rows_left = len(dataset)
+
+    def put(self, start: Sequence[int], block: Array) -> None:
+        """Write a block whose corner is at `start`. Each row's blocks must come in C order."""
+        block = np.ascontiguousarray(block, self._dataset.dtype)
+        self._dataset[
+            tuple(slice(at, at + n) for at, n in zip(start, block.shape, strict=False))
+        ] = block
+        for row, values in enumerate(block.reshape(len(block), -1), start[0]):
+            hasher, size = self._unfinished.pop(row, (xxhash.xxh3_64(), 0))
+            hasher.update(fmt.stored_bytes(values))
+            if size + values.size < self._row_size:
+                self._unfinished[row] = hasher, size + values.size
+            else:
+                self.checksums[row] = hasher.intdigest()
+                self.rows_left -= 1
+        self._progress.update(block.nbytes)
+
+
+@contextlib.contextmanager
+def write_store(
+    path: Path, contents: Contents, force: bool, progress: bool
+) -> Iterator[tuple[ArrayWriter, dict[int | None, ArrayWriter]]]:
+    """Yield writers for the stacks and for each level's labels. The store appears at the end."""
+    import h5py
+
+    count = contents.shape[0]
+    arrays = {fmt.STACKS: (contents.shape, contents.dtype)}
+    for level, (shape, dtype) in contents.labels.items():
+        arrays[fmt.labels_path(level)] = ((count, *shape), dtype)
+    size = sum(math.prod(shape) * dtype.itemsize for shape, dtype in arrays.values())
+    check_room(path, size)
+    # HDF5 1.8's structures have checksums of their own, and no "open for writing" flag.
+    options = {"libver": ("v108", "v108"), "alignment_threshold": 1, "alignment_interval": 4096}
+    with (
+        atomic_file(path, force) as raw,
+        h5py.File(raw, "w", **options) as file,
+        bar(size, path.name, progress) as shown,
+    ):
+        writers = {
+            name: ArrayWriter(file.create_dataset(name, shape, dtype.newbyteorder("<")), shown)
+            for name, (shape, dtype) in arrays.items()
+        }
+        yield writers[fmt.STACKS], {one: writers[fmt.labels_path(one)] for one in contents.labels}
+        for name, writer in writers.items():
+            if writer.rows_left:
+                raise RuntimeError(f"{writer.rows_left} rows of {name} were never written")
+            file[fmt.checksums_path(name)] = writer.checksums
+        for name, values in _small_arrays(contents).items():
+            dataset = file.create_dataset(name, data=values)
+            dataset.attrs[fmt.CHECKSUM] = np.uint64(fmt.checksum(values))
+        # Last, so that what a killed writer leaves behind is no store.
+        file.attrs["format_version"] = fmt.VERSION
+        file.attrs["format"] = np.bytes_(fmt.FORMAT)
+
+
+def _small_arrays(contents: Contents) -> dict[str, Array]:
+    metadata = {
+        "layout": as_plain_data(contents.layout),
+        "label_kind": contents.label_kind,
+        "levels": sorted(level for level in contents.labels if level is not None),
+        "class_names": contents.class_names,
+        "splits": list(contents.splits),
+        "columns": list(contents.columns),
+        "group": contents.group,
+        "divisor": contents.divisor,
+        "scale": contents.scale,
+        "origin": contents.origin,
+    }
+    arrays = {fmt.METADATA: np.array(json.dumps(metadata).encode())}
+    for split, rows in contents.splits.items():
+        arrays[fmt.split_path(split)] = rows.astype("<i8")
+    for name, values in contents.columns.items():
+        is_text = values.dtype.kind == "U"
+        arrays[fmt.column_path(name)] = (
+            np.char.encode(values, "utf-8", "replace") if is_text else values
+        )
+    return arrays

@@ -1,0 +1,42 @@
+"""Red blood cells with and without a malaria parasite (Muthumbi et al. 2019)."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+
+from multiled.datasets._data.files import map_npy
+from multiled.datasets._data.labels import Labels
+from multiled.datasets._data.samples import Opened, Samples
+from multiled.datasets._data.source import Source
+from multiled.datasets._tasks.task import Files, Task, map_stacks
+from multiled.transforms._layout import LedLayout, with_names
+
+PER_COLOR = 32
+# Numbers within each colour.
+NOISE, CENTER = (0, 10, 19), 1
+DIVISOR = 255
+
+_FILES = Files("malaria", None, ("malaria_norm.npy", "malaria_labels.npy"))
+
+
+def with_channel_names(layout: LedLayout) -> LedLayout:
+    color, number = np.divmod(np.arange(3 * PER_COLOR), PER_COLOR)
+    real = ~np.isin(number, NOISE)
+    masks = {"real": real, "green": real & (color == 1), "center": number == CENTER}
+    return with_names(layout, {name: np.flatnonzero(mask) for name, mask in masks.items()})
+
+
+def _open(root: Path) -> Opened:
+    stacks, labels = (_FILES.require(root, name) for name in _FILES.names)
+    stored = map_stacks(stacks, ("N", "W", "H", 3 * PER_COLOR))
+    samples = Samples.of(
+        Source(stored.swapaxes(1, 3), stacks, rounds=True, divisor=DIVISOR),
+        Labels(Source(map_npy(labels), labels), "class"),
+        with_channel_names(LedLayout.plain(PER_COLOR, colors=3)),
+    )
+    return Opened(samples, {})
+
+
+TASK = Task("malaria", "red cells, infected or not; 3 x 32 channels", _open, files=_FILES)

@@ -1,0 +1,34 @@
+"""MNIST digits under 25 LEDs."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from multiled.datasets._data.files import map_npy
+from multiled.datasets._data.labels import Labels
+from multiled.datasets._data.samples import Opened, Samples
+from multiled.datasets._data.source import Source
+from multiled.datasets._tasks.task import Files, Task, map_stacks
+from multiled.transforms._layout import LedLayout
+
+SIDE = 28
+# An assumption: the files do not say how their 25 channels lie.
+LAYOUT = LedLayout.grid(5, 5)
+
+_FILES = Files("mnist", "k-space-rl", ("train_data_norm_v2.npy", "train_labels.npy"))
+
+
+def _open(root: Path) -> Opened:
+    stacks = _FILES.require(root, _FILES.names[0])
+    labels = _FILES.require(root, _FILES.names[1], beside=stacks)
+    stored = map_stacks(stacks, (SIDE * SIDE, "N", len(LAYOUT)))
+    as_images = stored.reshape(SIDE, SIDE, *stored.shape[1:]).transpose(2, 3, 0, 1)
+    samples = Samples.of(
+        Source(as_images, stacks, rounds=True),
+        Labels(Source(map_npy(labels), labels), "class"),
+        LAYOUT,
+    )
+    return Opened(samples, {})
+
+
+TASK = Task("mnist", "digits 0 to 9; 5 x 5 LEDs", _open, files=_FILES)

@@ -1,0 +1,179 @@
+"""From a task's name and the user's options to data sets and loaders."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from multiled.datasets._data.dataset import LedDataset, dataset_of
+from multiled.datasets._data.files import PathLike
+from multiled.datasets._data.labels import Labels
+from multiled.datasets._data.pipeline import Pipeline
+from multiled.datasets._data.samples import Samples, check_alike, joined
+from multiled.datasets._data.source import Source
+from multiled.datasets._data.splits import SPLITS, SplitRule
+from multiled.datasets._data.storage import STORAGES, stored_as
+from multiled.datasets._loading.destinations import checked_device
+from multiled.datasets._loading.loader import Loader
+from multiled.datasets._tasks.locate import OptionError, data_root, locate, open_located
+from multiled.transforms._binding import Transforms, flattened
+from multiled.transforms._brightness import Light
+from multiled.transforms._checks import amount, choice, warn, whole
+from multiled.transforms._layout import LedLayout, layout_for, with_names, with_order
+from multiled.transforms._shift import Shift
+
+_LOADER_OPTIONS = frozenset(inspect.signature(Loader).parameters) - {"dataset", "seed"}
+_SPLIT_OPTIONS = frozenset(inspect.signature(SplitRule).parameters)
+
+
+class SimulatedDataWarning(UserWarning):
+    """The data that was opened comes from the simulator."""
+
+
+class TaskData:
+    """A task, opened with the data options of `make_loaders`."""
+
+    def __init__(
+        self,
+        task: PathLike,
+        root: PathLike | None = None,
+        *,
+        shift: str | None = "",
+        shift_mode: str = "crop",
+        led_order: str | None = None,
+        seed: int = 0,
+        layout: LedLayout | None = None,
+        scale: float | None = None,
+        transform: Transforms = None,
+        train_transform: Transforms = None,
+        storage: str = "auto",
+        progress: bool = True,
+        **options: Any,
+    ) -> None:
+        moved = Shift(shift, shift_mode)
+        self._transforms = flattened([moved if moved.code else None, transform])
+        self._train_transforms = flattened(train_transform)
+        self._seed = whole("seed", seed, None)
+        self._layout, self._led_order = layout, led_order
+        self._scale = None if scale is None else amount("scale", scale)
+        self._storage, self._progress = choice("storage", storage, STORAGES), progress
+        rule = SplitRule(**_take(options, _SPLIT_OPTIONS))
+
+        self._name, self.root = os.fspath(task), data_root(root)
+        self.found = locate(task, self.root)
+        self.whole, self.splits = open_located(
+            self.found, self.root, {**options, "led_order": led_order}
+        )
+        if self.whole is not None and self.whole.simulated:
+            warn(f"{self.found} holds simulated data, not measurements.", SimulatedDataWarning)
+        self._recorded_splits = self.splits
+        if rule.given or not self.splits:
+            self.splits = self._drawn_splits(rule)
+        self._light: Light | None = None
+        self._in_storage: dict[Source, Source] = {}
+
+    def _drawn_splits(self, rule: SplitRule) -> Mapping[str, Samples]:
+        if self.whole is not None and not self.splits:
+            return rule.apply(self.whole)
+        regroups = rule.folds or rule.group or rule.stratify
+        if self.whole is None or self.whole.group is None or not regroups:
+            remedy = (
+                "Leave it out."
+                if self.whole is None or self.whole.group is None
+                else "Import again, or draw train and val anew with folds=, group= or stratify=."
+            )
+            raise OptionError(
+                f"{', '.join(rule.given)} does not apply to {self._name!r}, whose splits are "
+                f"fixed by its files. {remedy}"
+            )
+        pool = [self.splits[split].rows for split in ("train", "val") if split in self.splits]
+        return {**self.splits, **rule.apply(self.whole.subset(np.sort(np.concatenate(pool))))}
+
+    def samples(self, split: str) -> Samples:
+        """Return a split as it is stored, with the user's layout and scale."""
+        if split == "all":
+            samples = self.whole or joined(
+                [self.splits[one] for one in SPLITS if one in self.splits]
+            )
+        else:
+            try:
+                samples = self.splits[split]
+            except KeyError:
+                raise ValueError(
+                    f"{self._name!r} has no {split} split, only {', '.join(self.splits)} and all"
+                ) from None
+        if not len(samples):
+            raise ValueError(
+                f"The {split} split of {self._name!r} is empty: there are too few samples or "
+                'groups. Change val_fraction, or use get_dataset(..., split="all").'
+            )
+        layout = samples.layout
+        if self._layout is not None:
+            given = layout_for(len(layout), self._layout)
+            layout = with_names(given, {**layout.named, **given.named})
+        if self._led_order is not None:
+            layout = with_order(layout, self._led_order)
+        return samples.but(layout=layout, scale=self._scale or samples.scale)
+
+    def datasets(self, *splits: str) -> list[LedDataset]:
+        chosen = [self.samples(split) for split in splits]
+        check_alike(chosen)
+        # Bound before any data is loaded, so that a mistake is reported at once.
+        pipelines = [self._bound(split, one) for split, one in zip(splits, chosen, strict=True)]
+        for pipeline in pipelines:
+            pipeline.samples = self._stored(pipeline.samples)
+        return [dataset_of(pipeline, self._seed) for pipeline in pipelines]
+
+    def _bound(self, split: str, samples: Samples) -> Pipeline:
+        if self._light is None:
+            # Measured once, on the same samples, so that all splits agree on which LEDs are bright.
+            def probe() -> Any:
+                if "train" in self._recorded_splits:
+                    return self._recorded_splits["train"].probe()
+                return (self.whole or samples).probe()
+
+            self._light = Light(probe, samples.layout)
+        extra = self._train_transforms if split == "train" else ()
+        return Pipeline(samples, (*self._transforms, *extra), self._light)
+
+    def _stored(self, samples: Samples) -> Samples:
+        def stored(source: Source) -> Source:
+            if source not in self._in_storage:
+                self._in_storage[source] = stored_as(self._storage, source, self._progress)
+            return self._in_storage[source]
+
+        labels = samples.labels
+        if self._storage == "ram" and labels.classes is None:
+            labels = Labels(stored(labels.source), labels.kind)
+        on_device = self._storage == "device"
+        return samples.but(stacks=stored(samples.stacks), labels=labels, on_device=on_device)
+
+
+class TaskLoaders:
+    """A task, opened with all the options of `make_loaders`."""
+
+    def __init__(self, task: PathLike, root: PathLike | None = None, **options: Any) -> None:
+        self._options = _take(options, _LOADER_OPTIONS) | {"seed": options.get("seed", 0)}
+        whole("batch_size", self._options["batch_size"], 1)
+        if self._options.get("device") is not None:
+            checked_device(self._options["device"])
+        self.data = TaskData(task, root, **options)
+
+    def loaders(self, *splits: str) -> list[Loader]:
+        loaders = []
+        for split, dataset in zip(splits, self.data.datasets(*splits), strict=True):
+            if split == "train":
+                options = {"shuffle": True, "shard": "pad", **self._options}
+            else:
+                only_train = dict.fromkeys(("shuffle", "drop_last", "balanced"), False)
+                options = {"shard": "exact", **self._options, **only_train}
+            loaders.append(Loader(dataset, **options))
+        return loaders
+
+
+def _take(options: dict[str, Any], names: frozenset[str]) -> dict[str, Any]:
+    return {name: options.pop(name) for name in names & set(options)}
