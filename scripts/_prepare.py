@@ -1,0 +1,18 @@
+"""``multiled prepare``."""
+
+from typing import Annotated
+
+import typer
+
+from multiled.scripts._common import Force, Root, say
+
+
+def command(
+    task: Annotated[str, typer.Argument(metavar="TASK", help="A task's name.")],
+    root: Root = None,
+    force: Force = False,
+) -> None:
+    """Turn a task's .npy files into a store with identical batches."""
+    from multiled.datasets import prepare
+
+    say(f"Wrote {prepare(task, root, force=force)}")

@@ -1,0 +1,30 @@
+"""``multiled show``."""
+
+from typing import Annotated
+
+import typer
+
+from multiled.scripts._common import Root, TaskOrFile, say
+
+
+def command(
+    task: TaskOrFile,
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="OUT.png", help="The picture to write.")
+    ],
+    root: Root = None,
+    index: Annotated[int, typer.Option(metavar="I", help="Which sample of the split.")] = 0,
+    split: Annotated[str, typer.Option(metavar="NAME", help="train, val, test or all.")] = "all",
+    shift: Annotated[str, typer.Option(metavar="CODE", help="Mark what this shift drops.")] = "",
+    level: Annotated[int | None, typer.Option(metavar="N", help="The label's level.")] = None,
+    led_order: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Read the grid in this order.")
+    ] = None,
+) -> None:
+    """Draw a sample's images where their LEDs sit on the board."""
+    from multiled.datasets import show
+
+    path = show(
+        task, output, root, index=index, split=split, shift=shift, level=level, led_order=led_order
+    )
+    say(f"Wrote {path}")
