@@ -1,0 +1,56 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from multiled.datasets._tasks import registry
+from multiled.scripts import main
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture(autouse=True)
+def own_registry_and_folder(monkeypatch, tmp_path):
+    monkeypatch.setattr(registry, "_TASKS", dict(registry._TASKS))
+    monkeypatch.delenv("MULTILED_DATA", raising=False)
+    monkeypatch.chdir(tmp_path)
+
+
+_REAL_DATA = (
+    os.environ.get("MULTILED_REAL_DATA") and Path(os.environ["MULTILED_REAL_DATA"]).resolve()
+)
+
+
+@pytest.fixture
+def real_data():
+    if not _REAL_DATA:
+        pytest.skip("MULTILED_REAL_DATA is not set to the folder of real acquisitions")
+    return _REAL_DATA
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run the command in this process; return its exit status, stdout and stderr."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(one) for one in arguments])
+        return (stop.value.code, *capsys.readouterr())
+
+    return run

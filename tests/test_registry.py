@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from support import assert_same, epoch, items, noise, seeded_split, shifted
+
+from multiled.datasets import (
+    LedDataset,
+    get_dataset,
+    get_train_val_loader,
+    info,
+    list_tasks,
+    make_loaders,
+    prepare,
+    register_task,
+)
+from multiled.transforms import CenterCrop, LedLayout
+
+X, Y, BOARD = noise(10, 9, 4, 4), np.arange(10), LedLayout.grid(3, 3)
+
+
+def test_a_registered_task_works_wherever_a_built_in_one_does(tmp_path):
+    np.save(tmp_path / "mine.npy", X)
+    register_task("Mine", lambda root: LedDataset(np.load(root / "mine.npy", "r"), Y, layout=BOARD))
+    assert list_tasks() == ["hela", "malaria", "mine", "mnist", "pan"]
+    rows = seeded_split(10)["val"]
+    expected = shifted(X, 3, 3, "W", 1, order="snake")[rows], Y[rows]
+    options = {"shift": "W1", "led_order": "snake"}
+    config = {"task": "mine", "batch_size": 4, "data_dir": tmp_path, **options}
+    assert_same(epoch(make_loaders("MINE", tmp_path, batch_size=4, **options)[1]), expected)
+    assert_same(epoch(get_train_val_loader(config, False)[1]), expected)
+    assert info("mine", tmp_path)["splits"] == {"train": 8, "val": 2}
+    prepare("mine", tmp_path)
+    (tmp_path / "mine.npy").unlink()
+    assert_same(items(get_dataset("mine", tmp_path, split="val", **options)), expected)
+
+
+def test_a_mapping_gives_the_splits_and_own_transforms_run_first(tmp_path):
+    def open_task(root):
+        parts = {"train": slice(7), "val": slice(7, 10)}
+        return {
+            split: LedDataset(X[rows], Y[rows], layout=BOARD, transform=CenterCrop(2))
+            for split, rows in parts.items()
+        }
+
+    register_task("mine", open_task)
+    expected = shifted(X, 3, 3, "N", 1)[..., 1:3, 1:3]
+    assert_array_equal(items(get_dataset("mine", split="val", shift="N1"))[0], expected[7:])
+    assert_same(items(get_dataset("mine", split="all", shift="N1")), (expected, Y))
+    with pytest.raises(ValueError, match="no test split, only train, val"):
+        get_dataset("mine", split="test")
+    with pytest.raises(ValueError, match="transforms of its own"):
+        prepare("mine", tmp_path)
+
+
+def test_options_reach_a_task_that_takes_them():
+    register_task("named", lambda root, level=2, gain=1: LedDataset(X * gain, Y * level))
+    register_task("any", lambda root, **options: LedDataset(X, Y * len(options)))
+    assert_same(items(get_dataset("named", split="all", level="4", gain=2)), (X * 2, Y * 4))
+    assert_same(items(get_dataset("any", split="all", a=1, b=2, seed=1)), (X, Y * 2))
+    with pytest.raises(TypeError, match="loss does not apply to the task 'named'"):
+        get_dataset("named", loss=1)
+
+
+def test_a_name_is_replaced_only_on_request():
+    with pytest.raises(ValueError, match="replace=True"):
+        register_task("HeLa", lambda root: LedDataset(X))
+    register_task("HeLa", lambda root: LedDataset(X), replace=True)
+    assert_array_equal(items(get_dataset("hela", split="all"))[0], X)
+
+
+@pytest.mark.parametrize(
+    ("result", "message"),
+    [
+        ((X, Y), "expected a LedDataset, got tuple"),
+        ({"training": LedDataset(X)}, "train, val, test; got 'training'"),
+        ({"train": LedDataset(X), "val": LedDataset(X[:, :4])}, "must share a layout"),
+    ],
+)
+def test_a_bad_result_is_refused(result, message):
+    register_task("mine", lambda root: result)
+    with pytest.raises((TypeError, ValueError), match=message):
+        make_loaders("mine", batch_size=2)
