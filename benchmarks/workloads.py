@@ -96,7 +96,7 @@ class Workload:
             digits = np.arange(count)[:, None] // BASE ** np.arange(3) % BASE
             self.as_stacks(open_memmap(self.stacks_file, "r+"))[:, 0, 0, :3] = digits
         if self.task == "hela":
-            images = random.random((count, self.side, self.side), np.float32)
+            images = random.random((count, self.side, self.side)).astype(self.stored_type)
             np.save(self.labels_file, images)
             np.save(self.root / "new_nuc_val_kb1.npy", images[:1])
             open_memmap(self.root / "val_x_norm.npy", "w+", self.stored_type, (1, *shape[1:]))

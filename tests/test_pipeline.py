@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from support import ORDERS, PAIRS, assert_same, epoch, items, noise
 from torch.utils.data import DataLoader
 
@@ -103,13 +103,18 @@ def test_fused_reading_equals_unfused(
         return
     expected = items(apart)
     part, block, run = sizes
-    with mock.patch.multiple(reader, _PART=part, _BLOCK=block, _LONG_RUN=run):
+    with mock.patch.multiple(
+        reader, _LEAST_PART=part, _MOST_PART=part, _BLOCK=block, _LONG_RUN=run
+    ):
         fused = dataset(form(x), [*early, last])
         if device:  # the route to a GPU, on the CPU
             fused._pipeline.samples = fused._pipeline.samples.but(on_device=True)
         found = epoch(Loader(fused, batch_size, num_workers=workers, device=device))
     assert fused.layout == apart.layout and found[0].shape[1] == fused.num_leds
-    assert_same(found, expected)
+    # A sum in blocks adds in another order.
+    error = 1e-6 * np.abs(x).sum(axis=1, dtype="f8").max() * isinstance(last, Illuminate)
+    assert_allclose(found[0], expected[0], rtol=0, atol=error)
+    assert_same(found[1:], expected[1:])
 
 
 def test_leading_selections_and_crops_are_pushed_into_the_read():

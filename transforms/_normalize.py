@@ -13,7 +13,7 @@ from torch import Tensor
 
 from multiled.transforms._checks import Array, frozen, summary, whole
 from multiled.transforms._spec import NO_LABEL, Spec
-from multiled.transforms._steps import Pointwise, as_float, constant
+from multiled.transforms._steps import Block, Pointwise, as_float, beside, constant
 from multiled.transforms._transform import Bound, Transform, as_tensor
 
 _BLOCK_VALUES = 2**18
@@ -126,8 +126,9 @@ class _NormalizeStep(Pointwise):
     std: Array
     label: tuple[float, float] | None
 
-    def on_block(self, block: Tensor, channels: slice) -> None:
-        block.sub_(constant(self.mean[channels], block)).div_(constant(self.std[channels], block))
+    def on_block(self, block: Block, channels: slice) -> None:
+        block -= beside(self.mean[channels], block)
+        block /= beside(self.std[channels], block)
 
     def on_label(self, y: Tensor) -> Tensor:
         if self.label is None:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from multiled.transforms._checks import whole
 from multiled.transforms._spec import Spec
-from multiled.transforms._steps import Pointwise, as_float, constant
+from multiled.transforms._steps import Block, Pointwise, as_float, constant
 from multiled.transforms._transform import Bound, Transform
 
 
@@ -44,7 +44,7 @@ class QuantizeStep(Pointwise):
     low: float
     high: float
 
-    def on_block(self, block: Tensor, channels: slice) -> None:
+    def on_block(self, block: Block, channels: slice) -> None:
         """Leave the stack alone."""
 
     def on_label(self, y: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable
-from typing import ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 import torch
@@ -18,6 +18,9 @@ from multiled.transforms._checks import Array
 from multiled.transforms._image_labels import follow
 from multiled.transforms._plan import Plan, gather
 from multiled.transforms._random import Draws
+
+# A reader's array, or a batch on any device.
+Block: TypeAlias = "Array | Tensor"
 
 
 class Step:
@@ -51,7 +54,7 @@ class TakeChannels(Rearrange):
 class Pointwise(Step):
     """A step that changes each value by itself, in place."""
 
-    def on_block(self, block: Tensor, channels: slice) -> None:
+    def on_block(self, block: Block, channels: slice) -> None:
         """Change a (b, c, h, w) float block that holds these channels."""
         raise NotImplementedError
 
@@ -70,17 +73,22 @@ class Mix(Step):
 
     weights: Array  # (K, C)
 
-    def add_block(self, block: Tensor, channels: slice, total: Tensor) -> None:
-        """Add the share of a (b, c, h, w) float block to a (b, K, h, w) total."""
-        weights = constant(self.weights[:, channels].T[:, :, None, None], block)
-        # Channel by channel, not by BLAS, whose sums depend on block size and thread count.
-        for plane, weight in zip(torch.split(block, 1, dim=1), weights.unbind(), strict=True):
-            total.addcmul_(plane, weight)
+    def add_block(self, block: Array, channels: slice, total: Array) -> None:
+        """Add the share of a (b, c, h, w) block to a (b, K, h, w) total, which the first starts."""
+        # Not by BLAS, whose sums depend on the batch size and the thread count.
+        terms = ("kc,bchw->bkhw", self.weights[:, channels].astype(block.dtype), block)
+        if channels.start == 0:
+            np.einsum(*terms, out=total)
+        else:
+            total += np.einsum(*terms)
 
     def run(self, x: Tensor, y: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
         x = as_float(x)
         total = x.new_zeros(len(x), len(self.weights), *x.shape[2:])
-        self.add_block(x, slice(None), total)
+        weights = constant(self.weights.T[:, :, None, None], x)
+        # Nor here, where a GPU may also multiply matrices in TF32.
+        for plane, weight in zip(torch.split(x, 1, dim=1), weights.unbind(), strict=True):
+            total.addcmul_(plane, weight)
         return total, y
 
 
@@ -95,6 +103,11 @@ def constant(values: Array | float, like: Tensor) -> Tensor:
     Dividing by this is exact on CUDA, which multiplies by the reciprocal of a Python number.
     """
     return torch.tensor(values, dtype=like.dtype, device=like.device)
+
+
+def beside(values: Array | float, block: Block) -> Any:
+    """Return numbers in the form that arithmetic with a block needs."""
+    return constant(values, block) if isinstance(block, Tensor) else np.asarray(values, block.dtype)
 
 
 def run_steps(steps: Iterable[Step], x: Tensor, y: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:

@@ -13,7 +13,7 @@ from multiled.transforms._steps import constant
 
 HALF_MAX = 65504
 # Types that go to a device as they are stored. Others are widened on the host.
-_WIRE_TYPES = {
+WIRE_TYPES = {
     "float16": torch.float16,
     "uint8": torch.uint8,
     "int8": torch.int8,
@@ -31,19 +31,27 @@ class _Unlocked:
         self.__array_interface__ = {**interface, "data": (interface["data"][0], False)}
 
 
+def unlocked(array: Array) -> Array:
+    """Return a view that torch accepts. Writing to it can crash, so it never leaves the package."""
+    return np.asarray(_Unlocked(array))
+
+
 def readable_tensor(values: Array) -> Tensor:
     """Return values as a tensor that must only be read, without a copy if torch can."""
-    if not (values.dtype.isnative and values.flags.aligned) or min(values.strides, default=0) < 0:
+    flags = values.flags
+    if not (values.dtype.isnative and flags.aligned) or min(values.strides, default=0) < 0:
         values = np.array(values, dtype=values.dtype.newbyteorder("="), order="C")
-    return torch.from_numpy(values if values.flags.writeable else np.asarray(_Unlocked(values)))
+    elif not flags.writeable:
+        values = unlocked(values)
+    return torch.from_numpy(values)
 
 
-def convert_into(values: Array, out: Tensor) -> None:
-    """Copy stored values into a CPU tensor, converting them to its type."""
+def convert_into(values: Array, out: Array) -> None:
+    """Copy stored values into an array, converting them to its type."""
     if values.dtype.char == "e":  # numpy widens float16 one value at a time
-        out.copy_(readable_tensor(values))
+        torch.from_numpy(out).copy_(readable_tensor(values))
     else:
-        np.copyto(out.numpy(), values, casting="unsafe")
+        np.copyto(out, values, casting="unsafe")
 
 
 def to_half(values: Array, name: object, remedy: str = "Rescale the data.") -> Array:
@@ -73,7 +81,9 @@ def _any_not_finite(half: Array) -> bool:
 
 def narrowed(values: Tensor, dtype: torch.dtype) -> Tensor:
     """Return floats in the type that the user asked for, and refuse any that overflow it."""
-    if dtype != torch.float16 or values.dtype == dtype:
+    if values.dtype == dtype:
+        return values
+    if dtype != torch.float16:
         return values.to(dtype)
     remedy = "Pass scale= to bring the values down, or use dtype=torch.float32."
     if values.device.type == "cpu":
@@ -88,10 +98,6 @@ def working_type(stored: np.dtype[Any], wanted: torch.dtype) -> torch.dtype:
     """Return float32, unless the user wants float64 and the stored values need it."""
     needs_double = wanted == torch.float64 and not np.can_cast(stored, np.float32)
     return torch.float64 if needs_double else torch.float32
-
-
-def wire_type(stored: np.dtype[Any], working: torch.dtype) -> torch.dtype:
-    return _WIRE_TYPES.get(stored.name, working)
 
 
 def movable(stored: Tensor) -> Tensor:

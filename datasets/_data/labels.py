@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from multiled.datasets._data.decode import convert_into
+from multiled.datasets._data.decode import convert_into, working_type
 from multiled.datasets._data.source import Source
 from multiled.transforms._checks import Array
 from multiled.transforms._spec import NO_LABEL, UNDECLARED
@@ -44,14 +44,15 @@ class Labels:
     def __reduce__(self) -> tuple[Any, ...]:
         return Labels, (self.source, self.kind)
 
-    def read(self, rows: Array, image_type: torch.dtype) -> Tensor:
+    def read(self, rows: Array, wanted: torch.dtype) -> Tensor:
+        """Return some labels. Images come in the working type for a batch of `wanted`."""
         if self.classes is not None:
             return torch.from_numpy(self.classes[rows])
         values = self.source.rows(rows)
         if self.kind != "image":
             return _numbers(values)
-        images = torch.empty(values.shape, dtype=image_type, device="cpu")
-        convert_into(values, images)
+        images = torch.empty(values.shape, dtype=working_type(values.dtype, wanted), device="cpu")
+        convert_into(values, images.numpy())
         return images
 
 

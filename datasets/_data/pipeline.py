@@ -5,12 +5,11 @@ sampler -> read plan -> gather in the stored type -> transfer, if any -> decode 
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -20,6 +19,7 @@ from multiled.datasets._data import decode
 from multiled.datasets._data.reader import Reader
 from multiled.datasets._data.samples import Samples
 from multiled.datasets._data.storage import device_copy
+from multiled.datasets._data.threads import Job
 from multiled.transforms._binding import Function, bind
 from multiled.transforms._brightness import Light
 from multiled.transforms._checks import Array
@@ -27,8 +27,9 @@ from multiled.transforms._image_labels import follow
 from multiled.transforms._plan import Plan, gather
 from multiled.transforms._random import Draws
 from multiled.transforms._spec import Spec
-from multiled.transforms._steps import Mix, Pointwise, Rearrange, Step, constant, run_steps
+from multiled.transforms._steps import Block, Mix, Pointwise, Rearrange, Step, beside, run_steps
 
+T = TypeVar("T")
 S = TypeVar("S", bound=Step)
 
 
@@ -50,18 +51,12 @@ class Destination:
         return tensor
 
 
-class Job(NamedTuple):
-    """A batch to be made: run the parts, in any order or at once, and then `finish`."""
-
-    parts: list[Callable[[], None]]
-    finish: Callable[[], tuple[Tensor, Tensor]]
-
-
-@contextlib.contextmanager
-def plain_modes() -> Iterator[None]:
-    """Set the caller's autograd and autocast modes aside, as a worker thread has none."""
-    with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
-        yield
+def in_plain_modes(work: Callable[..., T], *arguments: Any) -> T:
+    """Call `work` outside the caller's inference mode and autocast, as a worker thread is."""
+    if not (torch.is_inference_mode_enabled() or torch.is_autocast_enabled("cpu")):
+        return work(*arguments)
+    with torch.inference_mode(False), torch.autocast("cpu", enabled=False):
+        return work(*arguments)
 
 
 class Pipeline:
@@ -88,21 +83,19 @@ class Pipeline:
         """Return a batch of one, made in this thread."""
         return self._sample(self._steps, seed, epoch, index)
 
-    def job(self, draws: Draws, destination: Destination) -> Job:
-        """Plan a batch. Call this, and run what it returns, under `plain_modes`."""
+    def job(self, draws: Draws, destination: Destination) -> Job[tuple[Tensor, Tensor]]:
+        """Plan a batch. Call this, and run what it returns, by `in_plain_modes`."""
         return self._job(self._steps, draws, destination)
 
     def _sample(
         self, steps: Sequence[Step], seed: int, epoch: int, index: int
     ) -> tuple[Tensor, Tensor]:
-        with plain_modes():
-            draws = Draws(seed, epoch, np.array([index]), np.zeros(1, np.int64))
-            job = self._job(steps, draws, Destination())
-            for part in job.parts:
-                part()
-            return job.finish()
+        draws = Draws(seed, epoch, np.array([index]), np.zeros(1, np.int64))
+        return in_plain_modes(lambda: self._job(steps, draws, Destination()).run())
 
-    def _job(self, steps: Sequence[Step], draws: Draws, destination: Destination) -> Job:
+    def _job(
+        self, steps: Sequence[Step], draws: Draws, destination: Destination
+    ) -> Job[tuple[Tensor, Tensor]]:
         samples, source, device = self.samples, self.samples.stacks, destination.device
         source.check()
         rows = samples.rows[draws.samples]
@@ -134,8 +127,7 @@ class Pipeline:
             parts, read_x = self._stored_on_device(plan, working, device, destination)
 
         def finish() -> tuple[Tensor, Tensor]:
-            image_type = decode.working_type(samples.labels.source.dtype, destination.dtype)
-            y = samples.labels.read(rows, image_type)
+            y = samples.labels.read(rows, destination.dtype)
             if any(edit.moves_label for edit in edits):
                 y = follow(y, plan)
             for step in pointwise:
@@ -152,7 +144,7 @@ class Pipeline:
     ) -> tuple[list[Callable[[], None]], Callable[[], Tensor]]:
         """Return the host's parts, and what then gives the plan's values on the device."""
         source = self.samples.stacks
-        wire = decode.wire_type(source.dtype, working)
+        wire = source.wire_type or working
         if self.samples.on_device:
             resident = device_copy(source, device, wire)
             return [], lambda: decode.widened(gather(resident, plan), wire, working)
@@ -168,11 +160,11 @@ class _Rescale(Pointwise):
     divisor: float
     scale: float
 
-    def on_block(self, block: Tensor, channels: slice) -> None:
+    def on_block(self, block: Block, channels: slice) -> None:
         if self.divisor != 1:
-            block.div_(constant(self.divisor, block))
+            block /= beside(self.divisor, block)
         if self.scale != 1:
-            block.mul_(constant(self.scale, block))
+            block *= beside(self.scale, block)
 
 
 def _leading(steps: Sequence[Step], kind: type[S]) -> tuple[list[S], list[Step]]:

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from multiled.datasets._data.decode import to_half
+from multiled.datasets._data.decode import WIRE_TYPES, to_half, unlocked
 from multiled.datasets._data.files import FileView, file_behind
 from multiled.transforms._checks import Array
 
@@ -39,22 +39,16 @@ class Source:
         self.mapping: mmap.mmap | None = None
         if isinstance(self.array, np.ndarray) and (found := file_behind(self.array)):
             self.file, self.mapping = found
+        if isinstance(self.array, np.ndarray) and self.array.dtype.kind == "f":
+            self.array = unlocked(self.array)  # once, and not for every block
+        self.shape: tuple[int, ...] = tuple(self.array.shape)
+        stored = np.dtype(self.array.dtype)
+        self.needs_rounding = rounds and not np.can_cast(stored, np.float16)
+        # The type of the values once they are rounded, and the one in which they go to a device.
+        self.dtype = np.dtype(np.float16) if self.needs_rounding else stored.newbyteorder("=")
+        self.wire_type = WIRE_TYPES.get(self.dtype.name)
         # Filled for storage="device".
         self.device_copies: dict[tuple[torch.device, torch.dtype], torch.Tensor] = {}
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.array.shape)
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        """The type of the values once they are rounded."""
-        stored = np.dtype(self.array.dtype)
-        return np.dtype(np.float16) if self.needs_rounding else stored.newbyteorder("=")
-
-    @property
-    def needs_rounding(self) -> bool:
-        return self.rounds and not np.can_cast(self.array.dtype, np.float16)
 
     @property
     def in_memory(self) -> bool:

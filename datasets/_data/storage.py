@@ -76,7 +76,7 @@ def device_copy(source: Source, device: torch.device, wire: torch.dtype) -> Tens
         for index in _blocks(source):
             values = _read_block(source, index)
             staged = torch.empty(values.shape, dtype=wire, device="cpu")
-            convert_into(values, staged)
+            convert_into(values, staged.numpy())
             copy[index] = movable(staged)
         source.device_copies[device, wire] = copy
     return source.device_copies[device, wire]

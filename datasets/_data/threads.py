@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import torch
 
@@ -14,6 +15,19 @@ R = TypeVar("R")
 
 # Two pools starting at once could each take the other's 1 for the default to restore.
 _STARTING = threading.Lock()
+
+
+@dataclasses.dataclass
+class Job(Generic[R]):
+    """Parts that can run in any order or at once, and what makes the result when they have."""
+
+    parts: Sequence[Callable[[], None]]
+    finish: Callable[[], R]
+
+    def run(self) -> R:
+        for part in self.parts:
+            part()
+        return self.finish()
 
 
 class Workers:

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 
 from multiled.datasets._data.decode import HALF_MAX, convert_into, to_half
 from multiled.transforms._checks import Array
@@ -77,10 +76,8 @@ class ValueRange:
         if dtype.kind != "f":
             return values.astype(dtype)
         stored = to_half(values, self._largest_in) if dtype == np.float16 else values.astype(dtype)
-        error = torch.empty(stored.shape, dtype=torch.float64, device="cpu")
+        error = np.empty(stored.shape, np.float64)
         convert_into(stored, error)
-        difference = np.subtract(error.numpy(), values, out=error.numpy())
-        self.rounding_error = max(
-            self.rounding_error, float(difference.max()), float(-difference.min())
-        )
+        error -= values
+        self.rounding_error = max(self.rounding_error, float(error.max()), float(-error.min()))
         return stored

@@ -14,10 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from multiled.datasets._data.reader import aligned_bytes
 from multiled.transforms._checks import Array
-
-# A cache line. numpy's own alignment would split every vector store across two.
-_ALIGNMENT = 64
 
 
 class BufferPool:
@@ -31,10 +29,9 @@ class BufferPool:
         try:
             raw = self._idle.pop()
         except IndexError:  # never wait: the user may be keeping every batch
-            raw = np.empty(self._size + _ALIGNMENT, np.uint8)
+            raw = aligned_bytes(self._size)
         # Views of `lent` keep it alive only because its base is no ndarray.
-        size, start = math.prod(shape) * dtype.itemsize, -raw.ctypes.data % _ALIGNMENT
-        lent = np.frombuffer(raw.data, np.uint8, size, start)
+        lent = np.frombuffer(raw.data, np.uint8, math.prod(shape) * dtype.itemsize)
         # This can run on any thread and inside any lock, so it does nothing but append.
         weakref.finalize(lent, self._idle.append, raw).atexit = False
         return torch.from_numpy(lent).view(dtype).view(shape)

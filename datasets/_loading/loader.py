@@ -15,13 +15,14 @@ import torch
 from multiled.datasets._data.dataset import LedDataset, pipeline_of
 from multiled.datasets._data.labels import as_extra, column_values
 from multiled.datasets._data.machine import thread_share
-from multiled.datasets._data.pipeline import plain_modes
+from multiled.datasets._data.pipeline import in_plain_modes
 from multiled.datasets._data.samples import Samples
+from multiled.datasets._data.threads import Job
 from multiled.datasets._loading import destinations
 from multiled.datasets._loading.batch import Batch
 from multiled.datasets._loading.destinations import Handover, Host
 from multiled.datasets._loading.order import Order
-from multiled.datasets._loading.prefetch import Work, prefetched
+from multiled.datasets._loading.prefetch import prefetched
 from multiled.datasets._loading.sampler import Sampler, Visit
 from multiled.datasets._loading.state import STATE_VERSION, check_state, data_settings
 from multiled.transforms._checks import Array, whole
@@ -145,9 +146,7 @@ class Loader:
         with contextlib.closing(prefetched(visits, plan, self._threads(), self._prefetch)) as made:
 
             def deliver(visit: Visit) -> Batch:
-                hand_over = next(made)
-                with plain_modes():
-                    batch = hand_over()
+                batch = in_plain_modes(next(made))
                 cursor.position = visit.position_after
                 return batch
 
@@ -194,20 +193,15 @@ class Loader:
         values = self._largest_batch * math.prod(self._pipeline.samples.stacks.shape[1:])
         return thread_share() if values >= _WORTH_THREADS else 0
 
-    def _plan(self, epoch: int, destination: Host, visit: Visit) -> Work[Handover]:
+    def _plan(self, epoch: int, destination: Host, visit: Visit) -> Job[Handover]:
         draws = Draws(self._dataset._seed, epoch, visit.samples, visit.repeats)
-        with plain_modes():
-            job = self._pipeline.job(draws, destination)
+        job = in_plain_modes(self._pipeline.job, draws, destination)
 
         def batch() -> Batch:
             extras = {name: as_extra(all_[visit.samples]) for name, all_ in self._extras.items()}
             return Batch(*job.finish(), extras)
 
-        def finish() -> Handover:
-            with plain_modes():
-                return destination.complete(batch)
-
-        return job.parts, finish
+        return Job(job.parts, functools.partial(destination.complete, batch))
 
 
 def _classes_to_balance(samples: Samples, balanced: bool) -> Array | None:

@@ -8,21 +8,19 @@ from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
 from typing import Generic, TypeVar
 
-from multiled.datasets._data.threads import Workers
+from multiled.datasets._data.pipeline import in_plain_modes
+from multiled.datasets._data.threads import Job, Workers
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-# Parts that can run at once, and what makes the result when they have.
-Work = tuple[Sequence[Callable[[], None]], Callable[[], R]]
-
 
 class _Running(Generic[R]):
-    """Work that threads have been given. Whichever ends the last part also finishes it."""
+    """A job that threads have been given. Whichever ends the last part also finishes it."""
 
-    def __init__(self, workers: Workers, work: Work[R]) -> None:
-        parts, self._finish = work
-        parts = parts or [lambda: None]
+    def __init__(self, workers: Workers, job: Job[R]) -> None:
+        self._finish = job.finish
+        parts = job.parts or [lambda: None]
         self._left, self._lock = len(parts), threading.Lock()
         self._futures: list[Future[list[R]]] = [workers.submit(self._run, part) for part in parts]
 
@@ -43,12 +41,12 @@ class _Running(Generic[R]):
 
 
 def prefetched(
-    items: Sequence[T], plan: Callable[[T], Work[R]], threads: int, ahead: int
+    items: Sequence[T], plan: Callable[[T], Job[R]], threads: int, ahead: int
 ) -> Generator[R, None, None]:
-    """Yield the result of each item's work, with up to `ahead` more under way."""
+    """Yield the result of each item's job, with up to `ahead` more under way."""
     if not threads or not items:
         for item in items:
-            yield _run_here(plan(item))
+            yield in_plain_modes(Job.run, plan(item))
         return
     running: collections.deque[_Running[R]] = collections.deque()
     with Workers(threads) as workers:
@@ -61,10 +59,3 @@ def prefetched(
         last = [running.pop().result()]
     # The threads end first, because a consumer that counts batches never asks for another.
     yield last.pop()
-
-
-def _run_here(work: Work[R]) -> R:
-    parts, finish = work
-    for part in parts:
-        part()
-    return finish()
