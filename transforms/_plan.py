@@ -5,6 +5,7 @@ Every selection, shift, crop and flip is an edit of a plan, so any run of them i
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,12 +13,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from multiled.transforms._checks import Array
+from multiled.transforms._checks import Array, frozen
 
 # The channel number that stands for zeros.
 BLANK = -1
 # A turn is a sum of these. The transpose happens first.
 TRANSPOSE, FLIP_ROWS, FLIP_COLS = 1, 2, 4
+
+
+@functools.cache
+def all_channels(count: int) -> Array:
+    """Return the channels of an unedited plan: one object, so that it is quick to recognise."""
+    return frozen([range(count)], np.int64)
 
 
 class Plan(NamedTuple):
@@ -36,7 +43,7 @@ class Plan(NamedTuple):
         _, channels, height, width = shape
         count, frame = len(samples), (height, width)
         corners, turns = np.zeros((count, 2), np.int64), np.zeros(count, np.int64)
-        return cls(samples, np.arange(channels)[None], corners, turns, frame, frame)
+        return cls(samples, all_channels(channels), corners, turns, frame, frame)
 
     @property
     def shape(self) -> tuple[int, int, int, int]:

@@ -22,14 +22,14 @@ from multiled.datasets._data.blocks import channel_blocks, cut, without_blanks
 from multiled.datasets._data.decode import convert_into, narrowed
 from multiled.datasets._data.source import Source
 from multiled.transforms._checks import Array
-from multiled.transforms._plan import BLANK, FLIP_COLS, FLIP_ROWS, TRANSPOSE, Plan
+from multiled.transforms._plan import BLANK, FLIP_COLS, FLIP_ROWS, TRANSPOSE, Plan, all_channels
 from multiled.transforms._steps import Mix, Pointwise
 
 # Sizes are counts of values. A batch is cut into about _PARTS parts, within these bounds.
 _LEAST_PART, _MOST_PART, _PARTS = 2**21, 2**24, 8
-_BLOCK = 2**19
+_BLOCK = 2**20
 # From this size, a sample or a run of planes is worth calls of its own. Less is gathered first.
-_LONG_RUN, _FEW_RUNS = 2**17, 2
+_LONG_RUN, _FEW_RUNS = 2**18, 2
 # Rows that are a power of two apart share cache sets, which halves the speed of a transpose.
 _ROW_PADDING = 16
 
@@ -80,7 +80,7 @@ class Reader:
         exact = out.dtype == working or (only_copies and out.dtype == source.wire_type)
         self._array = out.numpy() if exact else None
         one_pass = only_copies and exact and not source.needs_rounding
-        self._block = _LEAST_PART if one_pass else _BLOCK
+        self._block = 4 * _BLOCK if one_pass else _BLOCK
 
     def parts(self) -> list[Callable[[], None]]:
         """Return the work, as pieces that can run in any order or at once."""
@@ -122,6 +122,9 @@ class Reader:
         self._finish(block, group, span)
 
     def _gather(self, array: Array, plan: Plan, out: Array, scratch: _Scratch) -> None:
+        if plan.channels is all_channels(array.shape[1]) and out.shape[2:] == plan.frame:
+            convert_into(self._source.rounded(_take(array, plan.samples, scratch)), out)
+            return
         samples, channels, window = plan.samples[:, None], plan.channels, out.shape[2:]
         blank = channels == BLANK
         if has_blanks := np.count_nonzero(blank):

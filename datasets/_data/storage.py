@@ -21,10 +21,9 @@ from multiled.transforms._checks import Array, printable
 T = TypeVar("T")
 
 STORAGES = ("auto", "ram", "mmap", "device")
-_BLOCK_BYTES = 2**21
+_BLOCK_BYTES = 2**22
 # Chunks of a compressed array span samples, and each block decompresses all that it touches.
 _LAZY_BLOCK_BYTES = 2**25
-_BLOCKS_MAPPED = 32
 
 
 def stored_as(storage: str, source: Source, progress: bool) -> Source:
@@ -89,10 +88,7 @@ def streamed(source: Source, work: Callable[[tuple[slice, ...], Array], T]) -> I
         return work(index, _read_block(source, index))
 
     with Workers(machine.thread_share()) as workers:
-        for count, result in enumerate(workers.map(read, _blocks(source)), 1):
-            yield result
-            if count % _BLOCKS_MAPPED == 0:
-                source.release_pages()
+        yield from workers.map(read, _blocks(source))
 
 
 def _read_block(source: Source, index: tuple[slice, ...]) -> Array:

@@ -17,6 +17,8 @@ from torch import Tensor
 from multiled.datasets._data.reader import aligned_bytes
 from multiled.transforms._checks import Array
 
+_SAME_SIZE = {1: np.uint8, 2: np.float16, 4: np.float32, 8: np.float64}
+
 
 class BufferPool:
     """Buffers of one size, of which at most `most_idle` are kept while nobody uses them."""
@@ -31,10 +33,11 @@ class BufferPool:
         except IndexError:  # never wait: the user may be keeping every batch
             raw = aligned_bytes(self._size)
         # Views of `lent` keep it alive only because its base is no ndarray.
-        lent = np.frombuffer(raw.data, np.uint8, math.prod(shape) * dtype.itemsize)
+        lent = np.frombuffer(raw.data, _SAME_SIZE[dtype.itemsize], math.prod(shape))
         # This can run on any thread and inside any lock, so it does nothing but append.
         weakref.finalize(lent, self._idle.append, raw).atexit = False
-        return torch.from_numpy(lent).view(dtype).view(shape)
+        tensor = torch.from_numpy(lent.reshape(shape))
+        return tensor if tensor.dtype == dtype else tensor.view(dtype)
 
 
 _pools: weakref.WeakValueDictionary[tuple[int, int], BufferPool] = weakref.WeakValueDictionary()

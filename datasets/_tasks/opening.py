@@ -131,12 +131,11 @@ class TaskData:
     def _bound(self, split: str, samples: Samples) -> Pipeline:
         if self._light is None:
             # Measured once, on the same samples, so that all splits agree on which LEDs are bright.
-            def probe() -> Any:
-                if "train" in self._recorded_splits:
-                    return self._recorded_splits["train"].probe()
-                return (self.whole or samples).probe()
-
-            self._light = Light(probe, samples.layout)
+            recorded, fallback = self._recorded_splits, self.whole or samples
+            self._light = Light(
+                lambda: (recorded["train"] if "train" in recorded else fallback).probe(),
+                samples.layout,
+            )
         extra = self._train_transforms if split == "train" else ()
         return Pipeline(samples, (*self._transforms, *extra), self._light)
 

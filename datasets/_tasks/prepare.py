@@ -21,6 +21,8 @@ from multiled.datasets._tasks.registry import require_task
 from multiled.transforms._checks import Array, warn
 from multiled.transforms._spec import NO_LABEL
 
+_BLOCKS_MAPPED = 16
+
 
 def prepare(
     task: str, root: PathLike | None = None, *, force: bool = False, progress: bool = True
@@ -108,6 +110,9 @@ def _copy(pieces: Sequence[tuple[Source, Array]], writer: ArrayWriter) -> None:
     for source, rows in pieces:
         if not np.array_equal(rows, np.arange(len(source))):
             source = Source(Concatenated([(source, rows)]), source.name)
-        for index, values in streamed(source, lambda at, block: (at, np.ascontiguousarray(block))):
+        blocks = streamed(source, lambda index, values: (index, np.ascontiguousarray(values)))
+        for count, (index, values) in enumerate(blocks, 1):
             writer.put([first_row + index[0].start, *(axis.start for axis in index[1:])], values)
+            if count % _BLOCKS_MAPPED == 0:
+                source.release_pages()
         first_row += len(rows)
