@@ -1,6 +1,6 @@
 """Measures multiled against its speed and memory targets, as ratios in one run.
 
-It writes about 15 GB of random data to a temporary folder, and deletes it.
+It writes about 9 GB of random data to a temporary folder, and deletes it.
 """
 
 from __future__ import annotations
@@ -33,92 +33,106 @@ def ratio(what: str, ours: float, other: float, unit: str, target: str) -> None:
     row(what, *shown, number(value), target, "met" if met else "**missed**")
 
 
-def usual_rate(work: Workload, epochs: int, **options) -> float:
-    openers = (partial(references.usual_script, work, workers, **options) for workers in (0, 1))
-    return max(measure(opener, epochs).rate for opener in openers)
+def in_turns(openers: dict, epochs: int, figure: str = "rate", rounds: int = 3) -> dict:
+    """Return the median figure of each loader. They take turns, since a machine's speed drifts."""
+    runs = [{name: measure(one, epochs) for name, one in openers.items()} for _ in range(rounds)]
+    return {name: statistics.median(getattr(run[name], figure) for run in runs) for name in openers}
 
 
-def ours(work: Workload, epochs: int, **options):
-    plain = not set(options) - {"root"}
-    return measure(
-        partial(references.multiled, work, **options), epochs, work.check if plain else None
-    )
+def rates_beside_the_usual(work: Workload, epochs: int, more: dict, **options) -> dict:
+    openers = {"ours": partial(references.multiled, work, **options), **more}
+    openers |= {n: partial(references.usual_script, work, n, **options) for n in (0, 1)}
+    rates = in_turns(openers, epochs)
+    return {**rates, "usual": max(rates[0], rates[1])}
 
 
-def opening(opener) -> float:
-    return statistics.median(measure(opener, -1).first_batch for _ in range(5)) * 1000
+def first_batches(*openers) -> list[float]:
+    times = in_turns(dict(enumerate(openers)), -1, "first_batch", rounds=5)
+    return [1000 * one for one in times.values()]
 
 
 def hela(folder: Path, side: int) -> None:
     work = Workload.standard("hela", folder, side=side).write()
     warm(files_in(work.root))
     for shift, channels in (("", 675), ("N2", 585)):
-        name, options = f"hela {shift}".strip(), {"shift": shift} if shift else {}
-        usual, timing = usual_rate(work, 3, **options), ours(work, 21, **options)
-        ceiling = measure(partial(references.Ceiling, work, work.stacks_file, channels), 21).rate
-        ratio(f"{name}, against the usual script", timing.rate, usual, "/s", "at least 15")
-        ratio(f"{name}, against the ceiling", timing.rate, ceiling, "/s", "at least 0.85")
+        name = f"hela {shift}".strip()
+        more = {"ceiling": partial(references.Ceiling, work, work.stacks_file, channels)}
         if not shift:
-            drop_in = measure(partial(references.drop_in, work), 21, work.check).rate
-            ratio("hela, drop-in on one torch thread", drop_in, usual, "/s", "at least 15")
+            more["drop-in"] = partial(references.drop_in, work)
+        rates = rates_beside_the_usual(work, 11, more, shift=shift)
+        ratio(
+            f"{name}, against the usual script", rates["ours"], rates["usual"], "/s", "at least 15"
+        )
+        ratio(
+            f"{name}, against the ceiling", rates["ours"], rates["ceiling"], "/s", "at least 0.85"
+        )
+        if not shift:
+            ratio(
+                "hela, drop-in on one torch thread",
+                rates["drop-in"],
+                rates["usual"],
+                "/s",
+                "at least 15",
+            )
 
+    small, large = (
+        Workload.standard("hela", folder / "sparse", times, side=side).write(sparse=True)
+        for times in (1, 10)
+    )
     allowed = 4 * work.batch_size * 675 * side**2 * 4 / MB + 200
-    large = Workload.standard("hela", folder, 10, side=side).write(sparse=True)
     for one in (work, large):
         memory = measure(partial(references.multiled, one), 1).memory / MB
         what = f"hela, memory at {one.samples} samples, against 4 batches and 200 MB"
         ratio(what, memory, allowed, "MB", "at most 1")
-    # Both are sparse, so that they differ in nothing but size.
-    small = Workload.standard("hela", folder / "sparse", side=side).write(sparse=True)
-    warm(files_in(small.root) + files_in(large.root))
-    times = [opening(partial(references.multiled, one)) for one in (large, small)]
+    # Both are sparse, so that they differ in nothing but size. The margin is for timing noise.
+    times = first_batches(*(partial(references.multiled, one) for one in (large, small)))
     ratio("hela, first batch at 10 x the samples", *times, "ms", "at most 1.1")
-    shutil.rmtree(large.root)
 
-    warm(files_in(work.root))
-    store = folder / "store"
-    store.mkdir()
-    prepare("hela", work.root, progress=False).rename(store / "hela.h5")
-    warm(files_in(store))
-    plain = ours(work, 21).rate
-    ratio(
-        "hela, a store against .npy", ours(work, 21, root=store).rate, plain, "/s", "at least 0.9"
-    )
-    board = LedLayout.grid(15, 15, 3, orientation="right-down")
+
+def transforms(folder: Path, side: int) -> None:
+    work = Workload.standard("hela", folder, side=side).write()
+    prepare("hela", work.root, progress=False).rename(folder / "hela.h5")
+    warm(files_in(folder))
     normalize = Normalize(np.full(675, 0.5), np.full(675, 0.3))
-    for name, transform, least in (
-        ('`Illuminate("center")`', Illuminate("center"), 50),
-        ("64 x 64 `RandomCrop`", RandomCrop(min(64, side)), 5),
-        ('`Illuminate("all")`', Illuminate("all"), 0.8),
-        ("`RandomDihedral` and `Normalize`", [RandomDihedral(), normalize], 0.4),
-    ):
-        rate = ours(work, 21, transform=transform, layout=board).rate
-        ratio(f"hela, {name}, against no transform", rate, plain, "/s", f"at least {least}")
+    cases = {
+        "from a store": ({"root": folder}, 0.9),
+        '`Illuminate("center")`': ({"transform": Illuminate("center")}, 50),
+        "64 x 64 `RandomCrop`": ({"transform": RandomCrop(min(64, side))}, 5),
+        '`Illuminate("all")`': ({"transform": Illuminate("all")}, 0.8),
+        "`RandomDihedral` and `Normalize`": ({"transform": [RandomDihedral(), normalize]}, 0.4),
+    }
+    plain = partial(
+        references.multiled, work, layout=LedLayout.grid(15, 15, 3, orientation="right-down")
+    )
+    openers = {name: partial(plain, **options) for name, (options, _) in cases.items()}
+    rates = in_turns({"plain": plain, **openers}, 11)
+    for name, (_, least) in cases.items():
+        ratio(
+            f"hela, {name}, against plain `.npy`",
+            rates[name],
+            rates["plain"],
+            "/s",
+            f"at least {least}",
+        )
 
 
 def mnist(folder: Path, side: int) -> None:
     work = Workload.standard("mnist", folder).write()
     warm(files_in(work.root))
-    timing = ours(work, 21)
-    ratio("mnist, against the usual script", timing.rate, usual_rate(work, 7), "/s", "at least 7")
-    usual = opening(partial(references.usual_script, work, 0, contiguous=False))
-    first = opening(partial(references.multiled, work))
-    ratio("mnist from float32, first batch", first, usual, "ms", "at most 0.5")
-    array = work.samples * 25 * 784 * 2
-    ratio(
-        "mnist, memory against the float16 array",
-        timing.memory / MB,
-        array / MB,
-        "MB",
-        "at most 1.2",
-    )
+    rates = rates_beside_the_usual(work, 11, {})
+    ratio("mnist, against the usual script", rates["ours"], rates["usual"], "/s", "at least 7")
+    ours = partial(references.multiled, work)
+    times = first_batches(ours, partial(references.usual_script, work, 0, contiguous=False))
+    ratio("mnist from float32, first batch", *times, "ms", "at most 0.5")
+    memory, array = measure(ours, 3, work.check).memory / MB, work.stacks().size * 2 / MB
+    ratio("mnist, memory against the float16 array", memory, array, "MB", "at most 1.2")
 
 
 def malaria(folder: Path, side: int) -> None:
     work = Workload.standard("malaria", folder).write()
     warm(files_in(work.root))
-    rate = ours(work, 101).rate
-    ratio("malaria, against the usual script", rate, usual_rate(work, 21), "/s", "at least 5")
+    rates = rates_beside_the_usual(work, 31, {})
+    ratio("malaria, against the usual script", rates["ours"], rates["usual"], "/s", "at least 5")
 
 
 def seconds(function, *arguments, **options) -> float:
@@ -161,7 +175,7 @@ def writing(folder: Path, side: int) -> None:
 
 
 def main() -> None:
-    groups = {group.__name__: group for group in (hela, mnist, malaria, writing)}
+    groups = {group.__name__: group for group in (hela, transforms, mnist, malaria, writing)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(groups), default=list(groups))
     parser.add_argument("--folder", help="where to put the temporary folder")

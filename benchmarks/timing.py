@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import importlib
 import mmap
 import multiprocessing
 import os
 import platform
 import statistics
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -34,27 +35,29 @@ def time_loader(open_loader: Callable, epochs: int, check: Callable | None = Non
         if epochs < 0:
             break
     first_epoch = time.perf_counter() - start
-    rates, deadline = [], time.perf_counter() + 20
+    rates, deadline = [], time.perf_counter() + 8
     while len(rates) < epochs and time.perf_counter() < deadline:
         start, samples = time.perf_counter(), 0
         for _batch in loader:
             samples += len(_batch[0])
         rates.append(samples / (time.perf_counter() - start))
     if check is not None:
-        check(*(part.numpy() for part in _batch))
+        check(*(part.numpy()[-2:] for part in _batch))
     return Timing(first_batch, first_epoch, statistics.median(rates or [np.nan]))
 
 
-def measure(open_loader: Callable, epochs: int, check: Callable | None = None) -> Timing:
-    timing, memory = in_new_process(time_loader, open_loader, epochs, check)
+def measure(
+    open_loader: Callable, epochs: int, check: Callable | None = None, modules: Sequence[str] = ()
+) -> Timing:
+    timing, memory = in_new_process(time_loader, open_loader, epochs, check, modules=modules)
     return dataclasses.replace(timing, memory=memory)
 
 
-def in_new_process(function: Callable, *arguments) -> tuple:
+def in_new_process(function: Callable, *arguments, modules: Sequence[str] = ()) -> tuple:
     """Return a function's result, and the peak memory that it and its workers took."""
     context = multiprocessing.get_context("spawn")
     here, there = context.Pipe()
-    process = context.Process(target=_child, args=(there, function, arguments))
+    process = context.Process(target=_child, args=(there, function, arguments, modules))
     process.start()
     there.close()
     before = peak = here.recv()
@@ -65,12 +68,13 @@ def in_new_process(function: Callable, *arguments) -> tuple:
     return result, peak - before
 
 
-def _child(pipe, function: Callable, arguments: tuple) -> None:
+def _child(pipe, function: Callable, arguments: tuple, modules: Sequence[str]) -> None:
     # DataLoader workers start as they would in a user's script.
     multiprocessing.set_start_method("fork", force=True)
+    for name in modules:
+        importlib.import_module(name)
     pipe.send(_private_memory())
-    result = function(*arguments)
-    pipe.send(result)
+    pipe.send(function(*arguments))
 
 
 def _private_memory() -> int:

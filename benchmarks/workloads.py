@@ -107,7 +107,7 @@ class Workload:
 
     def check(self, x: np.ndarray, y: np.ndarray) -> None:
         """Raise unless a batch holds training samples, bit for bit as the task's rules say."""
-        stacks, labels, train_rows = self.stacks(), self.labels(), set(self.train_rows.tolist())
+        stacks, labels, train_rows = self.stacks(), self.labels(), self.train_rows
         for stack, label in zip(x, y, strict=True):
             row = int(np.rint(stack[0, 0, :3] * self.divisor) @ BASE ** np.arange(3))
             expected = stacks[row].astype(np.float16).astype(np.float32) / np.float32(self.divisor)

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -164,3 +165,14 @@ def run_python(*arguments, expect=0, timeout=240):
     )
     assert expect is None or result.returncode == expect, result.stdout + result.stderr
     return result
+
+
+def torchrun(*arguments, expect=0):
+    """Run two ranks that meet on a free loopback port."""
+    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    with mock.patch.dict(
+        os.environ, GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo"
+    ):
+        return run_python(
+            "-m", "torch.distributed.run", "--nproc-per-node=2", *meeting, *arguments, expect=expect
+        )

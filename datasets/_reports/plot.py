@@ -63,12 +63,12 @@ def plot_sample(dataset: LedDataset, index: int, shift: str | None) -> Figure:
         light = Light(lambda: probe_stacks(x[None]), layout)
         kept, _ = moved._channels(spec_without_data(layout)._replace(light=light))
         dropped = ~np.isin(np.arange(len(layout)), kept)
-        title += f". Shift {moved.code} drops the {dropped.sum()} channels in red"
+        title += f"\nShift {moved.code} drops the {dropped.sum()} channels in red"
 
     has_image = dataset.label_kind == "image" and label.squeeze().ndim in (2, 3)
     figure, panels = new_figure(2, layout.colors + has_image, panel_inches=4.6)
     # A class name is the user's text: "$" in it is no mathematics.
-    figure.suptitle(title, parse_math=False, wrap=True)
+    figure.suptitle(title, parse_math=False)
     xy = drawing_places(layout)
     draw_board(panels[1, : layout.colors], layout, stack.mean(axis=(1, 2)), "mean brightness")
     for column, color in enumerate(np.unique(layout.color)):

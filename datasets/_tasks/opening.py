@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import os
 from collections.abc import Mapping
@@ -22,7 +23,7 @@ from multiled.datasets._loading.loader import Loader
 from multiled.datasets._tasks.locate import OptionError, data_root, locate, open_located
 from multiled.transforms._binding import Transforms, flattened
 from multiled.transforms._brightness import Light
-from multiled.transforms._checks import amount, choice, warn, whole
+from multiled.transforms._checks import Array, amount, choice, warn, whole
 from multiled.transforms._layout import LedLayout, layout_for, with_names, with_order
 from multiled.transforms._shift import Shift
 
@@ -131,11 +132,8 @@ class TaskData:
     def _bound(self, split: str, samples: Samples) -> Pipeline:
         if self._light is None:
             # Measured once, on the same samples, so that all splits agree on which LEDs are bright.
-            recorded, fallback = self._recorded_splits, self.whole or samples
-            self._light = Light(
-                lambda: (recorded["train"] if "train" in recorded else fallback).probe(),
-                samples.layout,
-            )
+            probe = functools.partial(_probe, self._recorded_splits, self.whole or samples)
+            self._light = Light(probe, samples.layout)
         extra = self._train_transforms if split == "train" else ()
         return Pipeline(samples, (*self._transforms, *extra), self._light)
 
@@ -172,6 +170,11 @@ class TaskLoaders:
                 options = {"shard": "exact", **self._options, **only_train}
             loaders.append(Loader(dataset, **options))
         return loaders
+
+
+def _probe(recorded_splits: Mapping[str, Samples], otherwise: Samples) -> Array:
+    has_train = "train" in recorded_splits
+    return (recorded_splits["train"] if has_train else otherwise).probe()
 
 
 def _take(options: dict[str, Any], names: frozenset[str]) -> dict[str, Any]:

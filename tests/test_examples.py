@@ -1,0 +1,56 @@
+"""Each example, at a tiny size."""
+
+import re
+import runpy
+import sys
+
+import imageio.v3 as iio
+import pytest
+from support import REPO, run_python, torchrun
+
+from multiled.datasets import simulate
+
+
+@pytest.fixture
+def example(monkeypatch, capsys):
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(REPO / "examples" / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_learned_illumination(example):
+    out = example("learned_illumination.py", "--samples", 20, "--epochs", 3, "--seeds", 2)
+    scores = [float(score) for score in re.findall(r"(\d\.\d+) \+- \d\.\d+", out)]
+    assert len(scores) == 16 and all(score * 8 == round(score * 8) for score in scores)
+    assert out.count("Simulated") == 2 and iio.imread("multiled-demo/learned_mnist.png").std() > 0
+
+
+def test_virtual_fluorescence(example):
+    out = example(
+        "virtual_fluorescence.py", "--samples", 6, "--size", 16, "--epochs", 3, "--levels", 2, 4
+    )
+    rows = {line.split()[0]: line.split()[1:] for line in out.splitlines()}
+    assert "Simulated" in rows and {"2", "4", "N1", "W2"} <= set(rows)
+    assert rows["none"] == [rows["4"][1]] != rows["N2"]
+
+
+def test_the_notebook_makes_its_batch():
+    pytest.importorskip("marimo")
+    program = (
+        f"import runpy; app = runpy.run_path({str(REPO / 'examples/explore_batch.py')!r})['app']\n"
+        "print(tuple(app.run()[1]['batch'].x.shape))"
+    )
+    assert run_python("-c", program).stdout.splitlines()[-1] == "(6, 1, 28, 28)"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="torchrun needs libuv on Windows")
+def test_the_torchrun_script_learns_and_goes_on_from_its_checkpoint(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    simulate("mnist", samples=305)
+    script = REPO / "examples/train_distributed.py"
+    first, second = (torchrun(script, "mnist", "--epochs", epochs).stdout for epochs in (2, 8))
+    assert second.splitlines()[0] == first.splitlines()[1]
+    assert int(re.search(r"epoch 7: (\d+) of 61 simulated", second)[1]) > 30

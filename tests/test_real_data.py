@@ -1,0 +1,151 @@
+"""Real acquisitions, from the folder that MULTILED_REAL_DATA names."""
+
+import json
+import re
+import shlex
+
+import numpy as np
+import pytest
+import scipy.io
+import tifffile
+from numpy.testing import assert_allclose, assert_array_equal
+from support import (
+    REPO,
+    assert_same,
+    assert_serves,
+    channel_map,
+    epoch,
+    items,
+    noise,
+    rounded,
+    seeded_split,
+    shifted,
+)
+
+from multiled.datasets import (
+    LedDataset,
+    get_dataset,
+    import_data,
+    make_loaders,
+    register_task,
+    simulate,
+)
+from multiled.transforms import Illuminate, LedLayout, SelectLeds, Shift
+
+SPIRAL = "spiral-right-down"
+OPTICS = {"na": 0.1, "pitch": 4, "height": 90.88}
+
+
+def blood(folder, number=120):
+    return scipy.io.loadmat(folder / f"blood_13x13/new_cell_{number}.mat")[
+        "process_intens"
+    ].transpose(2, 0, 1)
+
+
+def smear(folder):
+    files = (
+        folder / f"blood_rgb_spiral/bloodsmear_{color}.mat" for color in ("red", "green", "blue")
+    )
+    return np.concatenate(
+        [scipy.io.loadmat(file)["imlow_HDR"].transpose(2, 0, 1) for file in files]
+    )
+
+
+def tiles(stack, side):
+    down, across = (range(0, size - side + 1, side) for size in stack.shape[1:])
+    return np.stack(
+        [stack[:, top : top + side, left : left + side] for top in down for left in across]
+    )
+
+
+@pytest.mark.parametrize(
+    ("way", "mode"), [("N", "crop"), ("S", "fill"), ("E", "fill"), ("W", "crop")]
+)
+@pytest.mark.parametrize(
+    ("read", "side", "colors", "order"), [(blood, 13, 1, "raster"), (smear, 15, 3, SPIRAL)]
+)
+def test_tiles_through_a_registered_task_equal_numpy_slicing(
+    real_data, read, side, colors, order, way, mode
+):
+    x, y = tiles(read(real_data), 32), np.arange(16)
+    register_task(
+        "real", lambda root: LedDataset(x, y, layout=LedLayout.grid(side, side, colors, order))
+    )
+    options = {
+        "batch_size": 5,
+        "shift": f"{way}2",
+        "shift_mode": mode,
+        "seed": 1,
+        "extras": "index",
+    }
+    train, val, num_leds = make_loaders("real", **options)
+    expected, rows = shifted(x, side, side, way, 2, mode, order).astype("f4"), seeded_split(16)
+    assert num_leds == expected.shape[1]
+    assert_same(epoch(make_loaders("real", **options)[0]), epoch(train))
+    assert_serves(train, expected[rows["train"]], rows["train"])
+    assert_same(epoch(val), (expected[rows["val"]], rows["val"]))
+    with pytest.warns(UserWarning, match="led_order"):
+        make_loaders("real", led_order="raster" if order == SPIRAL else "spiral", **options)
+
+
+@pytest.mark.filterwarnings("ignore:.*declared to be in raster")
+def test_how_much_light_the_wrong_order_loses(real_data):
+    green = smear(real_data)[225:450]
+    layouts = (LedLayout.grid(15, 15, order=order) for order in ("raster", SPIRAL))
+    lost = [1 - Shift("S1")(green, layout=one)[0].sum().item() / green.sum() for one in layouts]
+    assert_allclose(lost, [0.63, 0.002], atol=0.005)
+
+
+def test_dpc_equals_the_numpy_sum_and_na_agrees_with_brightness(real_data):
+    x, layout = smear(real_data), LedLayout.grid(15, 15, 3, SPIRAL, **OPTICS)
+    row, col = np.indices((15, 15)) - 7
+    bright, board = row**2 + col**2 <= 5, channel_map(15, 15, SPIRAL)
+    left, right = (
+        x.reshape(3, 225, 128, 128)[:, board[bright & half]].sum((0, 1))
+        for half in (col < 0, col > 0)
+    )
+    assert_allclose(
+        LedDataset(x[None], layout=layout, transform=Illuminate("dpc"))[0][0][0],
+        left - right,
+        atol=1e-4,
+    )
+    assert len(SelectLeds("brightfield", by="brightness")(x, layout=layout)[0]) == 3 * 21
+
+
+def test_the_documented_imports_give_the_sources_values(real_data, cli):
+    page = (REPO / "docs/importing.md").read_text(encoding="utf-8").replace("\\\n", " ")
+    warned = {}
+    for command in re.findall(r"^multiled (import \$DATA.*)", page, re.MULTILINE):
+        arguments = [word.replace("$DATA", str(real_data)) for word in shlex.split(command)]
+        status, _, err = cli(*arguments)
+        assert status == 0, err
+        warned[arguments[arguments.index("-o") + 1]] = "nearly the same picture" in err
+    assert warned == {"blood.h5": True, "smear.h5": False, "star.h5": False}
+    expected = {
+        "blood.h5": rounded(np.concatenate([tiles(blood(real_data, n), 32) for n in (120, 130)])),
+        "smear.h5": rounded(tiles(smear(real_data), 32)),
+        "star.h5": tiles(tifffile.imread(real_data / "dpc_star/testDataset_dpc.tif"), 60),
+    }
+    for name, x in expected.items():
+        for loader in make_loaders(name, batch_size=7, scale=1, extras="index")[:2]:
+            assert_serves(
+                loader, x[loader.dataset.indices], np.zeros((len(loader.dataset), 0), "f4")
+            )
+
+
+def test_the_dome_gives_positions_and_no_grid(real_data):
+    path = real_data / "led_dome/quasi_dome_design.json"
+    np.save("x.npy", noise(581, 4, 4))
+    layout = get_dataset(import_data("x.npy", "dome.h5", positions=path), split="all").layout
+    leds = json.loads(path.read_text())["led_list"]
+    assert_array_equal(layout.positions, [[led[axis] for axis in "xyz"] for led in leds])
+    assert layout.row is None
+
+
+@pytest.mark.filterwarnings("ignore:.*holds simulated data")
+def test_real_digits_keep_their_labels_under_the_microscope(real_data):
+    simulate("mnist", samples=300, source=real_data / "mnist_5k/mnist_5k.csv.gz")
+    (x, y), (held_out, truth) = (items(get_dataset("mnist", split=one)) for one in ("train", "val"))
+    means = np.stack([x[y == digit].mean(axis=0) for digit in range(10)])
+    guesses = [((means - one) ** 2).sum(axis=(1, 2, 3)).argmin() for one in held_out]
+    assert np.mean(guesses == truth) > 0.5

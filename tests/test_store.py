@@ -1,0 +1,264 @@
+import json
+import os
+import pickle
+import shutil
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import xxhash
+from support import assert_same, epoch, items, noise, run_python, write_task
+
+from multiled.datasets import (
+    Loader,
+    SimulatedDataWarning,
+    get_dataset,
+    import_data,
+    info,
+    make_loaders,
+    prepare,
+    simulate,
+    verify,
+)
+from multiled.datasets._store import writer
+from multiled.transforms import LedLayout
+
+VERSION_1 = Path(__file__).parent / "data" / "store_v1.h5"
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX limits and signals")
+
+
+@pytest.fixture
+def store(tmp_path):
+    """A store of counts, and those counts."""
+    x = (noise(10, 4, 6, 5) * 65_535).astype("u2")
+    np.save(tmp_path / "x.npy", x)
+    np.save(tmp_path / "y.npy", np.arange(10) % 2)
+    report = import_data("x.npy", "s.h5", grid="2x2", order="snake", labels="y.npy", axes="NCYX")
+    return report.path, x
+
+
+def test_the_version_1_file_opens_whole():
+    """The file was made by the first release. Never make it again."""
+    assert verify(VERSION_1)
+    dataset = get_dataset(VERSION_1, split="all", level=4)
+    fields = (np.arange(3 * 8 * 2 * 4).reshape(3, 8, 2, 4) * 343).astype("f4")
+    tiles = np.stack([fields[..., :2], fields[..., 2:]], axis=1).reshape(6, 8, 2, 2)
+    x, y = items(dataset)
+    assert_same([x], [tiles * 0.5])
+    assert_same([y], [(np.arange(6).repeat(4).reshape(6, 2, 2) % 4 / 3).astype("f2").astype("f4")])
+    optics = {"na": 0.1, "pitch": 4, "height": 60, "pixel_size": 1.5, "wavelength": (630, 470)}
+    assert dataset.layout == LedLayout.grid(2, 2, 2, "snake", orientation="left-up", **optics)
+    assert {name: values.tolist() for name, values in dataset.columns.items()} == {
+        "source": ["a.npy", "a.npy", "b.npy", "b.npy", "c.npy", "c.npy"],
+        "field": [0, 0, 1, 1, 2, 2],
+        "patient": ["Zoë", "Zoë", "007", "007", "x/y", "x/y"],
+        "age/y.": [1.5, 1.5, 2.0, 2.0, 3.0, 3.0],
+        "top": [0] * 6,
+        "left": [0, 2] * 3,
+    }
+    splits = [
+        get_dataset(VERSION_1, split=one).indices.tolist() for one in ("train", "val", "test")
+    ]
+    assert splits == [[0, 1], [4, 5], [2, 3]] and info(VERSION_1)["levels"] == [2, 4]
+
+
+def test_plain_h5py_reads_it_as_documented(store):
+    path, x = store
+    with h5py.File(path) as file:
+        assert (file.attrs["format"], file.attrs["format_version"]) == (b"multiled", 1)
+        assert file["x"].chunks is None and file["x"].id.get_offset() % 4096 == 0
+        assert_same([file["x"][()], file["y"][()]], [x, np.arange(10) % 2])
+        assert file["checksums/x"][3] == xxhash.xxh3_64_intdigest(x[3].tobytes())
+        assert json.loads(file["metadata"][()])["layout"]["col"] == [0, 1, 1, 0]
+        dataset = get_dataset(path, split="val")  # beside the user's own handle
+        assert_same([items(dataset)[0]], [x[file["splits/val"][()]]])
+    assert dataset._pipeline.samples.stacks.mapping is not None
+    assert len(pickle.dumps(dataset)) < 4000
+
+
+@pytest.mark.parametrize("task", ["malaria", "mnist", "hela", "pan"])
+def test_a_prepared_store_gives_identical_batches(tmp_path, task):
+    write_task(task, tmp_path / "a", "f8", splits=("train", "val", "test"), levels=(2, 16))
+    options = {"shift": "N1W2", "level": 16} if task in ("hela", "pan") else {"val_fraction": 0.3}
+
+    def batches(name, root):
+        loaders = make_loaders(name, root, batch_size=3, seed=1, **options)[:2]
+        return [part for loader in loaders for part in epoch(loader)]
+
+    expected, everything = batches(task, "a"), items(get_dataset(task, "a", split="all"))
+    path = prepare(task, "a")
+    assert verify(path) and info(task, "a")["path"] == str(path)
+    (tmp_path / "b").mkdir()
+    shutil.copy(path, tmp_path / "b")
+    for name, root in ((task, "a"), (task, "b"), (f"b/{task}.h5", None)):
+        assert_same(batches(name, root), expected)
+    assert_same(items(get_dataset(task, "b", split="all")), everything)
+
+
+def test_a_prepared_store_is_refused_once_its_sources_differ(tmp_path):
+    expected = write_task("hela", tmp_path, count=40)
+    prepare("hela", tmp_path)
+    stacks = tmp_path / "ctc/train_x_norm.npy"
+    os.utime(stacks, (1, 1))  # as a copy would
+    assert_same(items(get_dataset("hela", tmp_path, split="val")), expected["val"])
+
+    np.save(tmp_path / "new_nuc_val_kb5.npy", noise(37, 3, 4))
+    with pytest.raises(ValueError, match=r"new_nuc_val_kb5\.npy was added"):
+        get_dataset("hela", tmp_path)
+    (tmp_path / "new_nuc_val_kb5.npy").unlink()
+    np.load(stacks, "r+")[0, 200, 0, 0] = 7
+    with pytest.raises(ValueError, match=r"train_x_norm\.npy has changed.*--force"):
+        get_dataset(tmp_path / "hela.h5")
+    prepare("hela", tmp_path, force=True)
+    assert get_dataset("hela", tmp_path)[0][0][200, 0, 0] == 7
+
+
+def test_real_files_beat_a_simulated_store(tmp_path):
+    simulate("mnist", tmp_path, samples=5)
+    with pytest.warns(SimulatedDataWarning, match="simulated"):
+        assert get_dataset("mnist", tmp_path).simulated
+    expected = write_task("mnist", tmp_path)
+    assert_same(items(get_dataset("mnist", tmp_path)), expected["train"])
+
+
+def _repack(path, **options):
+    repacked = path.with_name("repacked.h5")
+    with h5py.File(path) as old, h5py.File(repacked, "w") as new:
+        new.attrs.update(old.attrs)
+        new["odd"] = np.zeros(3, "u1")  # puts what follows at an odd offset
+
+        def copy(name, item):
+            if isinstance(item, h5py.Dataset):
+                made = new.create_dataset(name, data=item[...], **(options if item.ndim else {}))
+                made.attrs.update(item.attrs)
+
+        old.visititems(copy)
+    return repacked
+
+
+@pytest.mark.parametrize("storage", ["mmap", "ram"])
+@pytest.mark.parametrize(
+    "options", [{}, {"chunks": True}, {"compression": "gzip", "shuffle": True}]
+)
+def test_a_repacked_store_still_opens(store, options, storage):
+    repacked = _repack(store[0], **options)
+    found, expected = (
+        get_dataset(one, shift="W1", storage=storage) for one in (repacked, store[0])
+    )
+    assert verify(repacked)
+    assert_same(epoch(Loader(found, 3, num_workers=2)), items(expected))
+    assert_same(items(pickle.loads(pickle.dumps(found))), items(expected))
+
+
+@pytest.mark.parametrize(
+    ("name", "offset", "samples"),
+    [
+        ("x", 7 * 240 + 5, [7]),
+        ("y", 3 * 8, [3]),
+        ("splits/val", 0, []),
+        ("columns/source", 1, []),
+        ("metadata", 3, []),
+    ],
+)
+def test_verify_finds_one_flipped_byte(store, cli, name, offset, samples):
+    path, _ = store
+    assert cli("verify", path)[0] == 0
+    with h5py.File(path) as file:
+        offset += file[name].id.get_offset()
+    content = bytearray(path.read_bytes())
+    content[offset] ^= 1
+    path.write_bytes(content)
+    assert verify(path) == (samples, [name])
+    status, out, _ = cli("verify", path)
+    assert status == 1 and (not samples or f"Damaged samples: {samples[0]}\n" in out)
+
+
+def test_files_that_are_no_store_of_ours(store, tmp_path):
+    path, _ = store
+    (tmp_path / "short.h5").write_bytes(path.read_bytes()[:-100])
+    with h5py.File(tmp_path / "other.h5", "w") as file:
+        file["x"] = [1]
+    with h5py.File(path, "r+") as file:
+        file.attrs["format_version"] = 2
+    for name, message in (
+        ("short", "truncated"),
+        ("other", "multiled import"),
+        ("s", "version 2.*Upgrade"),
+    ):
+        with pytest.raises(ValueError, match=rf"{name}\.h5 .*{message}"):
+            make_loaders(f"{name}.h5", batch_size=1)
+
+
+@posix_only
+def test_reading_needs_neither_a_lock_nor_a_writable_folder(store):
+    import fcntl
+
+    path, x = store
+    path.parent.chmod(0o555)
+    try:
+        with path.open("rb") as holder:
+            fcntl.flock(holder, fcntl.LOCK_EX)
+            assert_same([items(get_dataset(path, split="all"))[0]], [x])
+    finally:
+        path.parent.chmod(0o755)
+
+
+def test_overwriting_takes_force_and_never_hits_an_input(store, tmp_path):
+    path, x = store
+    opened = get_dataset(path, split="all")
+    with pytest.raises(FileExistsError, match="--force"):
+        import_data("x.npy", path, axes="NCYX")
+    os.link("y.npy", "alias.h5")
+    for output in ("x.npy", "alias.h5"):
+        with pytest.raises(ValueError, match="also an input"):
+            import_data("x.npy", output, labels="y.npy", force=True)
+    if sys.platform != "win32":
+        import_data("x.npy", path, axes="NYXC", force=True)
+        assert get_dataset(path).num_leds == 5
+    assert_same([items(opened)[0]], [x])
+
+
+def test_a_second_writer_that_finishes_first_is_not_overwritten(store, tmp_path, monkeypatch):
+    put = writer.ArrayWriter.put
+
+    def put_while_another_finishes(self, *arguments):
+        shutil.copy(store[0], "race.h5")
+        put(self, *arguments)
+
+    monkeypatch.setattr(writer.ArrayWriter, "put", put_while_another_finishes)
+    with pytest.raises(FileExistsError):
+        import_data("x.npy", "race.h5", axes="NYXC")
+    assert (tmp_path / "race.h5").read_bytes() == store[0].read_bytes()
+    assert not list(tmp_path.glob(".*"))
+
+
+FAILING_IMPORT = """
+import os, resource, signal, sys
+from multiled.datasets._store import writer
+from multiled.scripts import main
+if sys.argv[1].startswith("SIG"):
+    put = writer.ArrayWriter.put
+    number = getattr(signal, sys.argv[1])
+    writer.ArrayWriter.put = lambda *arguments: (put(*arguments), os.kill(os.getpid(), number))
+else:
+    resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[1]),) * 2)
+main(["import", "x.npy", "-o", "s.h5", "--axes", "NYXC", "--force"])
+"""
+
+
+@posix_only
+@pytest.mark.parametrize("failure", ["SIGKILL", "SIGTERM", 9000, 40_000])
+def test_a_kill_or_a_full_disk_leaves_the_older_store_and_no_false_one(store, tmp_path, failure):
+    before = store[0].read_bytes()
+    result = run_python("-c", FAILING_IMPORT, failure, expect=None)
+    assert result.returncode != 0 and "Traceback" not in result.stderr
+    assert store[0].read_bytes() == before
+    left = list(tmp_path.glob(".*.partial"))
+    assert len(left) == (failure == "SIGKILL")
+    for partial in left:
+        with pytest.raises(ValueError, match="not a"):
+            get_dataset(partial)
+    if isinstance(failure, int):
+        assert result.returncode == 1 and "s.h5 was not written" in result.stderr
