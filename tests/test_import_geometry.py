@@ -91,6 +91,7 @@ def test_positions_from_json_and_from_an_array_with_units():
         ("p.csv", "x;y\n1,250;0\n", "line 2: '1,250' .* ambiguous"),
         ("p.csv", "x,y\n4,5,0\n", "more cells than the header"),
         ("p.csv", "led,x,y\n1,0,0\n3,1,1\n", "3 follows 1"),
+        ("p.csv", "led,x,y\n1,0,0\nTotal,1,1\n", "line 3: column 'led' needs a number"),
         ("p.json", "{", "not valid JSON"),
         ("p.json", '{"led_list": [{"x": 1, "y": true}]}', "entry 1 .* number for y"),
     ],

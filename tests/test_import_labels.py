@@ -116,7 +116,7 @@ def test_an_array_of_samples_with_an_array_of_labels_gets_the_seeded_split(label
         CSV.replace(",", "\t").replace(".npy", ""),
         "Smears, week 3,,\n,,,\n" + CSV.replace(",", " , ").replace("\ns1", "\n\nS1") + ",,,\n",
         CSV.replace("source,label,patient", '"File name",Class,PATIENT').replace(
-            "s13.npy,sick", "./s13.npy,SICK"
+            "s13.npy,sick", "./s13.npy,SICK."
         ),
         "".join(f",{line}\n" for line in CSV.splitlines()),
     ],
@@ -127,6 +127,19 @@ def test_a_csv_as_a_spreadsheet_saves_it_reads_like_a_clean_one(text):
     assert dataset.class_names == ("healthy", "sick")
     assert dataset.columns["patient"].tolist() == ["00", "00", "01", "01", "02", "02"]
     assert dataset.columns["age"].tolist() == [0.5, 1.5, 2.5, 3.5, 4.5, 5.5]
+
+
+@pytest.mark.parametrize("cell", ['"1,234.5"', '"1.234,5"', '"1\u00a0234,5"', "\uff11234.5"])
+def test_a_number_however_it_is_typed(cell):
+    assert labelled(CSV.replace("4.5", cell)).columns["age"][4] == 1234.5
+
+
+def test_a_column_with_one_word_among_its_numbers_says_that_it_stays_text():
+    with pytest.warns(UserWarning, match="line 6: 'about 4' is no number"):
+        assert labelled(CSV.replace("4.5", "about 4")).columns["age"][3:5].tolist() == [
+            "3.5",
+            "about 4",
+        ]
 
 
 def test_a_csv_without_a_header_and_one_with_values():
@@ -145,6 +158,8 @@ def test_a_csv_without_a_header_and_one_with_values():
         (CSV.replace("s9.npy,sick,00,1.5\n", ""), r"no row for the source s9\.npy"),
         (CSV + "s8,sick,00,0.5\n", "line 8, disagrees with line 2"),
         (CSV.replace("s9.npy,sick", "s9.npy,"), "line 3, has no label"),
+        (CSV.replace("sick", "1").replace("healthy", "#REF!"), "line 2: the label '#REF!' is text"),
+        (CSV.replace(",", ";").replace(".5", ",5").replace("4,5", "1.234"), "'1.234' .* ambiguous"),
         (CSV.replace("label", "kind"), "Name one of them label"),
         (CSV.replace("age", "Label"), "two columns named 'label'"),
         (CSV.replace("age", "top"), "as the store's own"),

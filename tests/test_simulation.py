@@ -116,11 +116,13 @@ def test_real_digits_from_idx_and_csv():
     [
         ("cats", {}, "malaria, mnist, hela, pan"),
         ("hela", {"size": 10**5}, "limits are size 512"),
+        ("mnist", {"source": "spoilt.csv"}, r"spoilt\.csv, line 1: .*'n/a'"),
         ("hela", {"source": "short.csv"}, "does not apply"),
         ("mnist", {"source": "short.csv"}, r"short\.csv, line 1, must have 784 pixels"),
     ],
 )
 def test_bad_options(task, options, message):
+    Path("spoilt.csv").write_text("n/a" + ",0" * 784)
     Path("short.csv").write_text("1,2,3\n")
     with pytest.raises(ValueError, match=message):
         simulate(task, **options)

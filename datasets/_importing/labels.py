@@ -14,7 +14,7 @@ import numpy as np
 from multiled.datasets._data.files import PathLike
 from multiled.datasets._importing.fields import Fields
 from multiled.datasets._importing.formats import FORMATS, one_array, split_key
-from multiled.datasets._importing.tables import Table, is_missing, is_number, read_table
+from multiled.datasets._importing.tables import Table, is_missing, read_table
 from multiled.transforms._checks import Array, warn
 from multiled.transforms._spec import NO_LABEL
 
@@ -91,8 +91,8 @@ def _numbers_as_labels(values: Array) -> FieldLabels:
 
 def _plain(name: str) -> str:
     """Return a name without what varies in how it is typed."""
-    name = unicodedata.normalize("NFC", name).casefold().replace("\\", "/")
-    return name.removeprefix("./").rstrip("/")
+    name = unicodedata.normalize("NFKC", name).casefold().replace("\\", "/")
+    return name.removeprefix("./").rstrip("/.\0")
 
 
 def _acquisitions_by_name(fields: Fields) -> dict[str, set[int]]:
@@ -148,7 +148,12 @@ def _table_labels(table: Table, name: str) -> FieldLabels:
     from natsort import natsorted
 
     cells = table.columns[name]
-    if table.holds_numbers(name):
+    if table.has_numbers(name):
+        if (row := table.first_text(name)) is not None:
+            raise ValueError(
+                f"{table.at(row)}: the label {cells[row]!r} is text, and others are numbers. "
+                "Make them all numbers, or all text, such as 'grade 1'."
+            )
         return _numbers_as_labels(np.array(table.numbers(name, required=True)))
     # A lone "-" is a class where there is a "+".
     for row, cell in enumerate(cells):
@@ -157,15 +162,16 @@ def _table_labels(table: Table, name: str) -> FieldLabels:
     spellings = {_plain(cell): cell for cell in reversed(cells)}
     classes = natsorted(spellings)
     names = [spellings[one] for one in classes]
-    if any(map(is_number, cells)):
-        warn(f"{table.path} mixes numbers and text as labels. They become the classes {names}.")
     number = {one: place for place, one in enumerate(classes)}
     return FieldLabels("class", np.array([number[_plain(cell)] for cell in cells]), names)
 
 
 def _column(table: Table, name: str) -> Array:
     cells = table.columns[name]
-    if not table.holds_numbers(name) or any(map(_IDENTIFIER.fullmatch, cells)):
+    if not table.has_numbers(name) or any(map(_IDENTIFIER.fullmatch, cells)):
+        return np.array(cells)
+    if (row := table.first_text(name)) is not None:
+        warn(f"{table.at(row)}: {cells[row]!r} is no number, so column {name!r} is kept as text.")
         return np.array(cells)
     values = np.array(table.numbers(name, required=False))
     return (

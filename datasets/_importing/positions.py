@@ -76,7 +76,7 @@ def _table_positions(path: Path, units: str | None) -> Array:
         columns.append(np.array(table.numbers(match[0], required=True)) * scale)
     positions = np.stack(columns, axis=1)
     numbering = next((name for name in _NUMBERING if name in table.columns), None)
-    if numbering is None or not table.holds_numbers(numbering):
+    if numbering is None or not table.has_numbers(numbering):
         return positions
     return positions[_led_order(path, table.numbers(numbering, required=True))]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -15,8 +16,12 @@ MAX_TEXT_BYTES = 64 * 10**6
 
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-"}
 _NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]{1,2})?")
-_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
-_MINUS_SIGN = "\N{MINUS SIGN}"
+# Thousands that are told from decimals by a space, or by the other mark coming after them.
+_GROUPED = re.compile(
+    r"[+-]?[0-9]{1,3}(?:( )[0-9]{3}(?: [0-9]{3})*(?:[.,][0-9]+)?"
+    r"|([.,])[0-9]{3}(?:\2[0-9]{3})*(?!\2)[.,][0-9]+)"
+)
+_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
 
 
 class Row(NamedTuple):
@@ -47,8 +52,14 @@ def heading(cell: str) -> str:
     return re.sub(r"[\s_-]+", "_", cell.strip("# ").casefold())
 
 
+def _digits(cell: str) -> str:
+    """Return a cell that may be a number in ASCII, with no marks between its thousands."""
+    cell = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
+    return cell.replace(match[1] or match[2], "") if (match := _GROUPED.fullmatch(cell)) else cell
+
+
 def is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell.replace(_MINUS_SIGN, "-")))
+    return bool(_NUMBER.fullmatch(_digits(cell)))
 
 
 def is_missing(cell: str) -> bool:
@@ -77,25 +88,30 @@ class Table:
             for place, name in enumerate(names)
             if name
         }
-        numbers = (cell for row in rows for cell in row.cells if "," in cell and is_number(cell))
-        self._commas_are_decimal = any(not _MAYBE_THOUSANDS.fullmatch(cell) for cell in numbers)
+        numbers = (_digits(cell) for row in rows for cell in row.cells if is_number(cell))
+        comma = any("," in cell and not _MAYBE_THOUSANDS.fullmatch(cell) for cell in numbers)
+        self._decimal_mark = "," if comma else "."
 
     def at(self, place: int) -> str:
         return f"{self.path}, line {self.lines[place]}"
 
-    def holds_numbers(self, name: str) -> bool:
-        cells = self.columns[name]
-        return any(map(is_number, cells)) and all(is_number(c) or is_missing(c) for c in cells)
+    def has_numbers(self, name: str) -> bool:
+        return any(map(is_number, self.columns[name]))
+
+    def first_text(self, name: str) -> int | None:
+        """Return the first row of a column that is neither a number nor missing."""
+        cells = enumerate(self.columns[name])
+        return next((row for row, cell in cells if not (is_number(cell) or is_missing(cell))), None)
 
     def numbers(self, name: str, *, required: bool) -> list[float]:
         """Return a column as numbers, with NaN where one is missing and need not be there."""
         values = []
         for place, cell in enumerate(self.columns[name]):
-            cell = cell.replace(_MINUS_SIGN, "-")
-            if _MAYBE_THOUSANDS.fullmatch(cell) and not self._commas_are_decimal:
+            cell = _digits(cell)
+            if (match := _MAYBE_THOUSANDS.fullmatch(cell)) and match[1] != self._decimal_mark:
                 raise ValueError(
                     f"{self.at(place)}: {cell!r} in column {name!r} is ambiguous. Write "
-                    f"{cell.replace(',', '.')} or {cell.replace(',', '')}."
+                    f"{cell.replace(match[1], self._decimal_mark)} or {cell.replace(match[1], '')}."
                 )
             if not is_number(cell) and (required or not is_missing(cell)):
                 raise ValueError(f"{self.at(place)}: column {name!r} needs a number, got {cell!r}")

@@ -108,8 +108,8 @@ def _csv_digits(path: Path, content: bytes) -> tuple[Array, Array]:
     rows: list[Array] = []
     for number, line in enumerate(decoded(content, path).splitlines(), 1):
         cells = re.findall(r"""[^\s,;|"']+""", line)
-        is_title = not rows and not (
-            len(cells) > 2 and all(cell[0].isdigit() and "x" not in cell for cell in cells[:3])
+        is_title = (
+            not rows and sum(cell.replace(".", "").isdigit() for cell in cells) <= len(cells) / 2
         )
         if is_title or not cells:
             continue
