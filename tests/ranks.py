@@ -78,7 +78,6 @@ def plain(die_at):
     result = train_by_hand(model, optimizer_of(model), train, torch.Tensor.backward, die_at)
     result |= {"val": indices(val), "lone": indices(lone), "state": train.state_dict()}
     result["unsharded"] = [len(drop_in), len(Loader(train.dataset, 2))]
-    dist.destroy_process_group()
     return result
 
 
@@ -90,7 +89,6 @@ def accelerate(die_at):
     accelerator, model = Accelerator(cpu=True), network()
     model, optimizer, train, val = accelerator.prepare(model, optimizer_of(model), train, val)
     result = train_by_hand(model, optimizer, train, accelerator.backward)
-    accelerator.wait_for_everyone()
     return result | {"val": indices(val), "lone": indices(lone)}
 
 
@@ -142,3 +140,5 @@ if __name__ == "__main__":
     run = {one.__name__: one for one in (plain, accelerate, lightning)}[sys.argv[1]]
     result = run(int(sys.argv[2]) or None)
     Path(f"rank{os.environ['RANK']}.json").write_text(json.dumps(result))
+    dist.barrier()
+    os._exit(0)  # gloo's own threads can abort an interpreter that is shutting down

@@ -228,6 +228,7 @@ def test_bad_options_are_refused(options, message):
         Loader(LedDataset(X), **{"batch_size": 2, **options})
 
 
+@pytest.mark.filterwarnings("ignore:You are using `torch.load`")  # torch 2.4, of its own pickles
 def test_extras_stay_aligned_and_travel_with_the_batch():
     columns = {"patient": [f"p{n % 5}" for n in Y], "age": [None if n == 3 else n / 2 for n in Y]}
     dataset, names = LedDataset(X, Y, columns=columns), ("index", "patient", "age")
