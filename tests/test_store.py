@@ -159,7 +159,6 @@ def test_a_repacked_store_still_opens(store, options, storage):
         ("y", 3 * 8, [3]),
         ("splits/val", 0, []),
         ("columns/source", 1, []),
-        ("metadata", 3, []),
     ],
 )
 def test_verify_finds_one_flipped_byte(store, cli, name, offset, samples):
@@ -173,6 +172,14 @@ def test_verify_finds_one_flipped_byte(store, cli, name, offset, samples):
     assert verify(path) == (samples, [name])
     status, out, _ = cli("verify", path)
     assert status == 1 and (not samples or f"Damaged samples: {samples[0]}\n" in out)
+
+
+def test_damaged_metadata_stops_every_reader(store, cli):
+    path, _ = store
+    path.write_bytes(path.read_bytes().replace(b'"scale": 1.0', b'"scale": 3.0'))
+    assert cli("verify", path)[0] == 1
+    with pytest.raises(ValueError, match=r"s\.h5 is damaged"):
+        get_dataset(path)
 
 
 def test_files_that_are_no_store_of_ours(store, tmp_path):

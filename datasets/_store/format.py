@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from typing import Any
 from urllib.parse import quote
 
 import numpy as np
@@ -44,3 +45,8 @@ def stored_bytes(values: Array) -> memoryview:
 
 def checksum(values: Array) -> int:
     return xxhash.xxh3_64_intdigest(stored_bytes(values))
+
+
+def is_intact(dataset: Any) -> bool:
+    """Whether a small dataset matches the checksum in its attribute."""
+    return bool(checksum(dataset[...]) == dataset.attrs[CHECKSUM])

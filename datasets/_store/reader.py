@@ -33,8 +33,10 @@ def open_store(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
     with open_hdf5(existing_file(path)) as file:
         try:
             _check_format(file, path)
+            if not fmt.is_intact(file[fmt.METADATA]):
+                raise DamagedStoreError(path, "its metadata does not match its checksum")
             yield file, json.loads(file[fmt.METADATA][()])
-        except (*H5_ERRORS, json.JSONDecodeError, UnicodeDecodeError) as error:
+        except H5_ERRORS as error:
             raise DamagedStoreError(path, error) from None
 
 

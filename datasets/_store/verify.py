@@ -33,13 +33,11 @@ def verify(path: PathLike, *, progress: bool = True) -> Verification:
     """
     path = as_path(path)
     with open_store(path) as (file, metadata):
-        if not _is_intact(file[fmt.METADATA]):
-            return Verification([], [fmt.METADATA])
         small = [
             *map(fmt.split_path, metadata["splits"]),
             *map(fmt.column_path, metadata["columns"]),
         ]
-        parts = [name for name in small if not _is_intact(file[name])]
+        parts = [name for name in small if not fmt.is_intact(file[name])]
         per_sample = [fmt.STACKS]
         if metadata["label_kind"] != NO_LABEL:
             per_sample += map(fmt.labels_path, metadata["levels"] or [None])
@@ -53,10 +51,6 @@ def verify(path: PathLike, *, progress: bool = True) -> Verification:
                     samples.update(damaged)
                     parts.append(name)
     return Verification(sorted(samples), parts)
-
-
-def _is_intact(dataset: Any) -> bool:
-    return bool(fmt.checksum(dataset[...]) == dataset.attrs[fmt.CHECKSUM])
 
 
 def _row_checksums(dataset: Any, shown: Any) -> dict[int, int]:
