@@ -68,4 +68,7 @@ for epoch in range(train.state_dict()["epoch"], options.epochs):
         kind = "simulated samples" if val.dataset.simulated else "samples"
         print(f"epoch {epoch}: {totals[0]:.0f} of {totals[1]:.0f} {kind} right")
 
+# The model holds the process group, whose threads must end before the interpreter does.
+dist.barrier()
+del model
 dist.destroy_process_group()
