@@ -4,23 +4,23 @@ import importlib.util
 from typing import TYPE_CHECKING, Any
 
 from multiled.datasets._data.dataset import LedDataset
-from multiled.datasets._importing.importer import import_data
+from multiled.datasets._integrations.drop_in import get_train_val_loader, load_progress, shift_data
 from multiled.datasets._loading.batch import Batch
 from multiled.datasets._loading.helpers import roundrobin, speed_check
 from multiled.datasets._loading.loader import Loader
+from multiled.datasets._preparing.importing.importer import import_data
+from multiled.datasets._preparing.prepare import prepare
+from multiled.datasets._preparing.simulation.simulate import simulate
 from multiled.datasets._reports.demo import demo
 from multiled.datasets._reports.info import info
 from multiled.datasets._reports.plot import show
-from multiled.datasets._simulation.simulate import simulate
 from multiled.datasets._store.verify import verify
 from multiled.datasets._tasks.api import get_dataset, make_loaders
-from multiled.datasets._tasks.dropin import get_train_val_loader, load_progress, shift_data
 from multiled.datasets._tasks.opening import SimulatedDataWarning
-from multiled.datasets._tasks.prepare import prepare
 from multiled.datasets._tasks.registry import list_tasks, register_task
 
 if TYPE_CHECKING:
-    from multiled.datasets._loading.datamodule import LedDataModule
+    from multiled.datasets._integrations.datamodule import LedDataModule
 
 __all__ = [
     "Batch",
@@ -54,6 +54,6 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name != "LedDataModule":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from multiled.datasets._loading.datamodule import LedDataModule
+        from multiled.datasets._integrations.datamodule import LedDataModule
 
         return LedDataModule

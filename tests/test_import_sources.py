@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 from support import items, noise, rounded
 
 from multiled.datasets import get_dataset, import_data, info, verify
-from multiled.datasets._importing import fields
+from multiled.datasets._preparing.importing import fields
 
 # 12 frames that are not square, with counts that float16 would spoil.
 STACK = (noise(12, 5, 7) * 65_535).astype("u2")

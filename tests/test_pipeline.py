@@ -12,7 +12,7 @@ from support import ORDERS, PAIRS, assert_same, epoch, items, noise
 from torch.utils.data import DataLoader
 
 from multiled.datasets import LedDataset, Loader, make_loaders, register_task
-from multiled.datasets._data import reader
+from multiled.datasets._engine import reader
 from multiled.transforms import (
     CenterCrop,
     DetectorNoise,

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import items, noise
 
 from multiled.datasets import SimulatedDataWarning, get_dataset, info, simulate, verify
-from multiled.datasets._simulation.digits import read_digits
-from multiled.datasets._simulation.microscope import intensities
+from multiled.datasets._preparing.simulation.digits import read_digits
+from multiled.datasets._preparing.simulation.microscope import intensities
 from multiled.transforms import LedLayout, SelectLeds
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*holds simulated data")

@@ -8,7 +8,7 @@ import pytest
 from support import assert_same, epoch, items, noise, write_task
 
 from multiled.datasets import get_dataset, load_progress, make_loaders
-from multiled.datasets._data import machine
+from multiled.datasets._runtime import machine
 
 
 def _stacks(loader):

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import ORDERS, PAIRS, assert_same, epoch, items, noise
 
 from multiled.datasets import LedDataset, Loader
-from multiled.datasets._simulation.microscope import intensities
+from multiled.datasets._preparing.simulation.microscope import intensities
 from multiled.transforms import (
     CenterCrop,
     Flip,

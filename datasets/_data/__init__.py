@@ -1,1 +1,1 @@
-"""Samples as they are stored, and the way from there to a batch."""
+"""Samples, labels, splits and `LedDataset`."""

@@ -14,11 +14,11 @@ from torch.utils.data import Dataset
 from multiled.datasets._data.labels import Labels, as_columns, column_values
 from multiled.datasets._data.pipeline import Pipeline
 from multiled.datasets._data.samples import Samples
-from multiled.datasets._data.source import Source
-from multiled.transforms._binding import Transforms, flattened
-from multiled.transforms._checks import Array, choice, whole
-from multiled.transforms._layout import LedLayout
-from multiled.transforms._spec import LABEL_KINDS, NO_LABEL, UNDECLARED
+from multiled.datasets._engine.source import Source
+from multiled.transforms._base.checks import Array, choice, whole
+from multiled.transforms._geometry.layout import LedLayout
+from multiled.transforms._program.binding import Transforms, flattened
+from multiled.transforms._program.spec import LABEL_KINDS, NO_LABEL, UNDECLARED
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

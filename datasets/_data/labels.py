@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from multiled.datasets._data.decode import convert_into, working_type
-from multiled.datasets._data.source import Source
-from multiled.transforms._checks import Array
-from multiled.transforms._spec import NO_LABEL, UNDECLARED
+from multiled.datasets._engine.conversions import convert_into, working_type
+from multiled.datasets._engine.source import Source
+from multiled.transforms._base.checks import Array
+from multiled.transforms._program.spec import NO_LABEL, UNDECLARED
 
 
 class Labels:

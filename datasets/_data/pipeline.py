@@ -15,19 +15,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from multiled.datasets._data import decode
-from multiled.datasets._data.reader import Reader
 from multiled.datasets._data.samples import Samples
 from multiled.datasets._data.storage import device_copy
-from multiled.datasets._data.threads import Job
-from multiled.transforms._binding import Function, bind
-from multiled.transforms._brightness import Light
-from multiled.transforms._checks import Array
-from multiled.transforms._image_labels import follow
-from multiled.transforms._plan import Plan, gather
-from multiled.transforms._random import Draws
-from multiled.transforms._spec import Spec
-from multiled.transforms._steps import Block, Mix, Pointwise, Rearrange, Step, beside, run_steps
+from multiled.datasets._engine import conversions
+from multiled.datasets._engine.reader import Reader
+from multiled.datasets._runtime.threads import Job
+from multiled.transforms._base.checks import Array
+from multiled.transforms._geometry.brightness import Light
+from multiled.transforms._program.binding import Function, bind
+from multiled.transforms._program.draws import Draws
+from multiled.transforms._program.image_labels import follow
+from multiled.transforms._program.plan import Plan, gather
+from multiled.transforms._program.spec import Spec
+from multiled.transforms._program.steps import (
+    Block,
+    Mix,
+    Pointwise,
+    Rearrange,
+    Step,
+    beside,
+    run_steps,
+)
 
 T = TypeVar("T")
 S = TypeVar("S", bound=Step)
@@ -99,7 +107,7 @@ class Pipeline:
         samples, source, device = self.samples, self.samples.stacks, destination.device
         source.check()
         rows = samples.rows[draws.samples]
-        working = decode.working_type(source.dtype, destination.dtype)
+        working = conversions.working_type(source.dtype, destination.dtype)
 
         edits, later = _leading(steps, Rearrange)
         if device is not None:  # it turns pixels far faster than the host can
@@ -134,8 +142,8 @@ class Pipeline:
                 y = step.on_label(y)
             x, y = run_steps(later, read_x(), destination.send(y), draws)
             if samples.labels.kind == "image" and y.is_floating_point():
-                y = decode.narrowed(y, destination.dtype)
-            return decode.narrowed(x, destination.dtype), y
+                y = conversions.narrowed(y, destination.dtype)
+            return conversions.narrowed(x, destination.dtype), y
 
         return Job(parts, finish)
 
@@ -147,11 +155,13 @@ class Pipeline:
         wire = source.wire_type or working
         if self.samples.on_device:
             resident = device_copy(source, device, wire)
-            return [], lambda: decode.widened(gather(resident, plan), wire, working)
+            return [], lambda: conversions.widened(gather(resident, plan), wire, working)
         staged = destination.buffer(plan.shape, wire)
         return (
             Reader(source, plan, staged, working).parts(),
-            lambda: decode.widened(destination.send(decode.movable(staged)), wire, working),
+            lambda: conversions.widened(
+                destination.send(conversions.movable(staged)), wire, working
+            ),
         )
 
 

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from multiled.datasets._data.labels import Labels
-from multiled.datasets._data.source import Concatenated, Source
-from multiled.transforms._binding import Function, describe
-from multiled.transforms._brightness import Light, probe_region
-from multiled.transforms._checks import Array
-from multiled.transforms._layout import LedLayout, layout_for
+from multiled.datasets._engine.source import Concatenated, Source
+from multiled.transforms._base.checks import Array
+from multiled.transforms._geometry.brightness import Light, probe_region
+from multiled.transforms._geometry.layout import LedLayout, layout_for
+from multiled.transforms._program.binding import Function, describe
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

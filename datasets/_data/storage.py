@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from multiled.datasets._data import machine
-from multiled.datasets._data.decode import convert_into, movable
-from multiled.datasets._data.files import size_text
-from multiled.datasets._data.source import Source
-from multiled.datasets._data.threads import Workers
-from multiled.transforms._checks import Array, printable
+from multiled.datasets._engine.conversions import convert_into, movable
+from multiled.datasets._engine.source import Source
+from multiled.datasets._formats.mapping import size_text
+from multiled.datasets._runtime import machine
+from multiled.datasets._runtime.threads import Workers
+from multiled.transforms._base.checks import Array, printable
 
 T = TypeVar("T")
 

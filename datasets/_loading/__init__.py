@@ -1,1 +1,1 @@
-"""The loader: sampling, threads, buffers and devices."""
+"""The loader: sampling, prefetching and devices."""

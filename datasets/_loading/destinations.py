@@ -12,7 +12,7 @@ from torch import Tensor
 
 from multiled.datasets._data.pipeline import Destination
 from multiled.datasets._loading.batch import Batch, map_tensors
-from multiled.datasets._loading.buffers import BufferPool, shared_pool
+from multiled.datasets._runtime.buffers import BufferPool, shared_pool
 
 # Hands over a finished batch. It is called in the consumer's thread.
 Handover = Callable[[], Batch]

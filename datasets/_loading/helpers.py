@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 
-from multiled.datasets._data.files import size_text
+from multiled.datasets._formats.mapping import size_text
 from multiled.datasets._loading.loader import Loader
-from multiled.transforms._checks import whole
+from multiled.transforms._base.checks import whole
 
 T = TypeVar("T")
 

@@ -14,10 +14,8 @@ import torch
 
 from multiled.datasets._data.dataset import LedDataset, pipeline_of
 from multiled.datasets._data.labels import as_extra, column_values
-from multiled.datasets._data.machine import thread_share
 from multiled.datasets._data.pipeline import in_plain_modes
 from multiled.datasets._data.samples import Samples
-from multiled.datasets._data.threads import Job
 from multiled.datasets._loading import destinations
 from multiled.datasets._loading.batch import Batch
 from multiled.datasets._loading.destinations import Handover, Host
@@ -25,8 +23,10 @@ from multiled.datasets._loading.order import Order
 from multiled.datasets._loading.prefetch import prefetched
 from multiled.datasets._loading.sampler import Sampler, Visit
 from multiled.datasets._loading.state import STATE_VERSION, check_state, data_settings
-from multiled.transforms._checks import Array, whole
-from multiled.transforms._random import Draws
+from multiled.datasets._runtime.machine import thread_share
+from multiled.datasets._runtime.threads import Job
+from multiled.transforms._base.checks import Array, whole
+from multiled.transforms._program.draws import Draws
 
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 # Handing a batch with fewer stored values than this to a thread takes longer than making it.

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from multiled.transforms._checks import Array
-from multiled.transforms._random import hashed
+from multiled.transforms._base.checks import Array
+from multiled.transforms._program.draws import hashed
 
 # Keeps the order's hashes apart from the transforms', which count their places from 0.
 _ORDER_STREAM = -1

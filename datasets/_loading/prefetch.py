@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Sequence
 from typing import TypeVar
 
 from multiled.datasets._data.pipeline import in_plain_modes
-from multiled.datasets._data.threads import Job, Running, Workers
+from multiled.datasets._runtime.threads import Job, Running, Workers
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from multiled.datasets._data.machine import process_group
 from multiled.datasets._loading.order import Order, Share
-from multiled.transforms._checks import Array, choice, whole
+from multiled.datasets._runtime.machine import process_group
+from multiled.transforms._base.checks import Array, choice, whole
 
 
 @dataclasses.dataclass

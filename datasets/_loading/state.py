@@ -11,10 +11,10 @@ import numpy as np
 import torch
 
 from multiled.datasets._data.pipeline import Pipeline
-from multiled.transforms._binding import describe
-from multiled.transforms._brightness import probe_region
-from multiled.transforms._checks import Array
-from multiled.transforms._layout import as_plain_data
+from multiled.transforms._base.checks import Array
+from multiled.transforms._geometry.brightness import probe_region
+from multiled.transforms._geometry.layout import as_plain_data
+from multiled.transforms._program.binding import describe
 
 STATE_VERSION = 1
 

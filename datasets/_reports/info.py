@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from multiled.datasets._data.files import PathLike
 from multiled.datasets._data.samples import Samples
+from multiled.datasets._formats.mapping import PathLike
 from multiled.datasets._store.format import VERSION
 from multiled.datasets._store.reader import read_metadata
 from multiled.datasets._tasks.locate import data_root, locate
 from multiled.datasets._tasks.opening import SimulatedDataWarning, TaskData
-from multiled.transforms._layout import OPTICS
-from multiled.transforms._spec import NO_LABEL, UNDECLARED
+from multiled.transforms._geometry.layout import OPTICS
+from multiled.transforms._program.spec import NO_LABEL, UNDECLARED
 
 # Larger values stall training with the usual initial weights and learning rates.
 _LARGEST_WITHOUT_SCALE = 10

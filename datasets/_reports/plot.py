@@ -9,15 +9,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from multiled.datasets._data.dataset import LedDataset
-from multiled.datasets._data.files import PathLike, as_path
+from multiled.datasets._formats.mapping import PathLike, as_path
 from multiled.datasets._reports.info import levels_of
-from multiled.datasets._store.atomic import atomic_file
+from multiled.datasets._runtime.output_files import atomic_file
 from multiled.datasets._tasks.api import get_dataset
-from multiled.transforms._board_plot import draw_board, drawing_places, frame_board, new_figure
-from multiled.transforms._brightness import Light
-from multiled.transforms._checks import Array, choice, printable
-from multiled.transforms._shift import Shift
-from multiled.transforms._transform import probe_stacks, spec_without_data
+from multiled.transforms._base.checks import Array, choice, printable
+from multiled.transforms._geometry.board_plot import (
+    draw_board,
+    drawing_places,
+    frame_board,
+    new_figure,
+)
+from multiled.transforms._geometry.brightness import Light
+from multiled.transforms._ops.shift import Shift
+from multiled.transforms._program.transform import probe_stacks, spec_without_data
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

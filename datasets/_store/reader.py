@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from multiled.datasets._data.files import FileStamp, existing_file
 from multiled.datasets._data.labels import Labels
 from multiled.datasets._data.samples import Opened, Samples
-from multiled.datasets._data.source import Source
+from multiled.datasets._engine.source import Source
+from multiled.datasets._formats.hdf5 import H5_ERRORS, array_of, open_hdf5
+from multiled.datasets._formats.mapping import FileStamp, existing_file
 from multiled.datasets._store import format as fmt
-from multiled.datasets._store.hdf5 import H5_ERRORS, array_of, open_hdf5
-from multiled.transforms._layout import from_plain_data
-from multiled.transforms._spec import NO_LABEL
+from multiled.transforms._geometry.layout import from_plain_data
+from multiled.transforms._program.spec import NO_LABEL
 
 DEFAULT_LEVEL = 2
 

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from multiled.datasets._data.files import PathLike, as_path
 from multiled.datasets._data.storage import bar
+from multiled.datasets._formats.mapping import PathLike, as_path
 from multiled.datasets._store import format as fmt
 from multiled.datasets._store.reader import open_store
-from multiled.transforms._spec import NO_LABEL
+from multiled.transforms._program.spec import NO_LABEL
 
 _BLOCK_BYTES = 2**25
 

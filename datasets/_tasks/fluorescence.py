@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from multiled.datasets._data.files import map_npy
 from multiled.datasets._data.labels import Labels
 from multiled.datasets._data.samples import Opened, Samples
-from multiled.datasets._data.source import Source
 from multiled.datasets._data.splits import SPLITS
+from multiled.datasets._engine.source import Source
+from multiled.datasets._formats.mapping import map_npy
 from multiled.datasets._store.reader import DEFAULT_LEVEL
 from multiled.datasets._tasks.task import Files, Task, map_stacks
-from multiled.transforms._layout import LedLayout
+from multiled.transforms._geometry.layout import LedLayout
 
 LAYOUT = LedLayout.grid(15, 15, colors=3)
 LEVELS = tuple(2**bits for bits in range(1, 8))

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from multiled.datasets._data.files import PathLike, as_path, existing_file
 from multiled.datasets._data.samples import Opened
+from multiled.datasets._formats.mapping import PathLike, as_path, existing_file
 from multiled.datasets._store.provenance import check_sources
 from multiled.datasets._store.reader import is_simulated, read_metadata, read_store
 from multiled.datasets._tasks.registry import find_task, require_task
 from multiled.datasets._tasks.task import Task
-from multiled.transforms._checks import whole
+from multiled.transforms._base.checks import whole
 
 
 def data_root(root: PathLike | None) -> Path:

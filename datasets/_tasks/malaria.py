@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from multiled.datasets._data.files import map_npy
 from multiled.datasets._data.labels import Labels
 from multiled.datasets._data.samples import Opened, Samples
-from multiled.datasets._data.source import Source
+from multiled.datasets._engine.source import Source
+from multiled.datasets._formats.mapping import map_npy
 from multiled.datasets._tasks.task import Files, Task, map_stacks
-from multiled.transforms._layout import LedLayout, with_names
+from multiled.transforms._geometry.layout import LedLayout, with_names
 
 PER_COLOR = 32
 # Numbers within each colour.

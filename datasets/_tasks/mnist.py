@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from multiled.datasets._data.files import map_npy
 from multiled.datasets._data.labels import Labels
 from multiled.datasets._data.samples import Opened, Samples
-from multiled.datasets._data.source import Source
+from multiled.datasets._engine.source import Source
+from multiled.datasets._formats.mapping import map_npy
 from multiled.datasets._tasks.task import Files, Task, map_stacks
-from multiled.transforms._layout import LedLayout
+from multiled.transforms._geometry.layout import LedLayout
 
 SIDE = 28
 # An assumption: the files do not say how their 25 channels lie.

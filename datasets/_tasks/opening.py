@@ -11,21 +11,21 @@ from typing import Any
 import numpy as np
 
 from multiled.datasets._data.dataset import LedDataset, dataset_of
-from multiled.datasets._data.files import PathLike
 from multiled.datasets._data.labels import Labels
 from multiled.datasets._data.pipeline import Pipeline
 from multiled.datasets._data.samples import Samples, check_alike, joined
-from multiled.datasets._data.source import Source
 from multiled.datasets._data.splits import SPLITS, SplitRule
 from multiled.datasets._data.storage import STORAGES, stored_as
+from multiled.datasets._engine.source import Source
+from multiled.datasets._formats.mapping import PathLike
 from multiled.datasets._loading.destinations import checked_device
 from multiled.datasets._loading.loader import Loader
 from multiled.datasets._tasks.locate import OptionError, data_root, locate, open_located
-from multiled.transforms._binding import Transforms, flattened
-from multiled.transforms._brightness import Light
-from multiled.transforms._checks import Array, amount, choice, warn, whole
-from multiled.transforms._layout import LedLayout, layout_for, with_names, with_order
-from multiled.transforms._shift import Shift
+from multiled.transforms._base.checks import Array, amount, choice, warn, whole
+from multiled.transforms._geometry.brightness import Light
+from multiled.transforms._geometry.layout import LedLayout, layout_for, with_names, with_order
+from multiled.transforms._ops.shift import Shift
+from multiled.transforms._program.binding import Transforms, flattened
 
 _LOADER_OPTIONS = frozenset(inspect.signature(Loader).parameters) - {"dataset", "seed"}
 _SPLIT_OPTIONS = frozenset(inspect.signature(SplitRule).parameters)

@@ -13,7 +13,7 @@ from multiled.datasets._data.samples import Opened, Samples
 from multiled.datasets._data.splits import SPLITS
 from multiled.datasets._tasks import hela, malaria, mnist, pan
 from multiled.datasets._tasks.task import Task
-from multiled.transforms._checks import choice
+from multiled.transforms._base.checks import choice
 
 _TASKS = {task.name: task for task in (malaria.TASK, mnist.TASK, hela.TASK, pan.TASK)}
 

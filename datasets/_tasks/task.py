@@ -6,9 +6,9 @@ import dataclasses
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from multiled.datasets._data.files import map_npy
 from multiled.datasets._data.samples import Opened
-from multiled.transforms._checks import Array
+from multiled.datasets._formats.mapping import map_npy
+from multiled.transforms._base.checks import Array
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Compiles steps to a read program, and carries out read plans."""

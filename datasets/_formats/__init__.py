@@ -1,0 +1,1 @@
+"""File formats, all read through one array protocol."""

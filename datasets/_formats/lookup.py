@@ -1,0 +1,77 @@
+"""Finds the arrays in a file of any format, and the one that the user means."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from multiled.datasets._formats.hdf5_files import hdf5_arrays
+from multiled.datasets._formats.images import png_arrays, tiff_arrays
+from multiled.datasets._formats.mapping import PathLike, as_path, existing_file
+from multiled.datasets._formats.matlab import mat_arrays
+from multiled.datasets._formats.numpy_files import npy_arrays, npz_arrays
+from multiled.datasets._formats.stored_array import StoredArray
+
+IMAGE_FORMATS = {".tif": tiff_arrays, ".tiff": tiff_arrays, ".png": png_arrays}
+FORMATS = {
+    **IMAGE_FORMATS,
+    ".mat": mat_arrays,
+    **dict.fromkeys((".h5", ".hdf5", ".hdf", ".he5"), hdf5_arrays),
+    ".npy": npy_arrays,
+    ".npz": npz_arrays,
+}
+
+
+def arrays_in(path: Path) -> list[StoredArray]:
+    existing_file(path)
+    if path.suffix.lower() not in FORMATS:
+        raise ValueError(
+            f"{path} is of no format that can be imported. Those are {', '.join(FORMATS)}, "
+            "and folders of TIFF or PNG files."
+        )
+    return FORMATS[path.suffix.lower()](path)
+
+
+def listing(arrays: Sequence[StoredArray]) -> str:
+    return (
+        ", ".join(f"{one.key or one.path.name} {one.dtype} {one.shape}" for one in arrays) or "none"
+    )
+
+
+def by_key(path: Path, arrays: Sequence[StoredArray], key: str) -> StoredArray:
+    """Return the array with a key. A struct's field may be written ``a.b`` or ``a/b``."""
+    for spelling in (key.strip("/"), key.replace(".", "/")):
+        for array in arrays:
+            if array.key == spelling:
+                return array
+    raise ValueError(f"{path} has no array {key!r}. Its arrays are: {listing(arrays)}.")
+
+
+def real_numbers(array: StoredArray) -> StoredArray:
+    if array.dtype.kind not in "biuf":
+        held = "pickled objects, which are never opened" if array.dtype.hasobject else array.dtype
+        raise ValueError(f"{array} holds {held}. It must hold real numbers.")
+    return array
+
+
+def split_key(spec: PathLike) -> tuple[Path, str | None]:
+    """Split ``FILE:KEY``. A name that exists is a file, whatever it holds."""
+    name, colon, key = str(spec).rpartition(":")
+    if colon and not as_path(spec).exists() and as_path(name).is_file():
+        return as_path(name), key
+    return as_path(spec), None
+
+
+def one_array(spec: PathLike) -> StoredArray:
+    """Return the array that ``FILE`` or ``FILE:KEY`` names."""
+    path, key = split_key(spec)
+    arrays = arrays_in(path)
+    if key is not None:
+        return real_numbers(by_key(path, arrays, key))
+    candidates = [one for one in arrays if math.prod(one.shape) > 1] or arrays
+    if len(candidates) != 1:
+        raise ValueError(
+            f"Name one array of {path}, as {path.name}:KEY. It has: {listing(arrays)}."
+        )
+    return real_numbers(candidates[0])

@@ -1,0 +1,160 @@
+"""CSV files as spreadsheets and people write them."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from multiled.datasets._formats.mapping import existing_file, size_text
+
+MAX_TEXT_BYTES = 64 * 10**6
+
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-"}
+_NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]{1,2})?")
+# Thousands that are told from decimals by a space, or by the other mark coming after them.
+_GROUPED = re.compile(
+    r"[+-]?[0-9]{1,3}(?:( )[0-9]{3}(?: [0-9]{3})*(?:[.,][0-9]+)?"
+    r"|([.,])[0-9]{3}(?:\2[0-9]{3})*(?!\2)[.,][0-9]+)"
+)
+_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def read_text(path: Path) -> str:
+    if (size := existing_file(path).stat().st_size) > MAX_TEXT_BYTES:
+        raise ValueError(
+            f"{path} is {size_text(size)}, and the limit for text is {size_text(MAX_TEXT_BYTES)}"
+        )
+    return decoded(path.read_bytes(), path)
+
+
+def decoded(content: bytes, path: Path) -> str:
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ValueError(
+            f"{path} is not UTF-8 text (at byte {error.start}). Save it as UTF-8: in a "
+            'spreadsheet, as "CSV UTF-8".'
+        ) from None
+
+
+def heading(cell: str) -> str:
+    """Return a column's name without what varies in how it is typed."""
+    return re.sub(r"[\s_-]+", "_", cell.strip("# ").casefold())
+
+
+def _digits(cell: str) -> str:
+    """Return a cell that may be a number in ASCII, with no marks between its thousands."""
+    cell = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
+    return cell.replace(match[1] or match[2], "") if (match := _GROUPED.fullmatch(cell)) else cell
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(_digits(cell)))
+
+
+def is_missing(cell: str) -> bool:
+    return cell.casefold() in _MISSING
+
+
+class Table:
+    """Named columns of text."""
+
+    def __init__(self, path: Path, header: Sequence[str], rows: Sequence[Row]) -> None:
+        self.path, self.lines = path, [row.line for row in rows]
+        names = [heading(cell) for cell in header]
+        if twice := [name for name in names if name and names.count(name) > 1]:
+            raise ValueError(f"{path} has two columns named {twice[0]!r}. Rename one.")
+        width = max(place for place, name in enumerate(names) if name) + 1
+        for row in rows:
+            if any(row.cells[width:]):
+                raise ValueError(
+                    f"{path}, line {row.line}, has more cells than the header: {row.cells}. "
+                    "Name every column, and put quotes around a value that holds the separator."
+                )
+        if not rows:
+            raise ValueError(f"{path} has a header and no rows")
+        self.columns = {
+            name: [row.cells[place] if place < len(row.cells) else "" for row in rows]
+            for place, name in enumerate(names)
+            if name
+        }
+        numbers = (_digits(cell) for row in rows for cell in row.cells if is_number(cell))
+        comma = any("," in cell and not _MAYBE_THOUSANDS.fullmatch(cell) for cell in numbers)
+        self._decimal_mark = "," if comma else "."
+
+    def at(self, place: int) -> str:
+        return f"{self.path}, line {self.lines[place]}"
+
+    def has_numbers(self, name: str) -> bool:
+        return any(map(is_number, self.columns[name]))
+
+    def first_text(self, name: str) -> int | None:
+        """Return the first row of a column that is neither a number nor missing."""
+        cells = enumerate(self.columns[name])
+        return next((row for row, cell in cells if not (is_number(cell) or is_missing(cell))), None)
+
+    def numbers(self, name: str, *, required: bool) -> list[float]:
+        """Return a column as numbers, with NaN where one is missing and need not be there."""
+        values = []
+        for place, cell in enumerate(self.columns[name]):
+            cell = _digits(cell)
+            if (match := _MAYBE_THOUSANDS.fullmatch(cell)) and match[1] != self._decimal_mark:
+                raise ValueError(
+                    f"{self.at(place)}: {cell!r} in column {name!r} is ambiguous. Write "
+                    f"{cell.replace(match[1], self._decimal_mark)} or {cell.replace(match[1], '')}."
+                )
+            if not is_number(cell) and (required or not is_missing(cell)):
+                raise ValueError(f"{self.at(place)}: column {name!r} needs a number, got {cell!r}")
+            values.append(float(cell.replace(",", ".") if is_number(cell) else "nan"))
+        return values
+
+
+def read_table(
+    path: Path,
+    is_header: Callable[[list[str]], bool],
+    implied_header: Callable[[list[str]], Sequence[str] | None],
+    expected: str,
+    separators: str = "\t;,|",
+) -> Table:
+    """Read a table, whatever its separator and whatever stands above it.
+
+    `is_header` knows a header by its headings. For a file with none, `implied_header` knows a
+    row of data by its cells, and names them.
+    """
+    text = read_text(path)
+    readings = [_rows(path, text, separator) for separator in separators if separator in text]
+    for rows in readings:
+        for place, row in enumerate(rows):
+            if is_header([heading(cell) for cell in row.cells if cell]):
+                return Table(path, row.cells, rows[place + 1 :])
+    for rows in readings:
+        for place, row in enumerate(rows):
+            filled = [cell for cell in row.cells if cell]
+            if names := implied_header(filled):
+                # A row just above that is as wide is a header that we don't know, or bad data.
+                if place and sum(map(bool, rows[place - 1].cells)) >= len(filled):
+                    break
+                unused = iter(names)
+                header = [next(unused) if cell else "" for cell in row.cells]
+                return Table(path, header, rows[place:])
+    first_line = next((line for line in text.splitlines() if line.strip()), "")
+    raise ValueError(f"{path} needs a header with {expected}. It starts with {first_line[:80]!r}.")
+
+
+def _rows(path: Path, text: str, separator: str) -> list[Row]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    try:
+        rows = [Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    except csv.Error as error:
+        raise ValueError(f"{path}, line {reader.line_num}, is not CSV: {error}") from None
+    return [row for row in rows if any(row.cells)]

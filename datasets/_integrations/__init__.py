@@ -1,0 +1,1 @@
+"""Lightning, and the drop-in functions for existing scripts."""

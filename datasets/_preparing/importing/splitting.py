@@ -1,0 +1,98 @@
+"""Divides an import into splits that share no field, and notices when they share a picture."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from multiled.datasets._data.splits import SPLITS, VAL_FRACTION, cut, fraction, shuffled
+from multiled.datasets._preparing.importing.fields import Block
+from multiled.datasets._preparing.importing.tiles import Tiling
+from multiled.transforms._base.checks import Array, warn
+
+MAX_COMPARED_FIELDS = 4096
+_THUMBNAIL_SIDE = 16
+_SAME_PICTURE = 0.99
+
+
+def held_out_fractions(val: float | None, test: float) -> dict[str, float]:
+    fractions = {
+        "test": fraction("--test-fraction", test),
+        "val": VAL_FRACTION if val is None else fraction("--val-fraction", val),
+    }
+    if sum(fractions.values()) >= 1:
+        raise ValueError("--val-fraction and --test-fraction must add up to less than 1")
+    return {split: share for split, share in fractions.items() if share}
+
+
+def split_samples(
+    field_groups: Array, tiling: Tiling, fractions: Mapping[str, float], seed: int
+) -> dict[str, Array]:
+    """Return each split's samples, given each field's group. A lone sample gets no split."""
+    if len(field_groups) * len(tiling) == 1:
+        return {}
+    if len(field_groups) == 1:
+        splits = tiling.split_by_region(fractions)
+    else:
+        if (count := field_groups.max() + 1) <= len(fractions):
+            raise ValueError(
+                f"{count} fields or groups cannot fill train and {' and '.join(fractions)}, since "
+                "each stays in one split. Add sources, or pass --val-fraction 0."
+            )
+        groups = np.repeat(field_groups, len(tiling))
+        splits, left, share_left = {}, shuffled(groups, seed), 1.0
+        for done, (split, share) in enumerate(fractions.items(), 1):
+            left, splits[split] = cut(left, groups, share / share_left, 1 + len(fractions) - done)
+            share_left -= share
+        splits["train"] = left
+    return {split: splits[split] for split in SPLITS if split in splits}
+
+
+class Thumbnails:
+    """A small picture of each field under all LEDs."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self._edges = [
+            np.linspace(0, side, min(side, _THUMBNAIL_SIDE), endpoint=False).astype(np.int64)
+            for side in shape[2:]
+        ]
+        self._areas = np.outer(
+            *(np.diff(e, append=s) for e, s in zip(self._edges, shape[2:], strict=True))
+        )
+        self._sums = np.zeros((min(shape[0], MAX_COMPARED_FIELDS), *self._areas.shape))
+
+    def add(self, block: Block) -> None:
+        sums = self._sums[block.field : block.field + len(block.values)]
+        picture = block.values[: len(sums)].sum(axis=1, dtype=np.float64)
+        for axis, edges in enumerate(self._edges, 1):
+            picture = np.add.reduceat(picture, edges, axis)
+        sums += picture
+
+    def warn_of_twins(self, fields_of: Mapping[str, Array], names: Sequence[str]) -> None:
+        """Warn if a field is nearly the same picture as one in another split."""
+        pictures = self._sums / self._areas
+        # Differences between neighbours leave out the uneven light that all fields share.
+        steps = [np.diff(pictures, axis=axis).reshape(len(pictures), -1) for axis in (1, 2)]
+        detail = np.concatenate(
+            [one - one.sum(1, keepdims=True) / max(1, one.shape[1]) for one in steps], axis=1
+        )
+        detail /= (
+            np.linalg.norm(detail, axis=1, keepdims=True) + 1e-9 * np.abs(pictures).max() + 1e-300
+        )
+        compared = {split: np.unique(one[one < len(detail)]) for split, one in fields_of.items()}
+        for first, second in itertools.combinations(compared, 2):
+            others = detail[compared[first]]
+            twins = [
+                (field, compared[first][likeness.argmax()])
+                for field in compared[second]
+                if (likeness := others @ detail[field]).max(initial=0) > _SAME_PICTURE
+            ]
+            if twins:
+                one, other = twins[0]
+                warn(
+                    f"{first} and {second} hold nearly the same picture: field {other} "
+                    f"({names[other]}) and field {one} ({names[one]}), {len(twins)} such in all. "
+                    f"Scores on {second} will be too good. Keep them together with --group."
+                )

@@ -1,0 +1,118 @@
+"""Turns a task's own files into a store that gives identical batches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from multiled.datasets._data.labels import column_values
+from multiled.datasets._data.samples import Opened, Samples, joined
+from multiled.datasets._data.splits import SPLITS
+from multiled.datasets._data.storage import streamed
+from multiled.datasets._engine.source import Concatenated, Source
+from multiled.datasets._formats.mapping import PathLike
+from multiled.datasets._runtime.output_files import check_output
+from multiled.datasets._store.provenance import record
+from multiled.datasets._store.writer import ArrayWriter, Contents, write_store
+from multiled.datasets._tasks.locate import data_root, store_path
+from multiled.datasets._tasks.registry import require_task
+from multiled.transforms._base.checks import Array, warn
+from multiled.transforms._program.spec import NO_LABEL
+
+_BLOCKS_MAPPED = 16
+
+
+def prepare(
+    task: str, root: PathLike | None = None, *, force: bool = False, progress: bool = True
+) -> Path:
+    """Write ``<root>/<task>.h5``, with every split and level, and return its path.
+
+    It then serves the task: the same batches, from a file that opens at once and needs no memory.
+    """
+    found, root = require_task(task), data_root(root)
+    output = store_path(found.name, root)
+    label_parts: dict[int | None, dict[str, Samples]] = {
+        level: _parts(found.open(root, level=level)) for level in found.levels(root)
+    }
+    label_parts = label_parts or {None: _parts(found.open(root))}
+    parts = next(iter(label_parts.values()))
+    whole = joined(list(parts.values()))
+    if whole.own_transforms:
+        raise ValueError(
+            f"The task {found.name!r} has transforms of its own, which a store cannot hold. "
+            "Register it without them, and pass them as transform=."
+        )
+    if whole.labels.kind == NO_LABEL:
+        label_parts = {}
+
+    used = [part.stacks for part in parts.values()]
+    used += [part.labels.source for level in label_parts.values() for part in level.values()]
+    inputs = dict.fromkeys(source.file.stamp.path for source in used if source.file)
+    if found.files is not None:
+        if left_out := [path for path in found.files.present(root) if path not in inputs]:
+            warn(
+                f"Left out, since not every split has them: "
+                f"{', '.join(one.name for one in left_out)}"
+            )
+        inputs |= dict.fromkeys(left_out)
+    check_output(output, force, inputs)
+
+    labels = {
+        level: [_label_rows(part) for part in one.values()] for level, one in label_parts.items()
+    }
+    starts = np.cumsum([0, *map(len, parts.values())])
+    contents = Contents(
+        (len(whole), *whole.stacks.shape[1:]),
+        whole.stacks.dtype,
+        whole.layout,
+        {"kind": "prepared", "task": found.name, "sources": [record(one, root) for one in inputs]},
+        whole.labels.kind,
+        {level: _one_label(pieces) for level, pieces in labels.items()},
+        {
+            split: np.arange(start, start + len(part))
+            for start, (split, part) in zip(starts, parts.items(), strict=False)
+            if split in SPLITS
+        },
+        {name: column_values(whole.columns, name, whole.rows) for name in whole.columns},
+        whole.group,
+        whole.class_names,
+        whole.stacks.divisor,
+        whole.scale,
+    )
+    with write_store(output, contents, force, progress) as (stacks, label_writers):
+        _copy([(part.stacks, part.rows) for part in parts.values()], stacks)
+        for level, pieces in labels.items():
+            _copy(pieces, label_writers[level])
+    return output
+
+
+def _parts(opened: Opened) -> dict[str, Samples]:
+    if opened.whole is not None:
+        return {"all": opened.whole}
+    return {split: opened.splits[split] for split in SPLITS if split in opened.splits}
+
+
+def _label_rows(part: Samples) -> tuple[Source, Array]:
+    return part.labels.as_returned, part.rows
+
+
+def _one_label(
+    pieces: Sequence[tuple[Source, Array]],
+) -> tuple[tuple[int, ...], np.dtype[np.generic]]:
+    together = Concatenated(pieces)
+    return together.shape[1:], together.dtype
+
+
+def _copy(pieces: Sequence[tuple[Source, Array]], writer: ArrayWriter) -> None:
+    first_row = 0
+    for source, rows in pieces:
+        if not np.array_equal(rows, np.arange(len(source))):
+            source = Source(Concatenated([(source, rows)]), source.name)
+        blocks = streamed(source, lambda index, values: (index, np.ascontiguousarray(values)))
+        for count, (index, values) in enumerate(blocks, 1):
+            writer.put([first_row + index[0].start, *(axis.start for axis in index[1:])], values)
+            if count % _BLOCKS_MAPPED == 0:
+                source.release_pages()
+        first_row += len(rows)

@@ -1,0 +1,137 @@
+"""Writes a simulated store for a task."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from multiled.datasets._data.splits import SPLITS
+from multiled.datasets._engine.conversions import to_half
+from multiled.datasets._formats.mapping import PathLike, as_path
+from multiled.datasets._formats.stored_array import MAX_SAMPLES
+from multiled.datasets._preparing.simulation.digits import labels_beside, read_digits
+from multiled.datasets._preparing.simulation.microscope import OVERSAMPLE, intensities
+from multiled.datasets._preparing.simulation.scenes import SCENES, Scene
+from multiled.datasets._preparing.simulation.specimens import Canvas, phase_relief
+from multiled.datasets._runtime.machine import thread_share
+from multiled.datasets._runtime.output_files import check_output
+from multiled.datasets._runtime.threads import Workers
+from multiled.datasets._store.writer import Contents, write_store
+from multiled.datasets._tasks.fluorescence import LEVELS
+from multiled.datasets._tasks.locate import data_root, store_path
+from multiled.datasets._tasks.registry import require_task
+from multiled.transforms._base.checks import Array, choice, warn, whole
+from multiled.transforms._ops.noise import DetectorNoise
+from multiled.transforms._ops.quantize import QuantizeStep
+from multiled.transforms._program.draws import hashed
+
+MIN_SIZE, MAX_SIZE = 8, 512
+# A blank slide's bright field, on a sensor that saturates at 1.
+_EXPOSURE = 0.5
+_CAMERA = DetectorNoise(photons=20_000, read=1.5e-4)
+
+
+def simulate(
+    task: str,
+    root: PathLike | None = None,
+    *,
+    samples: int | None = None,
+    size: int | None = None,
+    seed: int = 0,
+    source: PathLike | None = None,
+    force: bool = False,
+    progress: bool = True,
+) -> Path:
+    """Write simulated data for a built-in task to ``<root>/<task>.h5``, and return that path.
+
+    `size` is the frames' side in pixels. `source` is an IDX or CSV file of real digits, to use
+    for MNIST in place of drawn ones. The store serves the task until real files are there.
+    """
+    task, root = choice("The task to simulate", task, SCENES), data_root(root)
+    scene, output, seed = SCENES[task], store_path(task, root), whole("seed", seed)
+    count = scene.samples if samples is None else whole("samples", samples, 2)
+    side = scene.size if size is None else whole("size", size, MIN_SIZE)
+    if side > MAX_SIZE or count > MAX_SAMPLES:
+        raise ValueError(
+            f"The limits are size {MAX_SIZE} and {MAX_SAMPLES} samples; got {side} and {count}"
+        )
+    if source is not None and task != "mnist":
+        raise ValueError(f"source is a file of digits, and does not apply to {task}")
+    check_output(
+        output, force, [] if source is None else [as_path(source), labels_beside(as_path(source))]
+    )
+
+    random = np.random.default_rng(seed)
+    classes, digits = random.permutation(count) % (scene.classes or 1), None
+    if source is not None:
+        digits, classes = read_digits(as_path(source))
+        if samples is not None and count > len(digits):
+            raise ValueError(f"{source} has {len(digits)} digits, fewer than samples={count}")
+        chosen = random.permutation(len(digits))[:count]
+        digits, classes, count = digits[chosen], classes[chosen], len(chosen)
+
+    half = np.dtype(np.float16)
+    origin = {
+        "kind": "simulated",
+        "task": task,
+        "seed": seed,
+        "digits": source and as_path(source).name,
+    }
+    contents = Contents(
+        (count, len(scene.layout), side, side), half, scene.layout, origin, divisor=scene.divisor
+    )
+    if scene.classes:
+        contents.label_kind, contents.labels = "class", {None: ((), np.dtype(np.int64))}
+    else:
+        contents.label_kind, contents.labels = "image", dict.fromkeys(LEVELS, ((side, side), half))
+        contents.splits = _splits_by_file(count)
+
+    def render(sample: int) -> tuple[Array, Any]:
+        digit = None if digits is None else digits[sample]
+        return _render(scene, side, int(hashed(seed, sample)[0]), int(classes[sample]), digit)
+
+    with (
+        write_store(output, contents, force, progress) as (stacks, labels),
+        Workers(min(4, thread_share())) as workers,
+    ):
+        for sample, (stack, stain) in enumerate(workers.map(render, range(count))):
+            stacks.put([sample], stack[None])
+            for level, writer in labels.items():
+                if level is None:
+                    writer.put([sample], classes[sample, None])
+                else:
+                    writer.put(
+                        [sample], QuantizeStep(level, 0.0, 1.0).on_label(stain)[None].numpy()
+                    )
+    files = require_task(task).files
+    if files is not None and files.present(root):
+        warn(f"{root} has real files for {task}, which that name opens. Open {output} by its path.")
+    return output
+
+
+def _render(
+    scene: Scene, side: int, seed: int, label: int, digit: Array | None
+) -> tuple[Array, Any]:
+    layout = scene.layout
+    pixel = (layout.pixel_size or 1.0) / OVERSAMPLE
+    canvas = Canvas(side * OVERSAMPLE, pixel, np.random.default_rng(seed))
+    specimen, stain = (
+        scene.draw(canvas, label) if digit is None else (phase_relief(canvas, digit / 255), None)
+    )
+    light = intensities(specimen.transmission(layout.wavelength or ()), layout)
+    seen = _CAMERA(light * _EXPOSURE, seed=seed)[0].clamp_(0, 1) * scene.divisor
+    if stain is not None:
+        stain = torch.from_numpy(
+            stain.reshape(side, OVERSAMPLE, side, OVERSAMPLE).mean(axis=(1, 3))
+        )
+    return to_half(seen.numpy(), "A simulated stack"), stain
+
+
+def _splits_by_file(count: int) -> dict[str, Array]:
+    """Return about 70% for train, 20% for val and, from three samples, 10% for test."""
+    val, test = max(1, count // 5), max(1, count // 10) if count > 2 else 0
+    pieces = np.split(np.arange(count), [count - val - test, count - test])
+    return {split: rows for split, rows in zip(SPLITS, pieces, strict=True) if len(rows)}

@@ -1,0 +1,1 @@
+"""Threads, buffers, paths, progress bars, and what the machine has."""

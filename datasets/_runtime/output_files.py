@@ -1,0 +1,73 @@
+"""Output files that appear whole or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from multiled.datasets._formats.mapping import size_text
+
+
+def check_output(path: Path, force: bool, inputs: Iterable[Path] = ()) -> None:
+    """Refuse an output that would destroy something."""
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder. Name a file to write.")
+    if not path.exists():
+        return
+    if any(one.exists() and path.samefile(one) for one in inputs):
+        raise ValueError(f"{path} is also an input, and is never overwritten. Name another output.")
+    if not force:
+        raise _exists(path)
+
+
+def check_room(path: Path, size: int) -> None:
+    """Refuse a file that the disk has no room for, before any of it is made."""
+    free = shutil.disk_usage(next(one for one in path.parents if one.exists())).free
+    if size > free:
+        raise OSError(
+            f"{path} needs at least {size_text(size)}, and its disk has {size_text(free)} free. "
+            "Make room, or write it elsewhere."
+        )
+
+
+@contextlib.contextmanager
+def atomic_file(path: Path, force: bool) -> Iterator[BinaryIO]:
+    """Yield a new hidden file that takes the name `path` once it is complete and on disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name[:60]}.{secrets.token_hex(4)}.partial")
+    try:
+        with partial.open("x+b") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if force:
+            partial.replace(path)
+        else:
+            _name_if_free(partial, path)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise OSError(
+            f"{path} was not written: {os.strerror(error.errno)}. Make room, or write it elsewhere."
+        ) from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _name_if_free(partial: Path, path: Path) -> None:
+    try:
+        os.link(partial, path)  # unlike a rename, it fails if a second writer came first
+    except OSError:  # or the file system has no links
+        if path.exists():
+            raise _exists(path) from None
+        partial.rename(path)
+
+
+def _exists(path: Path) -> FileExistsError:
+    return FileExistsError(f"{path} already exists. Pass --force (force=True) to replace it.")

@@ -1,0 +1,1 @@
+"""Argument checks, types, messages and hashing, which everything else uses."""

@@ -1,0 +1,1 @@
+"""Where the LEDs are: layouts, orders, lattices and directions."""

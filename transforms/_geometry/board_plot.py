@@ -1,0 +1,97 @@
+"""Draws one number per LED, where the LEDs sit."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from multiled.transforms._base.checks import Array
+from multiled.transforms._geometry import coordinates
+from multiled.transforms._geometry.lattice import nearest_spacing
+from multiled.transforms._geometry.layout import LedLayout
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+def new_figure(rows: int, cols: int, panel_inches: float = 3.6) -> tuple[Figure, Any]:
+    """Return a figure and its 2-D array of axes. It needs no display and no closing."""
+    from matplotlib.figure import Figure
+
+    size = (panel_inches * cols + 0.8, panel_inches * rows + 0.7)
+    figure = Figure(figsize=size, layout="constrained")
+    return figure, figure.subplots(rows, cols, squeeze=False)
+
+
+def drawing_places(layout: LedLayout) -> Array:
+    """Return (x, y) for each channel, in units that put neighbours about 1 apart.
+
+    Channels with no known place are lined up in their stored order, below any others.
+    """
+    xy = np.full((len(layout), 2), np.nan)
+    if layout.row is not None:
+        xy = coordinates.grid_offsets(layout, "a plot") + np.array(layout.center)[::-1]
+    elif layout.positions is not None:
+        xy = layout.positions[:, :2] / nearest_spacing(layout.positions[:, :2])
+    unplaced = np.isnan(xy[:, 0])
+    below = 0.0 if unplaced.all() else np.nanmax(xy[:, 1]) + 1.5
+    for color in np.unique(layout.color):
+        channels = np.flatnonzero(unplaced & (layout.color == color))
+        across = math.ceil(math.sqrt(np.count_nonzero(layout.color == color)))
+        row, col = np.divmod(np.arange(len(channels)), across)
+        xy[channels] = np.stack([col, row + below], axis=1)
+    return xy
+
+
+def frame_board(axes: Axes, layout: LedLayout, color: int, title: str) -> None:
+    """Set limits, ticks and the title of a panel that shows one colour of the board."""
+    from matplotlib.ticker import MaxNLocator
+
+    xy = drawing_places(layout)
+    low, high = xy.min(axis=0), xy.max(axis=0)
+    if layout.board is not None:  # the whole board, so that dropped LEDs leave a gap
+        low, high = np.zeros(2), np.maximum(high, np.array(layout.board[::-1]) - 1)
+    axes.set(xlim=(low[0] - 0.6, high[0] + 0.6), ylim=(high[1] + 0.6, low[1] - 0.6), aspect=1)
+    for axis, name in ((axes.xaxis, "column"), (axes.yaxis, "row")):
+        if layout.board is None:
+            axis.set_ticks([])
+        else:
+            axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+            axis.set_label_text(name)
+    if not coordinates.has_places(layout):
+        axes.set_xlabel("in stored order: places unknown")
+    if layout.wavelength is not None:
+        title += f", {layout.wavelength[color]:g} nm"
+    elif layout.colors > 1:
+        title += f", colour {color}"
+    axes.set_title(title, fontsize=10)
+
+
+def draw_board(panels: Any, layout: LedLayout, values: Array, title: str) -> None:
+    """Draw a disc per LED, shaded by its value, in a panel for each colour."""
+    from matplotlib.collections import EllipseCollection
+
+    xy = drawing_places(layout)
+    reach = float(np.abs(np.nan_to_num(values)).max()) or 1.0
+    signed = (values < 0).any()
+    for axes, color in zip(panels, np.unique(layout.color), strict=True):
+        leds = layout.color == color
+        discs = EllipseCollection(
+            0.9,
+            0.9,
+            0,
+            units="xy",
+            offsets=xy[leds],
+            offset_transform=axes.transData,
+            array=values[leds],
+            cmap="RdBu_r" if signed else "viridis",
+            clim=(-reach if signed else 0, reach),
+            edgecolor="0.6",
+            linewidth=0.3,
+        )
+        axes.add_collection(discs)
+        frame_board(axes, layout, color, title)
+    axes.figure.colorbar(discs, ax=list(panels), shrink=0.8, panchor=False)

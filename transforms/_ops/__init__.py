@@ -1,0 +1,1 @@
+"""The built-in transforms, a module for each."""

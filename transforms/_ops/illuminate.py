@@ -1,0 +1,116 @@
+"""The picture under many LEDs at once. LEDs are mutually incoherent, so intensities add."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from multiled.transforms._base.checks import Array, choice, frozen, summary, whole
+from multiled.transforms._geometry import coordinates
+from multiled.transforms._geometry.layout import LedLayout
+from multiled.transforms._ops.led_sets import bright_field, checked_by, named_set, nearest
+from multiled.transforms._program.draws import hashed
+from multiled.transforms._program.spec import Spec
+from multiled.transforms._program.steps import Mix, TakeChannels
+from multiled.transforms._program.transform import Bound, Transform, spec_without_data
+
+PATTERNS = ("center", "all", "brightfield", "darkfield", "dpc", "off_axis", "random")
+
+
+class Illuminate(Transform):
+    """Sum the channels under K patterns: ``out[k] = sum(weights[k, c] * x[c])``.
+
+    `pattern` is weights of shape (K, C) or (C,), or a name. A name gives one picture, of all
+    colours together, or one for each colour with ``per_color=True``:
+
+    - ``center``, ``all``, ``brightfield``, ``darkfield``: weight 1 on those LEDs, with `by` as in
+      `SelectLeds`;
+    - ``dpc``: 1 on the board's left half and -1 on its right; only within the NA, if the layout
+      has the optics;
+    - ``off_axis``: the next LED to the right of the central one;
+    - ``random``: weights from 0 to 1, fixed by `seed`.
+
+    Examples
+    --------
+    >>> from multiled.transforms import LedLayout
+    >>> Illuminate("dpc").weights(LedLayout.grid(2, 3)).tolist()
+    [[1.0, 0.0, -1.0, 1.0, 0.0, -1.0]]
+    """
+
+    def __init__(
+        self, pattern: Any, *, per_color: bool = False, by: str | None = None, seed: int = 0
+    ) -> None:
+        self.pattern = (
+            choice("pattern", pattern, PATTERNS)
+            if isinstance(pattern, str)
+            else checked_weights(pattern)
+        )
+        self.per_color = bool(per_color)
+        self.by = checked_by(by)
+        self.seed = whole("seed", seed, None)
+
+    def __repr__(self) -> str:
+        shown = repr(self.pattern) if isinstance(self.pattern, str) else summary(self.pattern)
+        changed = (
+            f", {name}={value!r}"
+            for name, value in vars(self).items()
+            if name != "pattern" and value
+        )
+        return f"Illuminate({shown}{''.join(changed)})"
+
+    def weights(self, layout: LedLayout) -> Array:
+        """Return the (K, C) float32 weights on this layout."""
+        return self._weights(spec_without_data(layout)).copy()
+
+    def _bind(self, spec: Spec) -> Bound:
+        weights = self._weights(spec)
+        lit = np.flatnonzero(weights.any(axis=0))
+        if not len(lit):
+            raise ValueError(f"{self!r} lights no LED of {spec.layout!r}. Use another pattern.")
+        return [TakeChannels(lit), Mix(weights[:, lit])], spec.with_unknown_channels(len(weights))
+
+    def _weights(self, spec: Spec) -> Array:
+        color = spec.layout.color
+        if isinstance(self.pattern, str):
+            weights = self._named(self.pattern, spec)[None].astype(np.float32)
+        else:
+            weights = self.pattern
+        if weights.shape[1] != len(color):
+            raise ValueError(
+                f"Illuminate got weights of shape {weights.shape} for {len(color)} channels. "
+                f"They must be (K, {len(color)})."
+            )
+        if self.per_color:
+            return np.concatenate([weights * (color == one) for one in np.unique(color)])
+        return weights
+
+    def _named(self, name: str, spec: Spec) -> Array:
+        count = len(spec.layout)
+        if name == "all":
+            return np.ones(count)
+        if name == "random":
+            return np.asarray(hashed(self.seed, np.arange(count)) / 2.0**64)
+        if name not in ("dpc", "off_axis"):
+            return named_set(spec, name, self.by, self)
+        xy = spec.places(self)
+        side = np.where(abs(xy[:, 0]) > coordinates.place_tolerance(xy), np.sign(xy[:, 0]), 0)
+        if name == "dpc":
+            limited = self.by is not None or coordinates.knows_bright_field(spec.layout)
+            return np.asarray(0.0 - side * (bright_field(spec, self.by, self) if limited else 1))
+        candidates = (side > 0) & ~nearest(xy, (0.0, 0.0))
+        if not candidates.any():
+            return np.zeros(count)
+        distance = np.where(candidates, np.hypot(*xy.T), np.inf)
+        return nearest(xy, tuple(xy[distance.argmin()]))
+
+
+def checked_weights(values: Any) -> Array:
+    """Return illumination weights as a read-only (K, C) float32 array."""
+    if isinstance(values, Tensor):
+        values = values.detach().cpu().float().numpy()
+    weights = frozen(np.atleast_2d(values), np.float32)
+    if weights.ndim != 2 or not weights.size or not np.isfinite(weights).all():
+        raise ValueError(f"weights must be finite, of shape (K, C) or (C,); got {weights.shape}")
+    return weights

@@ -1,0 +1,85 @@
+"""The sets of LEDs that have names, as masks over the channels."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from multiled.transforms._base.checks import Array, choice, warn
+from multiled.transforms._geometry import coordinates
+from multiled.transforms._program.spec import Spec
+
+_RGB = ("red", "green", "blue")
+# Wavelengths in nm at which blue ends and red begins.
+_COLOR_EDGES = (495, 590)
+
+
+def named_set(spec: Spec, name: str, by: str | None, who: object) -> Array:
+    named = spec.layout.named
+    known = dict.fromkeys([*named, "center", "brightfield", "darkfield"])
+    name = choice("the name of a set of LEDs", name, known)
+    if name in named:
+        return np.isin(np.arange(len(spec.layout)), named[name])
+    if name == "center":
+        return nearest(spec.places(who), (0.0, 0.0))
+    bright = bright_field(spec, by, who)
+    return bright if name == "brightfield" else ~bright & real_leds(spec)
+
+
+def real_leds(spec: Spec) -> Array:
+    """Return the channels that are LEDs, which is all unless the layout names the real ones."""
+    channels = np.arange(len(spec.layout))
+    return np.isin(channels, spec.layout.named.get("real", channels))
+
+
+def nearest(xy: Array, target: tuple[float, float]) -> Array:
+    """Return the LEDs nearest to a place. Several tie on a board with no LED there."""
+    distance = np.hypot(*(xy - target).T)
+    return np.asarray(distance <= np.nanmin(distance) + coordinates.place_tolerance(xy))
+
+
+def of_color(spec: Spec, color: int | str) -> Array:
+    layout = spec.layout
+    if isinstance(color, int):
+        return np.asarray(layout.color == color)
+    wanted = _RGB.index(choice("color", color, _RGB))
+    if layout.wavelength is not None:
+        hue = 2 - np.searchsorted(_COLOR_EDGES, layout.wavelength)
+        return np.asarray(hue[layout.color] == wanted)
+    if layout.colors != 3:
+        raise ValueError(
+            f"color={color!r} needs wavelengths, or three colours (taken as red, green, blue), "
+            f"and the layout has {layout.colors}. Give the colour's number instead."
+        )
+    return np.asarray(layout.color == wanted)
+
+
+def bright_field(spec: Spec, by: str | None, who: object) -> Array:
+    """Return the LEDs that shine into the objective: by NA if it is known, else by brightness."""
+    knows_optics = coordinates.knows_bright_field(spec.layout)
+    by_na = None
+    if by == "na" or knows_optics:
+        na = coordinates.aperture(spec.layout, who)
+        by_na = np.hypot(*coordinates.sines(spec.layout, who).T) <= na * (1 + 1e-9)
+        spec.check_order()
+    measured = spec.measured_bright()
+    if measured is not None:
+        measured = measured & real_leds(spec)
+    if by_na is not None and measured is not None and not np.array_equal(by_na, measured):
+        warn(
+            f"{who}: NA and measured brightness disagree on {np.count_nonzero(by_na != measured)} "
+            f"LEDs. The NA makes {np.count_nonzero(by_na)} bright-field, and brightness "
+            f"{np.count_nonzero(measured)}; going by {by or 'na'}. Check na, pitch, height and "
+            "led_order, and that the board is centred."
+        )
+    bright = measured if by == "brightness" or by_na is None else by_na
+    if bright is None:
+        raise ValueError(
+            f"{who} cannot tell bright-field from dark-field by brightness: there is no data, or "
+            "its channels are all about as bright, as after normalising each. Give the layout "
+            "na, pitch and height, and go by NA."
+        )
+    return bright
+
+
+def checked_by(by: str | None) -> str | None:
+    return None if by is None else choice("by", by, ("na", "brightness"))

@@ -1,0 +1,73 @@
+"""Camera noise."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import torch
+from torch import Tensor
+
+from multiled.transforms._base.checks import amount
+from multiled.transforms._program.draws import Draws
+from multiled.transforms._program.spec import Spec
+from multiled.transforms._program.steps import Step, as_float
+from multiled.transforms._program.transform import Bound, Transform
+
+
+class DetectorNoise(Transform):
+    """Add a camera's noise. Put it after `Illuminate`, since a camera sees the sum.
+
+    Parameters
+    ----------
+    photons : shot noise, as the number of photons that a value of 1 stands for
+        A negative value, as in a ``dpc`` picture, gets the noise of its magnitude.
+    read : the standard deviation of Gaussian read noise, in the units of `x`
+    proportional : the standard deviation of Gaussian noise, as a fraction of each value
+    """
+
+    def __init__(
+        self, photons: float | None = None, read: float = 0.0, proportional: float = 0.0
+    ) -> None:
+        self.photons = None if photons is None else amount("photons", photons)
+        self.read = amount("read", read, zero=True)
+        self.proportional = amount("proportional", proportional, zero=True)
+
+    def __repr__(self) -> str:
+        return (
+            f"DetectorNoise(photons={self.photons}, read={self.read}, "
+            f"proportional={self.proportional})"
+        )
+
+    def _bind(self, spec: Spec) -> Bound:
+        step = _NoiseStep(self.photons, self.read, self.proportional, spec.random_place)
+        return [step], spec.after_random()
+
+
+@dataclasses.dataclass
+class _NoiseStep(Step):
+    photons: float | None
+    read: float
+    proportional: float
+    place: int
+
+    def run(self, x: Tensor, y: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
+        # Only the CPU and CUDA have a Poisson sampler.
+        noisy = as_float(x if x.is_cuda else x.cpu())
+        generator = torch.Generator(noisy.device)
+        for place, key in enumerate(draws.keys(self.place).tolist()):
+            noisy[place] = self._noisy(noisy[place], generator.manual_seed(key))
+        return noisy.to(x.device), y
+
+    def _noisy(self, signal: Tensor, generator: torch.Generator) -> Tensor:
+        def gaussian() -> Tensor:
+            return signal.new_empty(signal.shape).normal_(generator=generator)
+
+        seen = signal
+        if self.photons is not None:
+            counts = torch.poisson(signal.abs() * self.photons, generator)
+            seen = counts.div_(self.photons).copysign_(signal)
+        if self.proportional:
+            seen = seen + gaussian().mul_(self.proportional).mul_(signal)
+        if self.read:
+            seen = seen + gaussian().mul_(self.read)
+        return seen

@@ -1,0 +1,179 @@
+"""Standardisation, and the statistics for it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from multiled.transforms._base.checks import Array, frozen, summary, whole
+from multiled.transforms._program.spec import NO_LABEL, Spec
+from multiled.transforms._program.steps import Block, Pointwise, as_float, beside, constant
+from multiled.transforms._program.transform import Bound, Transform, as_tensor
+
+_BLOCK_VALUES = 2**18
+
+
+class Normalize(Transform):
+    """Return ``(x - mean) / std``, and the same of an image label if its statistics are given.
+
+    `mean` and `std` are each one number, or one per channel. `fit` finds them.
+
+    Examples
+    --------
+    >>> Normalize([1, 10], [2, 5])([[[3]], [[0]]])[0].flatten().tolist()
+    [1.0, -2.0]
+    """
+
+    def __init__(
+        self,
+        mean: ArrayLike,
+        std: ArrayLike,
+        *,
+        label_mean: float | None = None,
+        label_std: float | None = None,
+    ) -> None:
+        self.mean, self.std = _checked("mean", mean, "std", std)
+        self.label_mean = self.label_std = None
+        if label_mean is not None or label_std is not None:
+            pair = _checked("label_mean", label_mean, "label_std", label_std)
+            self.label_mean, self.label_std = (float(value) for value in pair)
+
+    def __repr__(self) -> str:
+        labels = "" if self.label_std is None else f", labels={self.label_mean, self.label_std}"
+        return f"Normalize({summary(self.mean)}, {summary(self.std)}{labels})"
+
+    @classmethod
+    def fit(
+        cls, dataset: Any, k: int | None = None, *, per_channel: bool = True, labels: bool = False
+    ) -> Normalize:
+        """Measure a training data set, or its first `k` samples, a sample at a time in float64.
+
+        `std` is the population's. It is 1 for fewer than two samples, and for a constant channel.
+        With ``labels=True`` the image labels are measured, and then normalised, too.
+        """
+        if not hasattr(dataset, "__getitem__"):
+            raise TypeError(
+                f"Normalize.fit takes a data set, such as loader.dataset; "
+                f"got {type(dataset).__name__}"
+            )
+        if labels and getattr(dataset, "label_kind", "image") != "image":
+            raise ValueError('labels=True needs a data set with label_kind="image"')
+        count = len(dataset) if k is None else min(whole("k", k), len(dataset))
+        stacks, images = _Moments(), _Moments()
+        for index in range(count):
+            x, y = dataset[index]
+            stacks.add(as_tensor(x).reshape(len(x) if per_channel else 1, -1))
+            if labels:
+                images.add(as_tensor(y).reshape(1, -1))
+        mean, std = stacks.result(count)
+        if not per_channel or count == 0:
+            mean, std = mean[0], std[0]
+        if not labels:
+            return cls(mean, std)
+        (label_mean,), (label_std,) = images.result(count)
+        return cls(mean, std, label_mean=label_mean, label_std=label_std)
+
+    def inverse(self, x: Tensor) -> Tensor:
+        """Undo the normalisation of a stack or a batch of them."""
+        x = as_float(as_tensor(x))
+        self._check_channels(x.shape[-3] if x.ndim >= 3 else 1)
+        std, mean = (constant(_per_plane(values), x) for values in (self.std, self.mean))
+        return x * std + mean
+
+    def inverse_label(self, y: Tensor) -> Tensor:
+        """Undo the normalisation of image labels, or of a model's predictions of them."""
+        if self.label_mean is None or self.label_std is None:
+            return y
+        return y * self.label_std + self.label_mean
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the statistics as plain data, for `json.dump` or `torch.save`."""
+        return {name: np.asarray(value).tolist() for name, value in vars(self).items()}
+
+    @classmethod
+    def from_state_dict(cls, state: Mapping[str, Any]) -> Normalize:
+        """Undo `state_dict`."""
+        return cls(**state)
+
+    def _check_channels(self, channels: int) -> None:
+        if self.mean.ndim and len(self.mean) != channels:
+            raise ValueError(
+                f"Normalize has statistics for {len(self.mean)} channels, but gets {channels}. "
+                "Fit it on a data set with the same shift and the transforms that come before it."
+            )
+
+    def _bind(self, spec: Spec) -> Bound:
+        channels = len(spec.layout)
+        self._check_channels(channels)
+        label = None
+        if self.label_mean is not None and self.label_std is not None:
+            label = (self.label_mean, self.label_std)
+            if spec.label_kind != NO_LABEL:
+                spec.require_image_label("Normalize with label statistics")
+        mean, std = (_per_plane(np.full(channels, values)) for values in (self.mean, self.std))
+        return [_NormalizeStep(mean, std, label)], spec
+
+
+@dataclasses.dataclass
+class _NormalizeStep(Pointwise):
+    mean: Array
+    std: Array
+    label: tuple[float, float] | None
+
+    def on_block(self, block: Block, channels: slice) -> None:
+        block -= beside(self.mean[channels], block)
+        block /= beside(self.std[channels], block)
+
+    def on_label(self, y: Tensor) -> Tensor:
+        if self.label is None:
+            return y
+        y = as_float(y)
+        return (y - self.label[0]) / constant(self.label[1], y)
+
+
+class _Moments:
+    """Running mean and squared deviation of each row, merged block by block (Chan et al.)."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.mean = torch.zeros(1, dtype=torch.float64, device="cpu")
+        self.squares = self.mean.clone()
+
+    def add(self, rows: Tensor) -> None:
+        for block in torch.split(rows.cpu(), max(1, _BLOCK_VALUES // len(rows)), dim=1):
+            values, new = block.double(), block.shape[1]
+            mean = values.mean(dim=1)
+            step, total = mean - self.mean, self.count + new
+            within = (values - mean[:, None]).square_().sum(dim=1)
+            self.squares = self.squares + within + step**2 * (self.count * new / total)
+            self.mean, self.count = self.mean + step * (new / total), total
+
+    def result(self, samples: int) -> tuple[Array, Array]:
+        mean, std = self.mean.numpy(), (self.squares / max(self.count, 1)).sqrt().numpy()
+        if not np.isfinite(std).all():
+            raise ValueError("Normalize.fit met NaN or infinity in the data. Replace them first.")
+        varies = (std > 1e-12 * abs(mean)) & (samples > 1)
+        return mean, np.where(varies, std, 1.0)
+
+
+def _per_plane(values: Array) -> Array:
+    return values.reshape(-1, 1, 1) if values.ndim else values
+
+
+def _checked(mean_name: str, mean: Any, std_name: str, std: Any) -> tuple[Array, Array]:
+    means, stds = (np.asarray(values, dtype=np.float64) for values in (mean, std))
+    if max(means.ndim, stds.ndim) > 1 or (means.ndim and stds.ndim and means.shape != stds.shape):
+        raise ValueError(
+            f"{mean_name} and {std_name} must be numbers, or one per channel; "
+            f"got shapes {means.shape} and {stds.shape}"
+        )
+    if not (np.isfinite(means).all() and np.isfinite(stds).all() and (stds > 0).all()):
+        raise ValueError(f"{mean_name} and {std_name} must both be finite, and {std_name} above 0")
+    means, stds = np.broadcast_arrays(means, stds)
+    return frozen(means, np.float64), frozen(stds, np.float64)

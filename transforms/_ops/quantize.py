@@ -1,0 +1,53 @@
+"""Quantisation of image labels."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+
+from torch import Tensor
+
+from multiled.transforms._base.checks import whole
+from multiled.transforms._program.spec import Spec
+from multiled.transforms._program.steps import Block, Pointwise, as_float, constant
+from multiled.transforms._program.transform import Bound, Transform
+
+
+class Quantize(Transform):
+    """Round an image label to the nearest of `level` values, evenly spaced from `low` to `high`.
+
+    Values outside that range go to its nearer end.
+
+    Examples
+    --------
+    >>> Quantize(3)([[[0, 0, 0]]], [[0.2, 0.4, 0.9]])[1].tolist()
+    [[0.0, 0.5, 1.0]]
+    """
+
+    def __init__(self, level: int, *, low: float = 0.0, high: float = 1.0) -> None:
+        self.level = whole("level", level, 2)
+        self.low, self.high = float(low), float(high)
+        if not 0 < self.high - self.low < math.inf:
+            raise ValueError(f"low must be below high, and both finite; got {low} and {high}")
+
+    def __repr__(self) -> str:
+        return f"Quantize({self.level}, low={self.low}, high={self.high})"
+
+    def _bind(self, spec: Spec) -> Bound:
+        spec.require_image_label(self)
+        return [QuantizeStep(self.level, self.low, self.high)], spec
+
+
+@dataclasses.dataclass
+class QuantizeStep(Pointwise):
+    level: int
+    low: float
+    high: float
+
+    def on_block(self, block: Block, channels: slice) -> None:
+        """Leave the stack alone."""
+
+    def on_label(self, y: Tensor) -> Tensor:
+        y = as_float(y)
+        span, steps = constant(self.high - self.low, y), constant(self.level - 1, y)
+        return (((y - self.low) / span).clamp(0, 1) * steps).round() / steps * span + self.low

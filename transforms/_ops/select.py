@@ -1,0 +1,96 @@
+"""Selection of LEDs."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from multiled.transforms._base.checks import Array, amount, frozen, whole
+from multiled.transforms._geometry import coordinates
+from multiled.transforms._ops.led_sets import checked_by, named_set, of_color
+from multiled.transforms._program.spec import Spec
+from multiled.transforms._program.steps import TakeChannels
+from multiled.transforms._program.transform import Bound, Transform
+
+
+class SelectLeds(Transform):
+    """Keep the LEDs that meet every condition given.
+
+    Parameters
+    ----------
+    leds : channel numbers, a boolean mask, or a name
+        Numbers come out in the order given. Names are ``center``, ``brightfield``, ``darkfield``
+        and the layout's own: for malaria, ``real`` (87 channels) and ``green`` (29).
+    color : a colour's number, or ``red``, ``green`` or ``blue``
+    radius, radius_mm : the greatest distance from the optical axis, in LED pitches or in mm
+    by : ``na`` or ``brightness``
+        How to find the bright field. The default is NA where the layout has the optics.
+
+    Examples
+    --------
+    >>> from multiled.transforms import LedLayout
+    >>> SelectLeds(radius=1, color="green").output_layout(LedLayout.grid(5, 5, 3)).num_leds
+    5
+    """
+
+    def __init__(
+        self,
+        leds: str | ArrayLike | None = None,
+        *,
+        color: int | str | None = None,
+        radius: float | None = None,
+        radius_mm: float | None = None,
+        by: str | None = None,
+    ) -> None:
+        if leds is None and color is None and radius is None and radius_mm is None:
+            raise ValueError("SelectLeds needs at least one of leds, color, radius and radius_mm")
+        self.leds = leds if leds is None or isinstance(leds, str) else _channel_list(leds)
+        self.color = color if color is None or isinstance(color, str) else whole("color", color)
+        self.radius = None if radius is None else amount("radius", radius, zero=True)
+        self.radius_mm = None if radius_mm is None else amount("radius_mm", radius_mm, zero=True)
+        self.by = checked_by(by)
+
+    def __repr__(self) -> str:
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        shown = (f"{name}={np.asarray(value).tolist()!r}" for name, value in given.items())
+        return f"SelectLeds({', '.join(shown)})"
+
+    def _bind(self, spec: Spec) -> Bound:
+        channels = np.arange(len(spec.layout))
+        keep = np.ones(len(channels), dtype=bool)
+        if isinstance(self.leds, str):
+            keep &= named_set(spec, self.leds, self.by, self)
+        elif self.leds is not None:
+            channels = _listed(self.leds, channels)
+        if self.color is not None:
+            keep &= of_color(spec, self.color)
+        for radius, offsets in (
+            (self.radius, coordinates.grid_offsets),
+            (self.radius_mm, coordinates.places_mm),
+        ):
+            if radius is not None:
+                keep &= np.hypot(*offsets(spec.layout, self).T) <= radius + 1e-6
+                spec.check_order()
+        channels = channels[keep[channels]]
+        if not len(channels):
+            raise ValueError(f"{self!r} leaves no LED of {spec.layout!r}. Loosen a condition.")
+        return [TakeChannels(channels)], spec.selected(channels)
+
+
+def _channel_list(leds: ArrayLike) -> Array:
+    values = np.atleast_1d(np.asarray(leds))
+    if values.ndim != 1 or values.dtype.kind not in "biu":
+        raise ValueError(
+            f"leds must be a name, a list of channel numbers or a boolean mask, got {leds!r}"
+        )
+    return frozen(values, values.dtype)
+
+
+def _listed(leds: Array, channels: Array) -> Array:
+    try:
+        listed: Array = channels[leds]
+    except IndexError as error:
+        raise ValueError(f"leds does not fit the {len(channels)} channels: {error}") from None
+    if len(np.unique(listed)) < len(listed):
+        raise ValueError(f"leds lists a channel twice: {leds.tolist()}")
+    return listed

@@ -1,0 +1,112 @@
+"""Flips and quarter turns of the specimen: the image, an image label and the LEDs together."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import ClassVar
+
+import numpy as np
+
+from multiled.transforms._base.checks import Array, choice, whole
+from multiled.transforms._geometry import coordinates
+from multiled.transforms._program.draws import Draws
+from multiled.transforms._program.plan import FLIP_COLS, FLIP_ROWS, TRANSPOSE, Plan
+from multiled.transforms._program.spec import Spec
+from multiled.transforms._program.steps import Rearrange
+from multiled.transforms._program.transform import Bound, Transform
+
+_FLIPS = {"horizontal": FLIP_COLS, "vertical": FLIP_ROWS}
+_QUARTER_TURNS = (0, TRANSPOSE | FLIP_ROWS, FLIP_ROWS | FLIP_COLS, TRANSPOSE | FLIP_COLS)
+
+
+class Flip(Transform):
+    """Mirror the specimen: ``horizontal`` swaps left and right, ``vertical`` top and bottom."""
+
+    def __init__(self, direction: str) -> None:
+        self.direction = choice("direction", direction, _FLIPS)
+
+    def __repr__(self) -> str:
+        return f"Flip({self.direction!r})"
+
+    def _bind(self, spec: Spec) -> Bound:
+        return _bind_turns([_FLIPS[self.direction]], spec, self)
+
+
+class Rot90(Transform):
+    """Turn the specimen by `k` quarter turns counter-clockwise, as `numpy.rot90` does."""
+
+    def __init__(self, k: int = 1) -> None:
+        self.k = whole("k", k, None)
+
+    def __repr__(self) -> str:
+        return f"Rot90({self.k})"
+
+    def _bind(self, spec: Spec) -> Bound:
+        return _bind_turns([_QUARTER_TURNS[self.k % 4]], spec, self)
+
+
+class RandomDihedral(Transform):
+    """Give each sample one of the eight flips and quarter turns, all equally likely."""
+
+    def __repr__(self) -> str:
+        return "RandomDihedral()"
+
+    def _bind(self, spec: Spec) -> Bound:
+        height, width = spec.size
+        if height != width:
+            raise ValueError(
+                f"{self!r} needs square frames, got {height} x {width}. Crop to a square first."
+            )
+        steps, spec = _bind_turns(list(range(8)), spec, self)
+        return steps, spec.after_random()
+
+
+@dataclasses.dataclass
+class _TurnStep(Rearrange):
+    turns: Array  # (T,): the choices
+    sources: Array  # (T, C): the channel that each output comes from, under each choice
+    place: int
+    turns_pixels: ClassVar[bool] = True
+
+    def edit(self, plan: Plan, draws: Draws) -> Plan:
+        chosen = draws.below(len(self.turns), self.place)
+        return plan.take(self.sources[chosen]).turn(self.turns[chosen])
+
+
+def _bind_turns(turns: list[int], spec: Spec, who: object) -> Bound:
+    in_image = spec.places(who) @ coordinates.board_to_image(spec.layout, who).T
+    sources = np.stack([_sources(turn, in_image, spec, who) for turn in turns])
+    step = _TurnStep(
+        np.array(turns),
+        sources.astype(np.int32),
+        spec.random_place,
+        moves_label=spec.label_kind == "image",
+    )
+    return [step], spec.resized(spec.size[::-1] if turns[0] & TRANSPOSE else spec.size, who)
+
+
+def _sources(turn: int, in_image: Array, spec: Spec, who: object) -> Array:
+    """Return, for each LED, the one that the turn carries onto its place."""
+    from scipy.spatial import KDTree
+
+    leds = np.flatnonzero(~np.isnan(in_image[:, 0]))
+    tolerance = coordinates.place_tolerance(in_image)
+    # Colour, and height on a dome, are further coordinates that a turn leaves alone.
+    fixed = [spec.layout.color * 10 * tolerance]
+    if spec.layout.positions is not None:
+        fixed += list(spec.layout.positions.T[2:])
+    moved = in_image[:, ::-1] if turn & TRANSPOSE else in_image
+    moved = moved * [-1 if turn & FLIP_ROWS else 1, -1 if turn & FLIP_COLS else 1]
+    distance, match = KDTree(np.column_stack([moved, *fixed])[leds]).query(
+        np.column_stack([in_image, *fixed])[leds]
+    )
+    lonely = max(np.count_nonzero(distance > tolerance), len(leds) - len(np.unique(match)))
+    if lonely:
+        raise ValueError(
+            f"{who} needs LEDs that are symmetric about the optical axis, but {lonely} of "
+            f"{spec.layout!r} would land where no LED is. Select a symmetric set first, as with "
+            "SelectLeds(radius=...), or put the turn before a cropping Shift in one list."
+        )
+    sources = np.arange(len(in_image))
+    sources[leds] = leds[match]
+    return sources

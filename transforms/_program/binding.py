@@ -1,0 +1,111 @@
+"""Binds a user's list of transforms and plain functions to a data set."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from multiled.transforms._ops.learned_illumination import LearnedIllumination
+from multiled.transforms._program.draws import Draws
+from multiled.transforms._program.spec import Spec
+from multiled.transforms._program.steps import Step
+from multiled.transforms._program.transform import Bound, Transform, as_tensor
+
+Function: TypeAlias = Callable[..., Any]
+Transforms: TypeAlias = "Function | Sequence[Transforms] | None"
+
+
+def flattened(transforms: Transforms) -> tuple[Function, ...]:
+    """Return a transform, or nested lists of them, as a flat tuple."""
+    if transforms is None:
+        return ()
+    if isinstance(transforms, list | tuple):
+        return tuple(one for item in transforms for one in flattened(item))
+    if isinstance(transforms, LearnedIllumination):
+        raise TypeError(
+            "LearnedIllumination gets no gradient in a loader: make it your model's first layer. "
+            "For its present pattern, use Illuminate(layer.weights)."
+        )
+    if isinstance(transforms, type) and issubclass(transforms, Transform):
+        raise TypeError(f"Pass {transforms.__name__}(...) as a transform, not the class itself")
+    if not callable(transforms):
+        raise TypeError(
+            f"a transform is a built-in one, a function of (x, y), or a list; got {transforms!r}"
+        )
+    return (transforms,)
+
+
+def bind(
+    transforms: Sequence[Function],
+    spec: Spec,
+    first_sample: Callable[[list[Step]], tuple[Tensor, Tensor]],
+) -> Bound:
+    """Bind transforms in turn.
+
+    Only trying a plain function shows what it returns: `first_sample(steps)` gives a batch
+    of one that has been through the steps so far.
+    """
+    steps: list[Step] = []
+    for transform in transforms:
+        if isinstance(transform, Transform):
+            new_steps, spec = transform._bind(spec)
+            steps += new_steps
+            continue
+        x, y = first_sample(steps)
+        x, y = _call(transform, x[0], y[0])
+        steps.append(PerSample(transform, tuple(x.shape)))
+        if len(x) != len(spec.layout):
+            spec = spec.with_unknown_channels(len(x))
+        spec = spec._replace(size=(x.shape[1], x.shape[2]), label_shape=tuple(y.shape))
+    return steps, spec
+
+
+def describe(transform: Function) -> str:
+    """Return a name that is the same in every process."""
+    if isinstance(transform, Transform):
+        return repr(transform)
+    return str(getattr(transform, "__qualname__", type(transform).__qualname__))
+
+
+@dataclasses.dataclass
+class PerSample(Step):
+    function: Function
+    shape: tuple[int, ...]
+
+    def run(self, x: Tensor, y: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
+        # New memory costs more than most functions do, so the batch is reused where it fits.
+        out = x if x.shape[1:] == self.shape else x.new_empty(len(x), *self.shape)
+        labels = []
+        for place, sample in enumerate(draws.samples):
+            new_x, new_y = _call(self.function, x[place], y[place])
+            if new_x.shape != self.shape:
+                raise ValueError(
+                    f"{describe(self.function)} gave shape {tuple(new_x.shape)} for sample "
+                    f"{sample}, but {self.shape} for the first. All must have one shape."
+                )
+            # Copied at once, since a function may return the same memory each time.
+            labels.append(new_y.to(y.device, copy=True))
+            out[place] = new_x if new_x.is_contiguous() else new_x.contiguous()
+        return out, torch.stack(labels)
+
+
+def _call(function: Function, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    try:
+        with torch.no_grad():
+            result = function(x, y)
+    except StopIteration as error:  # would look like the end of the epoch
+        raise RuntimeError(f"{describe(function)} raised StopIteration") from error
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise TypeError(
+            f"{describe(function)} must return a pair (x, y), got {type(result).__name__}"
+        )
+    new_x, new_y = as_tensor(result[0]), y if result[1] is None else as_tensor(result[1])
+    if new_x.ndim != 3:
+        raise ValueError(
+            f"{describe(function)} must return x as (C, H, W), got shape {tuple(new_x.shape)}"
+        )
+    return new_x.detach(), new_y.detach()

@@ -1,0 +1,59 @@
+"""Image labels follow the stack through flips and crops."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from multiled.transforms._program.plan import Plan, gather
+
+
+class LabelFrame(NamedTuple):
+    zoom: int  # label pixels to a pixel of the stack
+    channels_last: bool
+
+
+def label_frame(shape: tuple[int, ...], size: tuple[int, int]) -> LabelFrame | None:
+    """Return how one label of this shape lies over a frame; None if it is no image of it."""
+    if len(shape) not in (2, 3):
+        return None
+    for channels_last, sides in ((False, shape[-2:]), (True, shape[:2])):
+        zoom = sides[0] // size[0]
+        if zoom and sides == (zoom * size[0], zoom * size[1]):
+            return LabelFrame(zoom, channels_last)
+    return None
+
+
+def resized(shape: tuple[int, ...], old: tuple[int, int], new: tuple[int, int]) -> tuple[int, ...]:
+    """Return an image label's shape once its frame has gone from `old` to `new`."""
+    zoom, channels_last = _frame_of(shape, old)
+    sides = (zoom * new[0], zoom * new[1])
+    return (*sides, shape[2]) if channels_last else (*shape[:-2], *sides)
+
+
+def follow(y: Tensor, plan: Plan) -> Tensor:
+    """Cut and turn a batch of image labels as `plan` does the stacks."""
+    if plan.keeps_pixels:
+        return y
+    zoom, channels_last = _frame_of(tuple(y.shape[1:]), plan.frame)
+    planes = y[:, None] if y.ndim == 3 else y.movedim(3, 1) if channels_last else y
+    label_plan = Plan.whole(np.arange(len(y)), tuple(planes.shape))._replace(
+        corners=plan.corners * zoom,
+        turns=plan.turns,
+        size=(plan.size[0] * zoom, plan.size[1] * zoom),
+    )
+    out = gather(planes, label_plan)
+    return out[:, 0] if y.ndim == 3 else out.movedim(1, 3).contiguous() if channels_last else out
+
+
+def _frame_of(shape: tuple[int, ...], size: tuple[int, int]) -> LabelFrame:
+    frame = label_frame(shape, size)
+    if frame is None:
+        raise ValueError(
+            f"An image label of shape {shape} cannot follow a flip or crop of {size[0]} x "
+            f"{size[1]} frames. It must be (H, W), (K, H, W) or (H, W, K), with H and W the "
+            "frame's or the same whole multiple of them."
+        )
+    return frame

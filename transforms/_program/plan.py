@@ -1,0 +1,122 @@
+"""The read plan: which channels and which window each sample of a batch is taken from.
+
+Every selection, shift, crop and flip is an edit of a plan, so any run of them is one gather.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from multiled.transforms._base.checks import Array, frozen
+
+# The channel number that stands for zeros.
+BLANK = -1
+# A turn is a sum of these. The transpose happens first.
+TRANSPOSE, FLIP_ROWS, FLIP_COLS = 1, 2, 4
+
+
+@functools.cache
+def all_channels(count: int) -> Array:
+    """Return the channels of an unedited plan: one object, so that it is quick to recognise."""
+    return frozen([range(count)], np.int64)
+
+
+class Plan(NamedTuple):
+    """Output sample b is ``turn(source[samples[b], channels[b], window at corners[b]])``."""
+
+    samples: Array  # (B,)
+    channels: Array  # (B, C), or (1, C) when all samples agree
+    corners: Array  # (B, 2): top and left, in the source
+    turns: Array  # (B,)
+    size: tuple[int, int]  # of the output
+    frame: tuple[int, int]  # of the source
+
+    @classmethod
+    def whole(cls, samples: Array, shape: tuple[int, ...]) -> Plan:
+        """Plan to read these samples of an (N, C, H, W) source as they are."""
+        _, channels, height, width = shape
+        count, frame = len(samples), (height, width)
+        corners, turns = np.zeros((count, 2), np.int64), np.zeros(count, np.int64)
+        return cls(samples, all_channels(channels), corners, turns, frame, frame)
+
+    @property
+    def shape(self) -> tuple[int, int, int, int]:
+        return len(self.samples), self.channels.shape[1], *self.size
+
+    @property
+    def keeps_pixels(self) -> bool:
+        return self.size == self.frame and not self.turns.any()
+
+    def take(self, channels: Array) -> Plan:
+        """Then pick (B, C') or (1, C') channels."""
+        picked = np.take_along_axis(self.channels, channels, axis=1)
+        return self._replace(channels=np.where(channels == BLANK, BLANK, picked))
+
+    def crop(self, corners: Array, size: tuple[int, int]) -> Plan:
+        """Then cut out a window, at (B, 2) or (1, 2) corners."""
+        flipped = (self.turns[:, None] & [FLIP_ROWS, FLIP_COLS]) > 0
+        corners = np.where(flipped, np.subtract(self.size, size) - corners, corners)
+        corners = np.where(self.turns[:, None] & TRANSPOSE, corners[:, ::-1], corners)
+        return self._replace(corners=self.corners + corners, size=size)
+
+    def turn(self, turns: Array) -> Plan:
+        """Then turn each sample. Unless the output is square, all transpose or none does."""
+        old = self.turns
+        swapped = old & TRANSPOSE | (old & FLIP_ROWS) << 1 | (old & FLIP_COLS) >> 1
+        size = self.size[::-1] if turns[0] & TRANSPOSE else self.size
+        return self._replace(turns=np.where(turns & TRANSPOSE, swapped, old) ^ turns, size=size)
+
+    def window(self, turn: int) -> tuple[int, int]:
+        """Return the size of the source's window, before this turn."""
+        return self.size[::-1] if turn & TRANSPOSE else self.size
+
+    def part(self, members: slice | Array) -> Plan:
+        """Return the plan for some of the batch's samples."""
+        channels = self.channels if len(self.channels) == 1 else self.channels[members]
+        return Plan(
+            self.samples[members],
+            channels,
+            self.corners[members],
+            self.turns[members],
+            self.size,
+            self.frame,
+        )
+
+    def by_turn(self) -> Iterator[tuple[int, Array]]:
+        """Yield each turn that occurs, with the places in the batch that have it."""
+        for turn in sorted(set(self.turns.tolist())):
+            yield turn, np.flatnonzero(self.turns == turn)
+
+
+def gather(source: Tensor, plan: Plan) -> Tensor:
+    """Carry out a plan on an (N, C, H, W) tensor, on its device, into new memory."""
+
+    def index(values: Array) -> Tensor:
+        return torch.tensor(values, device=source.device)
+
+    def turned(turn: int, part: Plan) -> Tensor:
+        height, width = part.window(turn)
+        top, left = index(part.corners).T[:, :, None]
+        windows = source.unfold(2, height, 1).unfold(3, width, 1)
+        picked = windows[index(part.samples)[:, None], index(part.channels.clip(0)), top, left]
+        if turn & TRANSPOSE:
+            picked = picked.transpose(2, 3)
+        flips = [axis for axis, flip in ((2, FLIP_ROWS), (3, FLIP_COLS)) if turn & flip]
+        return picked.flip(flips) if flips else picked
+
+    groups = list(plan.by_turn())
+    if len(groups) == 1:
+        out = turned(groups[0][0], plan).contiguous()
+    else:
+        out = source.new_empty(plan.shape)
+        for turn, members in groups:
+            out[index(members)] = turned(turn, plan.part(members))
+    if (blank := plan.channels == BLANK).any():
+        out.masked_fill_(index(blank)[:, :, None, None], 0)
+    return out

@@ -1,0 +1,94 @@
+"""The base of the built-in transforms."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from multiled.transforms._base.checks import Array, choice, whole
+from multiled.transforms._geometry.brightness import Light, probe_region
+from multiled.transforms._geometry.layout import LedLayout, layout_for
+from multiled.transforms._program.draws import Draws
+from multiled.transforms._program.image_labels import label_frame
+from multiled.transforms._program.spec import LABEL_KINDS, NO_LABEL, Spec
+from multiled.transforms._program.steps import Step, run_steps
+
+Bound = tuple[list[Step], Spec]
+
+# Layouts do not depend on the image, so a frame that any crop fits in stands for it.
+_ANY_FRAME = (2**31, 2**31)
+
+
+class Transform:
+    """A transform that knows the LEDs. It is never changed by being used."""
+
+    def _bind(self, spec: Spec) -> Bound:
+        """Return the steps that do the work on such batches, and what comes out of them."""
+        raise NotImplementedError
+
+    def output_layout(self, layout: LedLayout) -> LedLayout:
+        """Return the layout of the channels that this transform makes of `layout`."""
+        return self._bind(spec_without_data(layout))[1].layout
+
+    def __call__(
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        layout: LedLayout | None = None,
+        seed: int = 0,
+        label_kind: str | None = None,
+    ) -> tuple[Tensor, Any]:
+        """Transform a batch (B, C, H, W) or a sample (C, H, W) into new tensors on its device.
+
+        Unless `label_kind` says otherwise, a `y` of the frame's size, or a whole multiple of it,
+        is an image label.
+        """
+        stacks, labels = as_tensor(x), None if y is None else as_tensor(y)
+        if stacks.ndim not in (3, 4) or 0 in stacks.shape:
+            raise ValueError(f"x must be (B, C, H, W) or (C, H, W), got {tuple(stacks.shape)}")
+        single = stacks.ndim == 3
+        if single:
+            stacks, labels = stacks[None], None if labels is None else labels[None]
+        count, channels, height, width = stacks.shape
+        if labels is None:
+            labels, label_kind = stacks.new_empty(count, 0), NO_LABEL
+        elif labels.shape[:1] != (count,):
+            raise ValueError(f"x has {count} samples, but y has shape {tuple(labels.shape)}")
+        elif label_kind is None:
+            is_image = label_frame(tuple(labels.shape[1:]), (height, width)) is not None
+            label_kind = "image" if is_image else "value"
+        else:
+            label_kind = choice("label_kind", label_kind, LABEL_KINDS)
+
+        layout = layout_for(channels, layout)
+        light = Light(lambda: probe_stacks(stacks), layout)
+        steps, _ = self._bind(
+            Spec(layout, (height, width), label_kind, tuple(labels.shape[1:]), light)
+        )
+        draws = Draws(whole("seed", seed, None), 0, np.arange(count), np.zeros(count, np.int64))
+        new_x, new_y = run_steps(steps, stacks.clone(), labels.clone(), draws)
+        if single:
+            new_x, new_y = new_x[0], new_y[0]
+        return new_x, None if y is None else new_y
+
+
+def spec_without_data(layout: LedLayout) -> Spec:
+    return Spec(layout, _ANY_FRAME, "image", _ANY_FRAME)
+
+
+def probe_stacks(stacks: Tensor | Array) -> Array:
+    samples, rows, cols = probe_region(tuple(stacks.shape))
+    return as_tensor(stacks[samples.tolist(), :, rows, cols]).detach().float().cpu().numpy()
+
+
+def as_tensor(values: Any) -> Tensor:
+    """Return a tensor that torch's operations accept."""
+    if not isinstance(values, Tensor):
+        array = np.asarray(values)
+        values = torch.from_numpy(np.array(array, dtype=array.dtype.newbyteorder("="), order="C"))
+    tensor: Tensor = values
+    return tensor.long() if tensor.dtype in (torch.uint16, torch.uint32, torch.uint64) else tensor
