@@ -13,7 +13,7 @@ from multiled.datasets._preparing.prepare import prepare
 from multiled.datasets._preparing.simulation.simulate import simulate
 from multiled.datasets._reports.demo import demo
 from multiled.datasets._reports.info import info
-from multiled.datasets._reports.plot import show
+from multiled.datasets._reports.show import show
 from multiled.datasets._store.verify import verify
 from multiled.datasets._tasks.api import get_dataset, make_loaders
 from multiled.datasets._tasks.opening import SimulatedDataWarning

@@ -15,7 +15,7 @@ TaskOrFile = Annotated[str, typer.Argument(metavar="TASK|FILE", help="A task's n
 
 def say(line: str, error: bool = False) -> None:
     """Print one line. Text from a user's files stays text, whatever the terminal can show."""
-    from multiled.transforms._base.checks import printable
+    from multiled.transforms._base.messages import printable
 
     stream = sys.stderr if error else sys.stdout
     encoding = stream.encoding or "utf-8"

@@ -15,7 +15,8 @@ from multiled.datasets._data.labels import Labels, as_columns, column_values
 from multiled.datasets._data.pipeline import Pipeline
 from multiled.datasets._data.samples import Samples
 from multiled.datasets._engine.source import Source
-from multiled.transforms._base.checks import Array, choice, whole
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.checks import choice, whole
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._program.binding import Transforms, flattened
 from multiled.transforms._program.spec import LABEL_KINDS, NO_LABEL, UNDECLARED
@@ -142,7 +143,7 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
 
         It also shows the label and each LED's brightness, and marks what `shift` would drop.
         """
-        from multiled.datasets._reports.plot import plot_sample
+        from multiled.datasets._data.sample_plot import plot_sample
 
         return plot_sample(self, index, shift)
 

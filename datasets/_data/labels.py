@@ -11,7 +11,7 @@ from torch import Tensor
 
 from multiled.datasets._engine.conversions import convert_into, working_type
 from multiled.datasets._engine.source import Source
-from multiled.transforms._base.checks import Array
+from multiled.transforms._base.arrays import Array
 from multiled.transforms._program.spec import NO_LABEL, UNDECLARED
 
 

@@ -9,7 +9,7 @@ import copy
 import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -19,8 +19,8 @@ from multiled.datasets._data.samples import Samples
 from multiled.datasets._data.storage import device_copy
 from multiled.datasets._engine import conversions
 from multiled.datasets._engine.reader import Reader
-from multiled.datasets._runtime.threads import Job
-from multiled.transforms._base.checks import Array
+from multiled.datasets._runtime.threads import Job, in_plain_modes
+from multiled.transforms._base.arrays import Array
 from multiled.transforms._geometry.brightness import Light
 from multiled.transforms._program.binding import Function, bind
 from multiled.transforms._program.draws import Draws
@@ -57,14 +57,6 @@ class Destination:
     def send(self, tensor: Tensor) -> Tensor:
         """Move a host tensor to `device`."""
         return tensor
-
-
-def in_plain_modes(work: Callable[..., T], *arguments: Any) -> T:
-    """Call `work` outside the caller's inference mode and autocast, as a worker thread is."""
-    if not (torch.is_inference_mode_enabled() or torch.is_autocast_enabled("cpu")):
-        return work(*arguments)
-    with torch.inference_mode(False), torch.autocast("cpu", enabled=False):
-        return work(*arguments)
 
 
 class Pipeline:

@@ -10,7 +10,7 @@ import numpy as np
 
 from multiled.datasets._data.labels import Labels
 from multiled.datasets._engine.source import Concatenated, Source
-from multiled.transforms._base.checks import Array
+from multiled.transforms._base.arrays import Array
 from multiled.transforms._geometry.brightness import Light, probe_region
 from multiled.transforms._geometry.layout import LedLayout, layout_for
 from multiled.transforms._program.binding import Function, describe

@@ -9,7 +9,8 @@ import numpy as np
 
 from multiled.datasets._data.labels import column_values
 from multiled.datasets._data.samples import Samples
-from multiled.transforms._base.checks import Array, amount, whole
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.checks import amount, whole
 
 SPLITS = ("train", "val", "test")
 VAL_FRACTION = 0.2

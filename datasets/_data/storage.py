@@ -13,10 +13,10 @@ from torch import Tensor
 
 from multiled.datasets._engine.conversions import convert_into, movable
 from multiled.datasets._engine.source import Source
-from multiled.datasets._formats.mapping import size_text
 from multiled.datasets._runtime import machine
+from multiled.datasets._runtime.progress import bar, size_text
 from multiled.datasets._runtime.threads import Workers
-from multiled.transforms._base.checks import Array, printable
+from multiled.transforms._base.arrays import Array
 
 T = TypeVar("T")
 
@@ -105,15 +105,3 @@ def _blocks(source: Source) -> Iterator[tuple[slice, ...]]:
     for outer in np.ndindex(*shape[:axis]):
         for start in range(0, shape[axis], step):
             yield (*(slice(one, one + 1) for one in outer), slice(start, start + step))
-
-
-def bar(total_bytes: int, title: str, shown: bool) -> Any:
-    """Return a progress bar that counts bytes."""
-    from tqdm import tqdm
-
-    class Bar(tqdm):  # type: ignore[misc]
-        monitor_interval = 0  # tqdm's monitor is a thread that never ends
-
-    return Bar(
-        total=total_bytes, desc=printable(title), unit="B", unit_scale=True, disable=not shown
-    )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from multiled.transforms._base.checks import Array
+from multiled.transforms._base.arrays import Array
 from multiled.transforms._program.plan import BLANK
 
 

@@ -21,7 +21,8 @@ from torch import Tensor
 from multiled.datasets._engine.blocks import channel_blocks, cut, without_blanks
 from multiled.datasets._engine.conversions import convert_into, narrowed
 from multiled.datasets._engine.source import Source
-from multiled.transforms._base.checks import Array
+from multiled.datasets._runtime.buffers import aligned_bytes
+from multiled.transforms._base.arrays import Array
 from multiled.transforms._program.plan import (
     BLANK,
     FLIP_COLS,
@@ -55,12 +56,6 @@ class _Scratch:
 
 
 _idle_scratch: collections.deque[_Scratch] = collections.deque(maxlen=32)
-
-
-def aligned_bytes(size: int) -> Array:
-    """Return new memory that starts on a cache line, so that no vector store spans two."""
-    raw = np.empty(size + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][:size]
 
 
 class Reader:

@@ -11,7 +11,7 @@ import torch
 
 from multiled.datasets._engine.conversions import WIRE_TYPES, to_half, unlocked
 from multiled.datasets._formats.mapping import FileView, file_behind
-from multiled.transforms._base.checks import Array
+from multiled.transforms._base.arrays import Array
 
 
 class LazyArray(Protocol):

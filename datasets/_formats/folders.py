@@ -14,7 +14,8 @@ import numpy as np
 
 from multiled.datasets._formats.lookup import IMAGE_FORMATS, arrays_in
 from multiled.datasets._formats.stored_array import Index, StoredArray
-from multiled.transforms._base.checks import Array, warn
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.messages import warn
 
 _NUMBER = re.compile(r"[0-9]+")
 

@@ -20,7 +20,7 @@ from multiled.datasets._formats.stored_array import (
     check_whole_size,
     reading,
 )
-from multiled.transforms._base.checks import Array
+from multiled.transforms._base.arrays import Array
 
 
 def png_arrays(path: Path) -> list[StoredArray]:

@@ -6,12 +6,12 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from multiled.datasets._formats.hdf5_files import hdf5_arrays
+from multiled.datasets._formats.hdf5 import hdf5_arrays
 from multiled.datasets._formats.images import png_arrays, tiff_arrays
-from multiled.datasets._formats.mapping import PathLike, as_path, existing_file
 from multiled.datasets._formats.matlab import mat_arrays
 from multiled.datasets._formats.numpy_files import npy_arrays, npz_arrays
 from multiled.datasets._formats.stored_array import StoredArray
+from multiled.datasets._runtime.paths import PathLike, as_path, existing_file
 
 IMAGE_FORMATS = {".tif": tiff_arrays, ".tiff": tiff_arrays, ".png": png_arrays}
 FORMATS = {

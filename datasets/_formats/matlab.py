@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from multiled.datasets._formats.hdf5_files import hdf5_arrays
+from multiled.datasets._formats.hdf5 import hdf5_arrays
 from multiled.datasets._formats.stored_array import Read, StoredArray, check_whole_size, reading
-from multiled.transforms._base.checks import Array
+from multiled.transforms._base.arrays import Array
 
 _NUMBER_CLASSES = {
     "double": "f8",

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from multiled.datasets._formats.mapping import size_text
-from multiled.transforms._base.checks import Array
+from multiled.datasets._runtime.progress import size_text
+from multiled.transforms._base.arrays import Array
 
 MAX_FRAME_PIXELS = 8192 * 8192
 MAX_SAMPLES = 5_000_000

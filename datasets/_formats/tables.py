@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from multiled.datasets._formats.mapping import existing_file, size_text
+from multiled.datasets._runtime.paths import existing_file
+from multiled.datasets._runtime.progress import size_text
 
 MAX_TEXT_BYTES = 64 * 10**6
 

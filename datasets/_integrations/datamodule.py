@@ -12,8 +12,8 @@ except ModuleNotFoundError as error:
         "LedDataModule needs Lightning: pip install lightning", name=error.name
     ) from error
 
-from multiled.datasets._formats.mapping import PathLike
 from multiled.datasets._loading.loader import Loader
+from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._tasks.opening import TaskLoaders
 
 

@@ -10,12 +10,15 @@ import torch
 
 from multiled.datasets._data.storage import load
 from multiled.datasets._engine.source import Source
-from multiled.datasets._formats.mapping import PathLike, as_path, map_npy
+from multiled.datasets._formats.numpy_files import map_npy
 from multiled.datasets._loading.loader import Loader
 from multiled.datasets._runtime.machine import thread_share
+from multiled.datasets._runtime.paths import PathLike, as_path
 from multiled.datasets._tasks.api import make_loaders
 from multiled.datasets._tasks.fluorescence import LAYOUT
-from multiled.transforms._base.checks import Array, warn, whole
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.checks import whole
+from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry.brightness import Light
 from multiled.transforms._ops.shift import Shift
 from multiled.transforms._program.transform import probe_stacks, spec_without_data

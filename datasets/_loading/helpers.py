@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 
-from multiled.datasets._formats.mapping import size_text
 from multiled.datasets._loading.loader import Loader
+from multiled.datasets._runtime.progress import size_text
 from multiled.transforms._base.checks import whole
 
 T = TypeVar("T")

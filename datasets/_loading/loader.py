@@ -14,7 +14,6 @@ import torch
 
 from multiled.datasets._data.dataset import LedDataset, pipeline_of
 from multiled.datasets._data.labels import as_extra, column_values
-from multiled.datasets._data.pipeline import in_plain_modes
 from multiled.datasets._data.samples import Samples
 from multiled.datasets._loading import destinations
 from multiled.datasets._loading.batch import Batch
@@ -24,8 +23,9 @@ from multiled.datasets._loading.prefetch import prefetched
 from multiled.datasets._loading.sampler import Sampler, Visit
 from multiled.datasets._loading.state import STATE_VERSION, check_state, data_settings
 from multiled.datasets._runtime.machine import thread_share
-from multiled.datasets._runtime.threads import Job
-from multiled.transforms._base.checks import Array, whole
+from multiled.datasets._runtime.threads import Job, in_plain_modes
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.checks import whole
 from multiled.transforms._program.draws import Draws
 
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from multiled.transforms._base.checks import Array
-from multiled.transforms._program.draws import hashed
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.hashing import hashed
 
 # Keeps the order's hashes apart from the transforms', which count their places from 0.
 _ORDER_STREAM = -1

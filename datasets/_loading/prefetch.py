@@ -6,8 +6,7 @@ import collections
 from collections.abc import Callable, Generator, Sequence
 from typing import TypeVar
 
-from multiled.datasets._data.pipeline import in_plain_modes
-from multiled.datasets._runtime.threads import Job, Running, Workers
+from multiled.datasets._runtime.threads import Job, Running, Workers, in_plain_modes
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -11,7 +11,8 @@ import numpy as np
 
 from multiled.datasets._loading.order import Order, Share
 from multiled.datasets._runtime.machine import process_group
-from multiled.transforms._base.checks import Array, choice, whole
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.checks import choice, whole
 
 
 @dataclasses.dataclass

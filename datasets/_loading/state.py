@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from multiled.datasets._data.pipeline import Pipeline
-from multiled.transforms._base.checks import Array
+from multiled.transforms._base.arrays import Array
 from multiled.transforms._geometry.brightness import probe_region
 from multiled.transforms._geometry.layout import as_plain_data
 from multiled.transforms._program.binding import describe

@@ -12,13 +12,14 @@ from multiled.datasets._data.samples import Opened, Samples, joined
 from multiled.datasets._data.splits import SPLITS
 from multiled.datasets._data.storage import streamed
 from multiled.datasets._engine.source import Concatenated, Source
-from multiled.datasets._formats.mapping import PathLike
 from multiled.datasets._runtime.output_files import check_output
+from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._store.provenance import record
 from multiled.datasets._store.writer import ArrayWriter, Contents, write_store
 from multiled.datasets._tasks.locate import data_root, store_path
 from multiled.datasets._tasks.registry import require_task
-from multiled.transforms._base.checks import Array, warn
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.messages import warn
 from multiled.transforms._program.spec import NO_LABEL
 
 _BLOCKS_MAPPED = 16

@@ -6,10 +6,10 @@ import tempfile
 import warnings
 from pathlib import Path
 
-from multiled.datasets._formats.mapping import PathLike, as_path
 from multiled.datasets._loading.helpers import measure
 from multiled.datasets._preparing.simulation.simulate import simulate
-from multiled.datasets._reports.plot import show
+from multiled.datasets._reports.show import show
+from multiled.datasets._runtime.paths import PathLike, as_path
 from multiled.datasets._tasks.api import make_loaders
 from multiled.datasets._tasks.opening import SimulatedDataWarning
 

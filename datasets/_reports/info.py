@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from multiled.datasets._data.samples import Samples
-from multiled.datasets._formats.mapping import PathLike
+from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._store.format import VERSION
 from multiled.datasets._store.reader import read_metadata
 from multiled.datasets._tasks.locate import data_root, locate

@@ -14,8 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from multiled.datasets._engine.reader import aligned_bytes
-from multiled.transforms._base.checks import Array
+from multiled.transforms._base.arrays import Array
 
 _SAME_SIZE = {1: np.uint8, 2: np.float16, 4: np.float32, 8: np.float64}
 
@@ -46,3 +45,9 @@ _pools: weakref.WeakValueDictionary[tuple[int, int], BufferPool] = weakref.WeakV
 def shared_pool(size: int, most_idle: int) -> BufferPool:
     """Return the pool of this size, so that train and val use the same few buffers."""
     return _pools.setdefault((size, most_idle), BufferPool(size, most_idle))
+
+
+def aligned_bytes(size: int) -> Array:
+    """Return new memory that starts on a cache line, so that no vector store spans two."""
+    raw = np.empty(size + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:size]

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from multiled.datasets._formats.mapping import size_text
+from multiled.datasets._runtime.progress import size_text
 
 
 def check_output(path: Path, force: bool, inputs: Iterable[Path] = ()) -> None:

@@ -143,3 +143,11 @@ def _stop(waiting: queue.SimpleQueue[Running[Any] | None], threads: list[threadi
         # The garbage collector may close an abandoned iterator from one of its own workers.
         if thread.is_alive() and thread is not threading.current_thread():
             thread.join()
+
+
+def in_plain_modes(work: Callable[..., T], *arguments: Any) -> T:
+    """Call `work` outside the caller's inference mode and autocast, as a worker thread is."""
+    if not (torch.is_inference_mode_enabled() or torch.is_autocast_enabled("cpu")):
+        return work(*arguments)
+    with torch.inference_mode(False), torch.autocast("cpu", enabled=False):
+        return work(*arguments)

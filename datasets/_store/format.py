@@ -8,7 +8,7 @@ from urllib.parse import quote
 import numpy as np
 import xxhash
 
-from multiled.transforms._base.checks import Array
+from multiled.transforms._base.arrays import Array
 
 FORMAT = "multiled"
 VERSION = 1

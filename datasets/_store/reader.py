@@ -14,7 +14,8 @@ from multiled.datasets._data.labels import Labels
 from multiled.datasets._data.samples import Opened, Samples
 from multiled.datasets._engine.source import Source
 from multiled.datasets._formats.hdf5 import H5_ERRORS, array_of, open_hdf5
-from multiled.datasets._formats.mapping import FileStamp, existing_file
+from multiled.datasets._formats.mapping import FileStamp
+from multiled.datasets._runtime.paths import existing_file
 from multiled.datasets._store import format as fmt
 from multiled.transforms._geometry.layout import from_plain_data
 from multiled.transforms._program.spec import NO_LABEL

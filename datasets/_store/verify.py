@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from multiled.datasets._data.storage import bar
-from multiled.datasets._formats.mapping import PathLike, as_path
+from multiled.datasets._runtime.paths import PathLike, as_path
+from multiled.datasets._runtime.progress import bar
 from multiled.datasets._store import format as fmt
 from multiled.datasets._store.reader import open_store
 from multiled.transforms._program.spec import NO_LABEL

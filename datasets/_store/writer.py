@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from multiled.datasets._data.storage import bar
 from multiled.datasets._runtime.output_files import atomic_file, check_room
+from multiled.datasets._runtime.progress import bar
 from multiled.datasets._store import format as fmt
-from multiled.transforms._base.checks import Array
+from multiled.transforms._base.arrays import Array
 from multiled.transforms._geometry.layout import LedLayout, as_plain_data
 from multiled.transforms._program.spec import NO_LABEL
 

@@ -6,10 +6,11 @@ from typing import Any
 
 from multiled.datasets._data.dataset import LedDataset
 from multiled.datasets._data.splits import SPLITS
-from multiled.datasets._formats.mapping import PathLike
 from multiled.datasets._loading.loader import Loader
+from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._tasks.opening import TaskData, TaskLoaders
-from multiled.transforms._base.checks import choice, warn
+from multiled.transforms._base.checks import choice
+from multiled.transforms._base.messages import warn
 
 
 def make_loaders(

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from multiled.datasets._data.samples import Opened
-from multiled.datasets._formats.mapping import PathLike, as_path, existing_file
+from multiled.datasets._runtime.paths import PathLike, as_path, existing_file
 from multiled.datasets._store.provenance import check_sources
 from multiled.datasets._store.reader import is_simulated, read_metadata, read_store
 from multiled.datasets._tasks.registry import find_task, require_task
 from multiled.datasets._tasks.task import Task
 from multiled.transforms._base.checks import whole
+from multiled.transforms._base.errors import OptionError
 
 
 def data_root(root: PathLike | None) -> Path:
@@ -63,10 +64,6 @@ def open_located(found: Task | Path, root: Path, options: Mapping[str, Any]) -> 
         files = task.files.present(found.parent) if task and task.files else []
         check_sources(found, origin["sources"], files)
     return read_store(found, options.get("level"))
-
-
-class OptionError(TypeError, ValueError):
-    """An option that is misspelt, or that makes no sense for this task."""
 
 
 def as_level(level: object) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 from multiled.datasets._data.labels import Labels
 from multiled.datasets._data.samples import Opened, Samples
 from multiled.datasets._engine.source import Source
-from multiled.datasets._formats.mapping import map_npy
+from multiled.datasets._formats.numpy_files import map_npy
 from multiled.datasets._tasks.task import Files, Task, map_stacks
 from multiled.transforms._geometry.layout import LedLayout, with_names
 

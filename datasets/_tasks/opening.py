@@ -17,11 +17,14 @@ from multiled.datasets._data.samples import Samples, check_alike, joined
 from multiled.datasets._data.splits import SPLITS, SplitRule
 from multiled.datasets._data.storage import STORAGES, stored_as
 from multiled.datasets._engine.source import Source
-from multiled.datasets._formats.mapping import PathLike
 from multiled.datasets._loading.destinations import checked_device
 from multiled.datasets._loading.loader import Loader
-from multiled.datasets._tasks.locate import OptionError, data_root, locate, open_located
-from multiled.transforms._base.checks import Array, amount, choice, warn, whole
+from multiled.datasets._runtime.paths import PathLike
+from multiled.datasets._tasks.locate import data_root, locate, open_located
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.checks import amount, choice, whole
+from multiled.transforms._base.errors import OptionError
+from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry.brightness import Light
 from multiled.transforms._geometry.layout import LedLayout, layout_for, with_names, with_order
 from multiled.transforms._ops.shift import Shift

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from multiled.datasets._data.samples import Opened
-from multiled.datasets._formats.mapping import map_npy
-from multiled.transforms._base.checks import Array
+from multiled.datasets._formats.numpy_files import map_npy
+from multiled.transforms._base.arrays import Array
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,19 +1,10 @@
-"""Checks of users' arguments, and the one way to warn."""
+"""Checks of users' arguments."""
 
 from __future__ import annotations
 
-import hashlib
 import math
 import numbers
-import sys
-import warnings
 from collections.abc import Iterable
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
-
-Array = NDArray[Any]
 
 
 def whole(name: str, value: object, minimum: int | None = 0) -> int:
@@ -43,30 +34,3 @@ def choice(name: str, value: object, options: Iterable[str]) -> str:
     if typed is None or typed not in known:
         raise ValueError(f"{name} must be one of {', '.join(known)}; got {value!r}")
     return typed
-
-
-def frozen(values: Any, dtype: Any) -> Array:
-    """Return a read-only copy."""
-    array = np.array(values, dtype=dtype)
-    array.flags.writeable = False
-    return array
-
-
-def summary(values: Array) -> str:
-    """Return a short text that differs when the array does."""
-    return f"<{values.shape} values {hashlib.sha256(values.tobytes()).hexdigest()[:8]}>"
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, so that text from a user's file cannot drive a terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-def warn(message: str, category: type[Warning] = UserWarning) -> None:
-    """Warn, pointing at the line of the user's code that led here."""
-    level = 1
-    frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("multiled."):
-        frame = frame.f_back
-        level += 1
-    warnings.warn(message, category, stacklevel=level)

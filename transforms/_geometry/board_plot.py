@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from multiled.transforms._base.checks import Array
+from multiled.transforms._base.arrays import Array
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.lattice import nearest_spacing
 from multiled.transforms._geometry.layout import LedLayout

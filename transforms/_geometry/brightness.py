@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from multiled.transforms._base.checks import Array, warn
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._geometry.orders import walk
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from multiled.transforms._base.checks import Array
+from multiled.transforms._base.arrays import Array
 from multiled.transforms._geometry.lattice import nearest_spacing
 from multiled.transforms._geometry.layout import NO_PLACE, LedLayout
 from multiled.transforms._geometry.orders import steps_of

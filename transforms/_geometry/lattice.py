@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from multiled.transforms._base.checks import Array
+from multiled.transforms._base.arrays import Array
 
 # How far an LED may sit from its lattice point, in pitches.
 _TOLERANCE = 0.05

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from multiled.transforms._base.checks import Array, amount, choice, frozen, whole
+from multiled.transforms._base.arrays import Array, frozen
+from multiled.transforms._base.checks import amount, choice, whole
 from multiled.transforms._geometry.lattice import fit_lattice
 from multiled.transforms._geometry.orders import DIRECTION_PAIRS, full_order_name, walk
 

@@ -6,7 +6,8 @@ import itertools
 
 import numpy as np
 
-from multiled.transforms._base.checks import Array, choice
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.checks import choice
 
 # (row, column) steps; row 0 is the top.
 STEPS = {"right": (0, 1), "left": (0, -1), "down": (1, 0), "up": (-1, 0)}

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from multiled.transforms._base.checks import Array, choice, frozen, summary, whole
+from multiled.transforms._base.arrays import Array, frozen
+from multiled.transforms._base.checks import choice, whole
+from multiled.transforms._base.hashing import hashed, summary
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._ops.led_sets import bright_field, checked_by, named_set, nearest
-from multiled.transforms._program.draws import hashed
 from multiled.transforms._program.spec import Spec
 from multiled.transforms._program.steps import Mix, TakeChannels
 from multiled.transforms._program.transform import Bound, Transform, spec_without_data

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from multiled.transforms._base.checks import Array, choice, warn
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.checks import choice
+from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._program.spec import Spec
 

@@ -11,7 +11,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from multiled.transforms._base.checks import Array, frozen, summary, whole
+from multiled.transforms._base.arrays import Array, frozen
+from multiled.transforms._base.checks import whole
+from multiled.transforms._base.hashing import summary
 from multiled.transforms._program.spec import NO_LABEL, Spec
 from multiled.transforms._program.steps import Block, Pointwise, as_float, beside, constant
 from multiled.transforms._program.transform import Bound, Transform, as_tensor

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
-from multiled.transforms._base.checks import Array, amount, frozen, whole
+from multiled.transforms._base.arrays import Array, frozen
+from multiled.transforms._base.checks import amount, whole
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._ops.led_sets import checked_by, named_set, of_color
 from multiled.transforms._program.spec import Spec

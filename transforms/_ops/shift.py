@@ -7,7 +7,8 @@ import re
 
 import numpy as np
 
-from multiled.transforms._base.checks import Array, choice, whole
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.checks import choice, whole
 from multiled.transforms._geometry.layout import NO_PLACE
 from multiled.transforms._program.draws import Draws
 from multiled.transforms._program.plan import BLANK, Plan

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from multiled.transforms._base.checks import Array, frozen
+from multiled.transforms._base.arrays import Array, frozen
 
 # The channel number that stands for zeros.
 BLANK = -1

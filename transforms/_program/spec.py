@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from multiled.transforms._base.checks import Array
+from multiled.transforms._base.arrays import Array
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.brightness import Light
 from multiled.transforms._geometry.layout import LedLayout, subset

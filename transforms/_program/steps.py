@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from multiled.transforms._base.checks import Array
+from multiled.transforms._base.arrays import Array
 from multiled.transforms._program.draws import Draws
 from multiled.transforms._program.image_labels import follow
 from multiled.transforms._program.plan import Plan, gather

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from multiled.transforms._base.checks import Array, choice, whole
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.checks import choice, whole
 from multiled.transforms._geometry.brightness import Light, probe_region
 from multiled.transforms._geometry.layout import LedLayout, layout_for
 from multiled.transforms._program.draws import Draws

@@ -13,7 +13,7 @@ import numpy as np
 from multiled.datasets._formats.stored_array import StoredArray
 from multiled.datasets._preparing.importing.stacks import Stack
 from multiled.datasets._preparing.importing.values import finite
-from multiled.transforms._base.checks import Array
+from multiled.transforms._base.arrays import Array
 from multiled.transforms._geometry.brightness import probe_region
 
 _BLOCK_VALUES = 2**21

@@ -11,10 +11,12 @@ import numpy as np
 
 from multiled.datasets._formats.folders import compile_name_pattern
 from multiled.datasets._formats.lookup import arrays_in
-from multiled.datasets._formats.mapping import PathLike
 from multiled.datasets._preparing.importing.positions import array_positions, read_positions
 from multiled.datasets._preparing.importing.stacks import Stack
-from multiled.transforms._base.checks import Array, warn, whole
+from multiled.datasets._runtime.paths import PathLike
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.checks import whole
+from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry.brightness import (
     bright_channels,
     describe_order,

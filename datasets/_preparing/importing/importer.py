@@ -11,10 +11,8 @@ from typing import Any
 import numpy as np
 
 from multiled.datasets._data.splits import group_numbers
-from multiled.datasets._data.storage import bar
 from multiled.datasets._formats.folders import image_files
 from multiled.datasets._formats.lookup import one_array, split_key
-from multiled.datasets._formats.mapping import PathLike, as_path
 from multiled.datasets._formats.stored_array import MAX_SAMPLES
 from multiled.datasets._formats.tables import heading
 from multiled.datasets._preparing.importing.fields import Fields
@@ -31,9 +29,13 @@ from multiled.datasets._preparing.importing.targets import Targets
 from multiled.datasets._preparing.importing.tiles import Tiling
 from multiled.datasets._preparing.importing.values import FLOAT_TYPES, ValueRange
 from multiled.datasets._runtime.output_files import check_output, check_room
+from multiled.datasets._runtime.paths import PathLike, as_path
+from multiled.datasets._runtime.progress import bar
 from multiled.datasets._store.writer import Contents, write_store
 from multiled.datasets._tasks.locate import as_level
-from multiled.transforms._base.checks import Array, amount, choice, warn, whole
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.checks import amount, choice, whole
+from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry.layout import MAX_CHANNELS
 
 

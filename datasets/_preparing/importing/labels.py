@@ -12,10 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from multiled.datasets._formats.lookup import FORMATS, one_array, split_key
-from multiled.datasets._formats.mapping import PathLike
 from multiled.datasets._formats.tables import Table, is_missing, read_table
 from multiled.datasets._preparing.importing.fields import Fields
-from multiled.transforms._base.checks import Array, warn
+from multiled.datasets._runtime.paths import PathLike
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.messages import warn
 from multiled.transforms._program.spec import NO_LABEL
 
 _SOURCE_HEADINGS = (

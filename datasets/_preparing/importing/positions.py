@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from multiled.datasets._formats.lookup import FORMATS, one_array, split_key
-from multiled.datasets._formats.mapping import PathLike
 from multiled.datasets._formats.stored_array import StoredArray
 from multiled.datasets._formats.tables import heading, is_number, read_table, read_text
-from multiled.transforms._base.checks import Array, choice
+from multiled.datasets._runtime.paths import PathLike
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.checks import choice
 
 MM_PER_UNIT = {"mm": 1.0, "m": 1000.0, "cm": 10.0, "um": 0.001}
 _COORDINATE = re.compile(r"(?:(?:led|pos)_?)?([xyz])(?:_?[(\[]?(mm|m|cm|um|μm)[)\]]?)?")

@@ -11,7 +11,7 @@ from multiled.datasets._preparing.importing.targets import Targets
 from multiled.datasets._preparing.importing.tiles import Tiling
 from multiled.datasets._preparing.importing.values import ValueRange
 from multiled.datasets._store.writer import Contents
-from multiled.transforms._base.checks import printable
+from multiled.transforms._base.messages import printable
 
 _MOST_LISTED = 50
 

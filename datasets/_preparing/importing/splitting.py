@@ -10,7 +10,8 @@ import numpy as np
 from multiled.datasets._data.splits import SPLITS, VAL_FRACTION, cut, fraction, shuffled
 from multiled.datasets._preparing.importing.fields import Block
 from multiled.datasets._preparing.importing.tiles import Tiling
-from multiled.transforms._base.checks import Array, warn
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.messages import warn
 
 MAX_COMPARED_FIELDS = 4096
 _THUMBNAIL_SIDE = 16

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from multiled.datasets._formats.folders import Folder, read_folder
 from multiled.datasets._formats.lookup import arrays_in, by_key, listing, real_numbers
 from multiled.datasets._formats.stored_array import StoredArray, check_frame_size
-from multiled.transforms._base.checks import Array
+from multiled.transforms._base.arrays import Array
 
 _AXES = "NCYX"
 _USUAL_AXES = {3: ("CYX", "YXC"), 4: ("NCYX", "NYXC", "YXCN")}

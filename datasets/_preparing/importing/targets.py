@@ -11,13 +11,13 @@ import torch
 
 from multiled.datasets._formats.folders import image_files
 from multiled.datasets._formats.lookup import one_array
-from multiled.datasets._formats.mapping import PathLike, as_path
 from multiled.datasets._formats.stored_array import StoredArray, check_frame_size
 from multiled.datasets._preparing.importing.fields import Fields
 from multiled.datasets._preparing.importing.tiles import Tiling
 from multiled.datasets._preparing.importing.values import ValueRange, finite
+from multiled.datasets._runtime.paths import PathLike, as_path
 from multiled.datasets._store.writer import ArrayWriter
-from multiled.transforms._base.checks import Array
+from multiled.transforms._base.arrays import Array
 from multiled.transforms._ops.quantize import QuantizeStep
 from multiled.transforms._program.image_labels import label_frame
 

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from multiled.transforms._base.checks import Array, whole
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.checks import whole
 
 
 class Tiling:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from multiled.datasets._engine.conversions import HALF_MAX, convert_into, to_half
-from multiled.transforms._base.checks import Array
+from multiled.transforms._base.arrays import Array
 
 FLOAT_TYPES = ("float16", "float32")
 

@@ -11,9 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from multiled.datasets._formats.mapping import existing_file, size_text
 from multiled.datasets._formats.tables import decoded
-from multiled.transforms._base.checks import Array
+from multiled.datasets._runtime.paths import existing_file
+from multiled.datasets._runtime.progress import size_text
+from multiled.transforms._base.arrays import Array
 
 SIDE = 28
 MAX_SOURCE_BYTES = 256 * 10**6

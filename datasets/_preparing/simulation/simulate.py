@@ -10,7 +10,6 @@ import torch
 
 from multiled.datasets._data.splits import SPLITS
 from multiled.datasets._engine.conversions import to_half
-from multiled.datasets._formats.mapping import PathLike, as_path
 from multiled.datasets._formats.stored_array import MAX_SAMPLES
 from multiled.datasets._preparing.simulation.digits import labels_beside, read_digits
 from multiled.datasets._preparing.simulation.microscope import OVERSAMPLE, intensities
@@ -18,15 +17,18 @@ from multiled.datasets._preparing.simulation.scenes import SCENES, Scene
 from multiled.datasets._preparing.simulation.specimens import Canvas, phase_relief
 from multiled.datasets._runtime.machine import thread_share
 from multiled.datasets._runtime.output_files import check_output
+from multiled.datasets._runtime.paths import PathLike, as_path
 from multiled.datasets._runtime.threads import Workers
 from multiled.datasets._store.writer import Contents, write_store
 from multiled.datasets._tasks.fluorescence import LEVELS
 from multiled.datasets._tasks.locate import data_root, store_path
 from multiled.datasets._tasks.registry import require_task
-from multiled.transforms._base.checks import Array, choice, warn, whole
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.checks import choice, whole
+from multiled.transforms._base.hashing import hashed
+from multiled.transforms._base.messages import warn
 from multiled.transforms._ops.noise import DetectorNoise
 from multiled.transforms._ops.quantize import QuantizeStep
-from multiled.transforms._program.draws import hashed
 
 MIN_SIZE, MAX_SIZE = 8, 512
 # A blank slide's bright field, on a sensor that saturates at 1.

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from multiled.transforms._base.checks import Array
+from multiled.transforms._base.arrays import Array
 
 
 class Specimen(NamedTuple):

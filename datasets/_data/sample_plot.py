@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import io
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from multiled.datasets._data.dataset import LedDataset
-from multiled.datasets._formats.mapping import PathLike, as_path
-from multiled.datasets._reports.info import levels_of
-from multiled.datasets._runtime.output_files import atomic_file
-from multiled.datasets._tasks.api import get_dataset
-from multiled.transforms._base.checks import Array, choice, printable
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.messages import printable
 from multiled.transforms._geometry.board_plot import (
     draw_board,
     drawing_places,
@@ -30,32 +25,6 @@ if TYPE_CHECKING:
 
 _MOSAIC_PIXELS = 1200
 _DROPPED: dict[str, Any] = {"facecolor": (1, 0, 0, 0.35), "edgecolor": "red", "linewidth": 0.6}
-
-
-def show(
-    task: PathLike,
-    output: PathLike,
-    root: PathLike | None = None,
-    *,
-    index: int = 0,
-    split: str = "all",
-    shift: str | None = None,
-    **options: Any,
-) -> Path:
-    """Save `LedDataset.plot` of a sample of a task or a store, and return the picture's path.
-
-    It takes the options of `get_dataset`. By default an image label is shown at its finest level.
-    """
-    output = as_path(output)
-    kind = choice(f"The format of {output.name}", output.suffix[1:], ("png", "jpg", "svg", "pdf"))
-    if options.get("level") is None:
-        options["level"] = max(levels_of(task, root), default=None)
-    dataset = get_dataset(task, root, split=split, **{"storage": "mmap", **options})
-    picture = io.BytesIO()
-    dataset.plot(index, shift=shift).savefig(picture, format=kind, dpi=110)
-    with atomic_file(output, force=True) as file:
-        file.write(picture.getvalue())
-    return output
 
 
 def plot_sample(dataset: LedDataset, index: int, shift: str | None) -> Figure:

@@ -1,0 +1,39 @@
+"""Saves the picture of one sample."""
+
+from __future__ import annotations
+
+import io
+from pathlib import Path
+from typing import Any
+
+from multiled.datasets._reports.info import levels_of
+from multiled.datasets._runtime.output_files import atomic_file
+from multiled.datasets._runtime.paths import PathLike, as_path
+from multiled.datasets._tasks.api import get_dataset
+from multiled.transforms._base.checks import choice
+
+
+def show(
+    task: PathLike,
+    output: PathLike,
+    root: PathLike | None = None,
+    *,
+    index: int = 0,
+    split: str = "all",
+    shift: str | None = None,
+    **options: Any,
+) -> Path:
+    """Save `LedDataset.plot` of a sample of a task or a store, and return the picture's path.
+
+    It takes the options of `get_dataset`. By default an image label is shown at its finest level.
+    """
+    output = as_path(output)
+    kind = choice(f"The format of {output.name}", output.suffix[1:], ("png", "jpg", "svg", "pdf"))
+    if options.get("level") is None:
+        options["level"] = max(levels_of(task, root), default=None)
+    dataset = get_dataset(task, root, split=split, **{"storage": "mmap", **options})
+    picture = io.BytesIO()
+    dataset.plot(index, shift=shift).savefig(picture, format=kind, dpi=110)
+    with atomic_file(output, force=True) as file:
+        file.write(picture.getvalue())
+    return output

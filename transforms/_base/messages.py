@@ -1,0 +1,21 @@
+"""What users are told: the one way to warn, and text that is safe to print."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that text from a user's file cannot drive a terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn, pointing at the line of the user's code that led here."""
+    level = 1
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("multiled."):
+        frame = frame.f_back
+        level += 1
+    warnings.warn(message, category, stacklevel=level)
