@@ -108,7 +108,7 @@ def test_fused_reading_equals_unfused(
     ):
         fused = dataset(form(x), [*early, last])
         if device:  # the route to a GPU, on the CPU
-            fused._pipeline.samples = fused._pipeline.samples.but(on_device=True)
+            fused._pipeline.samples = fused._pipeline.samples.replace(on_device=True)
         found = epoch(Loader(fused, batch_size, num_workers=workers, device=device))
     assert fused.layout == apart.layout and found[0].shape[1] == fused.num_leds
     # A sum in blocks adds in another order.

@@ -16,7 +16,7 @@ from multiled.datasets._data.pipeline import Pipeline
 from multiled.datasets._data.samples import Samples
 from multiled.datasets._engine.source import Source
 from multiled.transforms._base.arrays import Array
-from multiled.transforms._base.checks import choice, whole
+from multiled.transforms._base.checks import one_of, whole_number
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._program.binding import Transforms, flattened
 from multiled.transforms._program.spec import LABEL_KINDS, NO_LABEL, UNDECLARED
@@ -61,16 +61,16 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
         seed: int = 0,
         columns: Mapping[str, Any] | None = None,
     ) -> None:
-        kind = UNDECLARED if label_kind is None else choice("label_kind", label_kind, LABEL_KINDS)
+        kind = UNDECLARED if label_kind is None else one_of("label_kind", label_kind, LABEL_KINDS)
         if y is None and label_kind is not None:
             raise ValueError(f"label_kind={label_kind!r} describes y, but no y was given")
         labels = None if y is None else Labels(Source(y, "y"), kind)
         samples = Samples.of(Source(x, "x"), labels, layout, columns=as_columns(columns))
-        self._attach(Pipeline(samples, flattened(transform), samples.light()), seed)
+        self._attach(Pipeline(samples, flattened(transform), samples.brightness()), seed)
 
     def _attach(self, pipeline: Pipeline, seed: int) -> None:
         self._pipeline = pipeline
-        self._seed = whole("seed", seed, None)
+        self._seed = whole_number("seed", seed, None)
         self._epoch = 0
 
     @property
@@ -129,7 +129,7 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch of random transforms in ``ds[i]``. A `Loader` keeps its own."""
-        self._epoch = whole("epoch", epoch)
+        self._epoch = whole_number("epoch", epoch)
 
     def subset(self, indices: ArrayLike) -> LedDataset:
         """Return some samples, by number or boolean mask, with the same data and transforms."""

@@ -21,19 +21,19 @@ from multiled.datasets._engine import conversions
 from multiled.datasets._engine.reader import Reader
 from multiled.datasets._runtime.threads import Job, in_plain_modes
 from multiled.transforms._base.arrays import Array
-from multiled.transforms._geometry.brightness import Light
+from multiled.transforms._geometry.brightness import Brightness
 from multiled.transforms._program.binding import Function, bind
 from multiled.transforms._program.draws import Draws
 from multiled.transforms._program.image_labels import follow
 from multiled.transforms._program.plan import Plan, gather
-from multiled.transforms._program.spec import Spec
+from multiled.transforms._program.spec import BatchSpec
 from multiled.transforms._program.steps import (
     Block,
     Mix,
     Pointwise,
     Rearrange,
     Step,
-    beside,
+    as_operand,
     run_steps,
 )
 
@@ -62,12 +62,14 @@ class Destination:
 class Pipeline:
     """Samples with transforms bound to them."""
 
-    def __init__(self, samples: Samples, transforms: Sequence[Function], light: Light) -> None:
+    def __init__(
+        self, samples: Samples, transforms: Sequence[Function], brightness: Brightness
+    ) -> None:
         self.samples = samples
         self.transforms = (*samples.own_transforms, *transforms)
         _, _, height, width = samples.stacks.shape
         labels = samples.labels
-        stored = Spec(samples.layout, (height, width), labels.kind, labels.shape, light)
+        stored = BatchSpec(samples.layout, (height, width), labels.kind, labels.shape, brightness)
         self._steps, spec = bind(
             self.transforms, stored, lambda steps: self._sample(steps, 0, 0, 0)
         )
@@ -105,7 +107,7 @@ class Pipeline:
         if device is not None:  # it turns pixels far faster than the host can
             edits = list(itertools.takewhile(lambda edit: not edit.turns_pixels, edits))
             later = list(steps[len(edits) :])
-        plan = Plan.whole(rows, source.shape)
+        plan = Plan.unchanged(rows, source.shape)
         for edit in edits:
             plan = edit.edit(plan, draws)
         if source.divisor != 1 or samples.scale != 1:
@@ -144,15 +146,15 @@ class Pipeline:
     ) -> tuple[list[Callable[[], None]], Callable[[], Tensor]]:
         """Return the host's parts, and what then gives the plan's values on the device."""
         source = self.samples.stacks
-        wire = source.wire_type or working
+        transfer_type = source.transfer_type or working
         if self.samples.on_device:
-            resident = device_copy(source, device, wire)
-            return [], lambda: conversions.widened(gather(resident, plan), wire, working)
-        staged = destination.buffer(plan.shape, wire)
+            resident = device_copy(source, device, transfer_type)
+            return [], lambda: conversions.widened(gather(resident, plan), transfer_type, working)
+        staged = destination.buffer(plan.shape, transfer_type)
         return (
             Reader(source, plan, staged, working).parts(),
             lambda: conversions.widened(
-                destination.send(conversions.movable(staged)), wire, working
+                destination.send(conversions.movable(staged)), transfer_type, working
             ),
         )
 
@@ -164,9 +166,9 @@ class _Rescale(Pointwise):
 
     def on_block(self, block: Block, channels: slice) -> None:
         if self.divisor != 1:
-            block /= beside(self.divisor, block)
+            block /= as_operand(self.divisor, block)
         if self.scale != 1:
-            block *= beside(self.scale, block)
+            block *= as_operand(self.scale, block)
 
 
 def _leading(steps: Sequence[Step], kind: type[S]) -> tuple[list[S], list[Step]]:

@@ -15,7 +15,7 @@ from multiled.transforms._geometry.board_plot import (
     frame_board,
     new_figure,
 )
-from multiled.transforms._geometry.brightness import Light
+from multiled.transforms._geometry.brightness import Brightness
 from multiled.transforms._ops.shift import Shift
 from multiled.transforms._program.transform import probe_stacks, spec_without_data
 
@@ -34,8 +34,8 @@ def plot_sample(dataset: LedDataset, index: int, shift: str | None) -> Figure:
     title = f"{'Simulated sample' if dataset.simulated else 'Sample'} {index}"
     title += _label_text(dataset, label)
     if (moved := Shift(shift)).code:
-        light = Light(lambda: probe_stacks(x[None]), layout)
-        kept, _ = moved._channels(spec_without_data(layout)._replace(light=light))
+        brightness = Brightness(lambda: probe_stacks(x[None]), layout)
+        kept, _ = moved._channels(spec_without_data(layout)._replace(brightness=brightness))
         dropped = ~np.isin(np.arange(len(layout)), kept)
         title += f"\nShift {moved.code} drops the {dropped.sum()} channels in red"
 

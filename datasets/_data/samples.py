@@ -11,7 +11,7 @@ import numpy as np
 from multiled.datasets._data.labels import Labels
 from multiled.datasets._engine.source import Concatenated, Source
 from multiled.transforms._base.arrays import Array
-from multiled.transforms._geometry.brightness import Light, probe_region
+from multiled.transforms._geometry.brightness import Brightness, probe_region
 from multiled.transforms._geometry.layout import LedLayout, layout_for
 from multiled.transforms._program.binding import Function, describe
 
@@ -60,11 +60,11 @@ class Samples:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def but(self, **changes: Any) -> Samples:
+    def replace(self, **changes: Any) -> Samples:
         return dataclasses.replace(self, **changes)
 
     def subset(self, indices: Array) -> Samples:
-        return self.but(rows=self.rows[indices])
+        return self.replace(rows=self.rows[indices])
 
     @property
     def classes(self) -> Array | None:
@@ -80,14 +80,14 @@ class Samples:
         with np.errstate(over="ignore"):
             return values.astype(self.stacks.dtype)
 
-    def light(self) -> Light:
-        return Light(self.probe, self.layout)
+    def brightness(self) -> Brightness:
+        return Brightness(self.probe, self.layout)
 
 
-class Opened(NamedTuple):
+class TaskContents(NamedTuple):
     """What a task or a store holds."""
 
-    whole: Samples | None  # None if it is the splits together
+    all_samples: Samples | None  # None if it is the splits together
     splits: Mapping[str, Samples]  # empty if they are to be drawn by seed
 
 
@@ -119,14 +119,14 @@ def joined(parts: Sequence[Samples]) -> Samples:
                 f"scale or transforms: {traits(first)} against {traits(part)}. Open each by itself."
             )
     if all(part.stacks is first.stacks and part.labels is first.labels for part in parts):
-        return first.but(rows=np.concatenate([part.rows for part in parts]))
+        return first.replace(rows=np.concatenate([part.rows for part in parts]))
 
     def join(sources: Sequence[Source]) -> Source:
         rows = Concatenated(list(zip(sources, (part.rows for part in parts), strict=True)))
         return Source(rows, sources[0].name, divisor=sources[0].divisor)
 
     shared = [name for name in first.columns if all(name in part.columns for part in parts)]
-    return first.but(
+    return first.replace(
         stacks=join([part.stacks for part in parts]),
         labels=Labels(join([part.labels.as_returned for part in parts]), first.labels.kind),
         columns={name: join([part.columns[name] for part in parts]) for name in shared},

@@ -10,7 +10,7 @@ import numpy as np
 from multiled.datasets._data.labels import column_values
 from multiled.datasets._data.samples import Samples
 from multiled.transforms._base.arrays import Array
-from multiled.transforms._base.checks import amount, whole
+from multiled.transforms._base.checks import positive_number, whole_number
 
 SPLITS = ("train", "val", "test")
 VAL_FRACTION = 0.2
@@ -34,7 +34,7 @@ class SplitRule:
         if self.folds is not None:
             if self.val_fraction is not None:
                 raise ValueError("folds sets the size of val, so val_fraction does not apply")
-            if whole("fold", self.fold or 0) >= whole("folds", self.folds, 2):
+            if whole_number("fold", self.fold or 0) >= whole_number("folds", self.folds, 2):
                 raise ValueError(f"fold must be from 0 to {self.folds - 1}, got {self.fold}")
         elif self.fold is not None:
             raise ValueError(f"fold={self.fold} needs folds=, the number of folds")
@@ -70,7 +70,7 @@ class SplitRule:
 
 
 def fraction(name: str, value: object) -> float:
-    share = amount(name, value, zero=True)
+    share = positive_number(name, value, allow_zero=True)
     if share >= 1:
         raise ValueError(f"{name} must be a fraction below 1, such as 0.2; got {value}")
     return share
@@ -91,7 +91,7 @@ def group_numbers(values: Array, name: str) -> Array:
 
 def shuffled(groups: Array, seed: int) -> Array:
     """Return the samples with their groups, numbered from 0, in a seeded order."""
-    if whole("split_seed", seed) >= 2**32:
+    if whole_number("split_seed", seed) >= 2**32:
         raise ValueError(f"split_seed must be below 2**32, got {seed}")
     group_order = np.arange(groups.max() + 1)
     np.random.RandomState(seed).shuffle(group_order)

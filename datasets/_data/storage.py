@@ -14,7 +14,7 @@ from torch import Tensor
 from multiled.datasets._engine.conversions import convert_into, movable
 from multiled.datasets._engine.source import Source
 from multiled.datasets._runtime import machine
-from multiled.datasets._runtime.progress import bar, size_text
+from multiled.datasets._runtime.progress import progress_bar, size_text
 from multiled.datasets._runtime.threads import Workers
 from multiled.transforms._base.arrays import Array
 
@@ -54,16 +54,16 @@ def load(source: Source, title: str, progress: bool, dtype: np.dtype[Any]) -> Ar
         loaded[index] = values
         return int(loaded[index].nbytes)
 
-    with bar(loaded.nbytes, title, progress) as shown:
+    with progress_bar(loaded.nbytes, title, progress) as shown:
         for size in streamed(source, copy):
             shown.update(size)
     return loaded
 
 
-def device_copy(source: Source, device: torch.device, wire: torch.dtype) -> Tensor:
+def device_copy(source: Source, device: torch.device, transfer_type: torch.dtype) -> Tensor:
     """Return a source's rounded values on a device, copying them there on first use."""
-    if (device, wire) not in source.device_copies:
-        like = movable(torch.empty(0, dtype=wire, device="cpu"))
+    if (device, transfer_type) not in source.device_copies:
+        like = movable(torch.empty(0, dtype=transfer_type, device="cpu"))
         try:
             copy = torch.empty(source.shape, dtype=like.dtype, device=device)
         except torch.cuda.OutOfMemoryError:
@@ -74,11 +74,11 @@ def device_copy(source: Source, device: torch.device, wire: torch.dtype) -> Tens
             ) from None
         for index in _blocks(source):
             values = _read_block(source, index)
-            staged = torch.empty(values.shape, dtype=wire, device="cpu")
+            staged = torch.empty(values.shape, dtype=transfer_type, device="cpu")
             convert_into(values, staged.numpy())
             copy[index] = movable(staged)
-        source.device_copies[device, wire] = copy
-    return source.device_copies[device, wire]
+        source.device_copies[device, transfer_type] = copy
+    return source.device_copies[device, transfer_type]
 
 
 def streamed(source: Source, work: Callable[[tuple[slice, ...], Array], T]) -> Iterator[T]:

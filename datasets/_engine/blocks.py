@@ -14,7 +14,7 @@ from multiled.transforms._base.arrays import Array
 from multiled.transforms._program.plan import BLANK
 
 
-class Block(NamedTuple):
+class ChannelBlock(NamedTuple):
     """Some consecutive channels of the output."""
 
     span: slice
@@ -35,21 +35,23 @@ def without_blanks(channels: Array) -> Array:
     return np.where(channels == BLANK, channels.max(axis=-1, keepdims=True), channels).clip(0)
 
 
-def channel_blocks(channels: Array, span: slice, planes: int) -> list[Block]:
+def channel_blocks(channels: Array, span: slice, planes: int) -> list[ChannelBlock]:
     """Return a span of one sample's channels as blocks of at most `planes`."""
     return _channel_blocks(channels[span].astype(np.int64).tobytes(), span.start, planes)
 
 
 # Batch after batch asks the same, and Python's time is the one thing that threads cannot share.
 @functools.lru_cache(maxsize=1024)
-def _channel_blocks(channel_bytes: bytes, first: int, planes: int) -> list[Block]:
+def _channel_blocks(channel_bytes: bytes, first: int, planes: int) -> list[ChannelBlock]:
     channels, blocks = np.frombuffer(channel_bytes, np.int64), []
     for piece in cut(slice(0, len(channels)), planes):
         wanted = channels[piece]
         blanks = np.flatnonzero(wanted == BLANK)
         span = slice(first + piece.start, first + piece.stop)
         runs = list(_runs(wanted.tolist()))
-        blocks.append(Block(span, without_blanks(wanted), runs, blanks if len(blanks) else None))
+        blocks.append(
+            ChannelBlock(span, without_blanks(wanted), runs, blanks if len(blanks) else None)
+        )
     return blocks
 
 

@@ -13,7 +13,7 @@ from multiled.transforms._program.steps import constant
 
 HALF_MAX = 65504
 # Types that go to a device as they are stored. Others are widened on the host.
-WIRE_TYPES = {
+TRANSFER_TYPES = {
     "float16": torch.float16,
     "uint8": torch.uint8,
     "int8": torch.int8,
@@ -105,7 +105,7 @@ def movable(stored: Tensor) -> Tensor:
     return stored.view(torch.int16) if stored.dtype == torch.uint16 else stored
 
 
-def widened(moved: Tensor, wire: torch.dtype, working: torch.dtype) -> Tensor:
+def widened(moved: Tensor, transfer_type: torch.dtype, working: torch.dtype) -> Tensor:
     """Undo `movable`, into floats."""
     values = moved.to(working)
-    return values.remainder_(constant(2**16, values)) if wire == torch.uint16 else values
+    return values.remainder_(constant(2**16, values)) if transfer_type == torch.uint16 else values

@@ -79,7 +79,7 @@ class Reader:
         self._turns = bool(np.count_nonzero(plan.turns))
         only_copies = not (pointwise or mix or self._turns)
         # The batch as an array, if it can take values without rounding them a second time.
-        exact = out.dtype == working or (only_copies and out.dtype == source.wire_type)
+        exact = out.dtype == working or (only_copies and out.dtype == source.transfer_type)
         self._array = out.numpy() if exact else None
         one_pass = only_copies and exact and not source.needs_rounding
         self._block = 4 * _BLOCK if one_pass else _BLOCK

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from multiled.datasets._engine.conversions import WIRE_TYPES, to_half, unlocked
+from multiled.datasets._engine.conversions import TRANSFER_TYPES, to_half, unlocked
 from multiled.datasets._formats.mapping import FileView, file_behind
 from multiled.transforms._base.arrays import Array
 
@@ -46,7 +46,7 @@ class Source:
         self.needs_rounding = rounds and not np.can_cast(stored, np.float16)
         # The type of the values once they are rounded, and the one in which they go to a device.
         self.dtype = np.dtype(np.float16) if self.needs_rounding else stored.newbyteorder("=")
-        self.wire_type = WIRE_TYPES.get(self.dtype.name)
+        self.transfer_type = TRANSFER_TYPES.get(self.dtype.name)
         # Filled for storage="device".
         self.device_copies: dict[tuple[torch.device, torch.dtype], torch.Tensor] = {}
 

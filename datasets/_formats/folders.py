@@ -71,7 +71,7 @@ def read_folder(folder: Path, name_pattern: re.Pattern[str] | None, others: set[
             )
 
     def read(index: Index) -> Array:
-        return np.stack([one.whole().reshape(usual[-2:])[index[1:]] for one in frames[index[0]]])
+        return np.stack([one.read_all().reshape(usual[-2:])[index[1:]] for one in frames[index[0]]])
 
     dtype = np.result_type(*{frame.dtype for frame in frames})
     shape = (len(frames), *usual[-2:])

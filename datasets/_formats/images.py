@@ -17,7 +17,7 @@ from multiled.datasets._formats.stored_array import (
     StoredArray,
     UnusableFileError,
     check_frame_size,
-    check_whole_size,
+    check_size_to_load,
     reading,
 )
 from multiled.transforms._base.arrays import Array
@@ -59,7 +59,7 @@ class _TiffStack:
         self._pages = [page for page in tiff.pages if not page.is_reduced]
         first, series = self._pages[0], tiff.series[0]
         check_frame_size(path, (first.imagelength, first.imagewidth))
-        check_whole_size(f"A page of {path}", first.nbytes)
+        check_size_to_load(f"A page of {path}", first.nbytes)
         for number, page in enumerate(self._pages, 1):
             if page.shape != first.shape:
                 raise UnusableFileError(

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from multiled.datasets._formats.hdf5 import hdf5_arrays
-from multiled.datasets._formats.stored_array import Read, StoredArray, check_whole_size, reading
+from multiled.datasets._formats.stored_array import Read, StoredArray, check_size_to_load, reading
 from multiled.transforms._base.arrays import Array
 
 _NUMBER_CLASSES = {
@@ -36,7 +36,7 @@ def mat_arrays(path: Path) -> list[StoredArray]:
         if kind in _NUMBER_CLASSES:
             found = {name: (shape, np.dtype(_NUMBER_CLASSES[kind]))}
         elif kind == "struct":  # its fields are listed only inside it
-            check_whole_size(path, path.stat().st_size)
+            check_size_to_load(path, path.stat().st_size)
             found = {key: (one.shape, one.dtype) for key, one in _load(path, name).items()}
         else:
             continue
@@ -49,7 +49,7 @@ def mat_arrays(path: Path) -> list[StoredArray]:
 
 @contextlib.contextmanager
 def _open(path: Path, variable: str, key: str, size: int) -> Iterator[Read]:
-    check_whole_size(f"{path}:{key}", size)
+    check_size_to_load(f"{path}:{key}", size)
     yield _load(path, variable)[key].__getitem__
 
 

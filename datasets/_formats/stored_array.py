@@ -17,7 +17,7 @@ from multiled.transforms._base.arrays import Array
 MAX_FRAME_PIXELS = 8192 * 8192
 MAX_SAMPLES = 5_000_000
 # For what cannot be read a piece at a time: a MAT v5 variable, a dark stack, an array of labels.
-MAX_WHOLE_BYTES = 4 * 10**9
+MAX_LOADED_BYTES = 4 * 10**9
 
 Index = tuple[slice, ...]
 Read = Callable[[Index], Array]
@@ -34,8 +34,8 @@ class StoredArray(NamedTuple):
     def __str__(self) -> str:
         return str(self.path) if self.key is None else f"{self.path}:{self.key}"
 
-    def whole(self) -> Array:
-        check_whole_size(self, math.prod(self.shape) * self.dtype.itemsize)
+    def read_all(self) -> Array:
+        check_size_to_load(self, math.prod(self.shape) * self.dtype.itemsize)
         with self.open() as read:
             return read(tuple(slice(None) for _ in self.shape))
 
@@ -44,11 +44,11 @@ class UnusableFileError(ValueError):
     """A file was read, and is not what the import needs. The message names it."""
 
 
-def check_whole_size(name: object, size: int) -> None:
-    if size > MAX_WHOLE_BYTES:
+def check_size_to_load(name: object, size: int) -> None:
+    if size > MAX_LOADED_BYTES:
         raise UnusableFileError(
             f"{name} claims {size_text(size)}, and the limit for what must be read whole is "
-            f"{size_text(MAX_WHOLE_BYTES)}. Split it, or save stacks as MAT v7.3, HDF5 or .npy."
+            f"{size_text(MAX_LOADED_BYTES)}. Split it, or save stacks as MAT v7.3, HDF5 or .npy."
         )
 
 

@@ -17,9 +17,9 @@ from multiled.datasets._runtime.paths import PathLike, as_path
 from multiled.datasets._tasks.api import make_loaders
 from multiled.datasets._tasks.fluorescence import LAYOUT
 from multiled.transforms._base.arrays import Array
-from multiled.transforms._base.checks import whole
+from multiled.transforms._base.checks import whole_number
 from multiled.transforms._base.messages import warn
-from multiled.transforms._geometry.brightness import Light
+from multiled.transforms._geometry.brightness import Brightness
 from multiled.transforms._ops.shift import Shift
 from multiled.transforms._program.transform import probe_stacks, spec_without_data
 
@@ -58,7 +58,7 @@ def get_train_val_loader(
         batch_size=setting("batch_size"),
         seed=torch.initial_seed() if seed is None else seed,
         pin_memory=pin_memory,
-        num_workers=max(whole("num_workers", num_workers), thread_share()),
+        num_workers=max(whole_number("num_workers", num_workers), thread_share()),
         shard=None,
         **{name: setting(name) for name in names if setting(name) is not None},
     )
@@ -82,8 +82,8 @@ def shift_data(shift_code: str | None, data: Stacks) -> Stacks:
     shift = Shift(shift_code)
     if not shift.code:
         return data
-    light = Light(lambda: probe_stacks(data), LAYOUT)
-    channels, _ = shift._channels(spec_without_data(LAYOUT)._replace(light=light))
+    brightness = Brightness(lambda: probe_stacks(data), LAYOUT)
+    channels, _ = shift._channels(spec_without_data(LAYOUT)._replace(brightness=brightness))
     if isinstance(data, torch.Tensor):
         return data[:, channels.tolist()]
     return np.take(data, channels, axis=1)

@@ -12,7 +12,7 @@ import torch
 
 from multiled.datasets._loading.loader import Loader
 from multiled.datasets._runtime.progress import size_text
-from multiled.transforms._base.checks import whole
+from multiled.transforms._base.checks import whole_number
 
 T = TypeVar("T")
 
@@ -63,9 +63,9 @@ def speed_check(loader: Iterable[Any], batches: int | None = None) -> Speed:
 
 
 def measure(loader: Iterable[Any], batches: int | None = None) -> Speed:
-    limit = None if batches is None else whole("batches", batches, 1)
+    limit = None if batches is None else whole_number("batches", batches, 1)
     if isinstance(loader, Loader):
-        loader = loader._twin()
+        loader = loader._at_coming_epoch()
     samples = size = 0
     start, first = time.perf_counter(), None
     for x, y, *_ in itertools.islice(loader, limit):

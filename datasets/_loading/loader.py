@@ -20,12 +20,12 @@ from multiled.datasets._loading.batch import Batch
 from multiled.datasets._loading.destinations import Handover, Host
 from multiled.datasets._loading.order import Order
 from multiled.datasets._loading.prefetch import prefetched
-from multiled.datasets._loading.sampler import Sampler, Visit
+from multiled.datasets._loading.sampler import BatchSamples, Sampler
 from multiled.datasets._loading.state import STATE_VERSION, check_state, data_settings
 from multiled.datasets._runtime.machine import thread_share
 from multiled.datasets._runtime.threads import Job, in_plain_modes
 from multiled.transforms._base.arrays import Array
-from multiled.transforms._base.checks import whole
+from multiled.transforms._base.checks import whole_number
 from multiled.transforms._program.draws import Draws
 
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
@@ -86,15 +86,17 @@ class Loader:
     ) -> None:
         self._dataset, self._pipeline = dataset, pipeline_of(dataset)
         samples = self._pipeline.samples
-        self._batch_size = whole("batch_size", batch_size, 1)
-        self._num_workers = None if num_workers is None else whole("num_workers", num_workers)
-        self._prefetch = whole("prefetch", prefetch)
+        self._batch_size = whole_number("batch_size", batch_size, 1)
+        self._num_workers = (
+            None if num_workers is None else whole_number("num_workers", num_workers)
+        )
+        self._prefetch = whole_number("prefetch", prefetch)
         if dtype not in _DTYPES:
             raise ValueError(f"dtype must be one of {', '.join(map(str, _DTYPES))}; got {dtype!r}")
         names = (extras,) if isinstance(extras, str) else extras
         self._extras = {name: _extra(samples, name, fill_missing) for name in names}
 
-        seed = whole("seed", seed, None)
+        seed = whole_number("seed", seed, None)
         order = Order(len(samples), shuffle, seed, _classes_to_balance(samples, balanced))
         if order.cycle > batch_size:
             raise ValueError(
@@ -145,7 +147,7 @@ class Loader:
         plan = functools.partial(self._plan, cursor.epoch, self._destination.for_epoch())
         with contextlib.closing(prefetched(visits, plan, self._threads(), self._prefetch)) as made:
 
-            def deliver(visit: Visit) -> Batch:
+            def deliver(visit: BatchSamples) -> Batch:
                 batch = in_plain_modes(next(made))
                 cursor.position = visit.position_after
                 return batch
@@ -169,7 +171,7 @@ class Loader:
         check_state(state, self._all_settings())
         self._sampler._restore(state["epoch"], state["position"])
 
-    def _twin(self) -> Loader:
+    def _at_coming_epoch(self) -> Loader:
         """Return this loader at the start of its coming epoch, moving apart from it."""
         twin = copy.copy(self)
         twin._sampler = copy.copy(self._sampler)
@@ -193,7 +195,7 @@ class Loader:
         values = self._largest_batch * math.prod(self._pipeline.samples.stacks.shape[1:])
         return thread_share() if values >= _WORTH_THREADS else 0
 
-    def _plan(self, epoch: int, destination: Host, visit: Visit) -> Job[Handover]:
+    def _plan(self, epoch: int, destination: Host, visit: BatchSamples) -> Job[Handover]:
         draws = Draws(self._dataset._seed, epoch, visit.samples, visit.repeats)
         job = in_plain_modes(self._pipeline.job, draws, destination)
 

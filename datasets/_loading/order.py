@@ -9,7 +9,7 @@ import numpy as np
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.hashing import hashed
 
-# Keeps the order's hashes apart from the transforms', which count their places from 0.
+# Keeps the order's hashes apart from the transforms', which number their streams from 0.
 _ORDER_STREAM = -1
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from multiled.datasets._loading.order import Order, Share
 from multiled.datasets._runtime.machine import process_group
 from multiled.transforms._base.arrays import Array
-from multiled.transforms._base.checks import choice, whole
+from multiled.transforms._base.checks import one_of, whole_number
 
 
 @dataclasses.dataclass
@@ -21,7 +21,7 @@ class Cursor:
     position: int = 0  # places of the epoch's order that all ranks together have been given
 
 
-class Visit(NamedTuple):
+class BatchSamples(NamedTuple):
     """One batch of an epoch."""
 
     samples: Array
@@ -44,10 +44,12 @@ class Sampler:
     ) -> None:
         self._count, self._order = count, order
         self._batch_size, self._drop_last = batch_size, drop_last
-        self._shard = None if shard is None else choice("shard", shard, ("pad", "exact"))
+        self._shard = None if shard is None else one_of("shard", shard, ("pad", "exact"))
         if (rank is None) != (world_size is None):
             raise ValueError("Give both rank and world_size, or neither to ask torch.distributed")
-        if rank is not None and whole("rank", rank) >= whole("world_size", world_size, 1):
+        if rank is not None and whole_number("rank", rank) >= whole_number(
+            "world_size", world_size, 1
+        ):
             raise ValueError(f"rank must be below world_size, got {rank} and {world_size}")
         self._place = None if rank is None or world_size is None else (int(rank), int(world_size))
         self._coming = Cursor(0)
@@ -61,7 +63,7 @@ class Sampler:
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch of the next iteration. A position restored within it is kept."""
-        if whole("epoch", epoch) != self._coming.epoch:
+        if whole_number("epoch", epoch) != self._coming.epoch:
             self._coming = Cursor(int(epoch))
         self._running, self._epoch_was_set = None, True
 
@@ -86,20 +88,20 @@ class Sampler:
             return Cursor(self._coming.epoch + 1)
         return self._coming
 
-    def _visits(self, cursor: Cursor) -> list[Visit]:
+    def _visits(self, cursor: Cursor) -> list[BatchSamples]:
         length = len(self._order)
         samples, repeats = self._order.of_epoch(cursor.epoch)
         visits = []
         for places, after in self._share().steps(cursor.position, length):
             if places.stop <= length:
                 span = slice(places.start, places.stop)
-                visits.append(Visit(samples[span], repeats[span], after))
+                visits.append(BatchSamples(samples[span], repeats[span], after))
             else:  # padding starts the order again, with draws of its own
                 laps, place = np.divmod(np.array(places), length)
-                visits.append(Visit(samples[place], repeats[place] + laps * length, after))
+                visits.append(BatchSamples(samples[place], repeats[place] + laps * length, after))
         return visits
 
-    def _begin(self) -> tuple[Cursor, list[Visit]]:
+    def _begin(self) -> tuple[Cursor, list[BatchSamples]]:
         """Start an epoch. The caller moves the cursor as it delivers."""
         cursor = self._running = self._next_cursor()
         self._coming, self._epoch_was_set = Cursor(cursor.epoch + 1), False
@@ -112,7 +114,7 @@ class Sampler:
         return self._running or self._coming
 
     def _restore(self, epoch: int, position: int) -> None:
-        if whole("the state's position", position) > len(self._order):
+        if whole_number("the state's position", position) > len(self._order):
             raise ValueError(f"The state's position {position} is past the epoch's end")
-        self._coming = Cursor(whole("the state's epoch", epoch), position)
+        self._coming = Cursor(whole_number("the state's epoch", epoch), position)
         self._running, self._epoch_was_set = None, False

@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from multiled.datasets._data.labels import column_values
-from multiled.datasets._data.samples import Opened, Samples, joined
+from multiled.datasets._data.samples import Samples, TaskContents, joined
 from multiled.datasets._data.splits import SPLITS
 from multiled.datasets._data.storage import streamed
 from multiled.datasets._engine.source import Concatenated, Source
 from multiled.datasets._runtime.output_files import check_output
 from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._store.provenance import record
-from multiled.datasets._store.writer import ArrayWriter, Contents, write_store
+from multiled.datasets._store.writer import ArrayWriter, StoreContents, write_store
 from multiled.datasets._tasks.locate import data_root, store_path
 from multiled.datasets._tasks.registry import require_task
 from multiled.transforms._base.arrays import Array
@@ -39,13 +39,13 @@ def prepare(
     }
     label_parts = label_parts or {None: _parts(found.open(root))}
     parts = next(iter(label_parts.values()))
-    whole = joined(list(parts.values()))
-    if whole.own_transforms:
+    all_samples = joined(list(parts.values()))
+    if all_samples.own_transforms:
         raise ValueError(
             f"The task {found.name!r} has transforms of its own, which a store cannot hold. "
             "Register it without them, and pass them as transform=."
         )
-    if whole.labels.kind == NO_LABEL:
+    if all_samples.labels.kind == NO_LABEL:
         label_parts = {}
 
     used = [part.stacks for part in parts.values()]
@@ -64,23 +64,26 @@ def prepare(
         level: [_label_rows(part) for part in one.values()] for level, one in label_parts.items()
     }
     starts = np.cumsum([0, *map(len, parts.values())])
-    contents = Contents(
-        (len(whole), *whole.stacks.shape[1:]),
-        whole.stacks.dtype,
-        whole.layout,
+    contents = StoreContents(
+        (len(all_samples), *all_samples.stacks.shape[1:]),
+        all_samples.stacks.dtype,
+        all_samples.layout,
         {"kind": "prepared", "task": found.name, "sources": [record(one, root) for one in inputs]},
-        whole.labels.kind,
+        all_samples.labels.kind,
         {level: _one_label(pieces) for level, pieces in labels.items()},
         {
             split: np.arange(start, start + len(part))
             for start, (split, part) in zip(starts, parts.items(), strict=False)
             if split in SPLITS
         },
-        {name: column_values(whole.columns, name, whole.rows) for name in whole.columns},
-        whole.group,
-        whole.class_names,
-        whole.stacks.divisor,
-        whole.scale,
+        {
+            name: column_values(all_samples.columns, name, all_samples.rows)
+            for name in all_samples.columns
+        },
+        all_samples.group,
+        all_samples.class_names,
+        all_samples.stacks.divisor,
+        all_samples.scale,
     )
     with write_store(output, contents, force, progress) as (stacks, label_writers):
         _copy([(part.stacks, part.rows) for part in parts.values()], stacks)
@@ -89,9 +92,9 @@ def prepare(
     return output
 
 
-def _parts(opened: Opened) -> dict[str, Samples]:
-    if opened.whole is not None:
-        return {"all": opened.whole}
+def _parts(opened: TaskContents) -> dict[str, Samples]:
+    if opened.all_samples is not None:
+        return {"all": opened.all_samples}
     return {split: opened.splits[split] for split in SPLITS if split in opened.splits}
 
 

@@ -44,7 +44,7 @@ def info(task: PathLike, root: PathLike | None = None) -> dict[str, Any]:
         read_metadata(data.found)["origin"] if isinstance(data.found, Path) else {"kind": "files"}
     )
     splits = {split: data.splits[split] for split in data.splits}
-    shown = data.whole or next(iter(splits.values()))
+    shown = data.all_samples or next(iter(splits.values()))
     layout, labels = shown.layout, shown.labels
     low, high = origin.get("range") or _estimated_range(shown)
     largest = max(-low, high)
@@ -52,7 +52,7 @@ def info(task: PathLike, root: PathLike | None = None) -> dict[str, Any]:
         None
         if labels.classes is None
         else np.concatenate(
-            [one.classes for one in ([data.whole] if data.whole else splits.values())]
+            [one.classes for one in ([data.all_samples] if data.all_samples else splits.values())]
         )
     )
     return {
@@ -60,7 +60,7 @@ def info(task: PathLike, root: PathLike | None = None) -> dict[str, Any]:
         "path": str(data.found if is_store else data.root),
         "format_version": VERSION if is_store else None,
         "simulated": shown.simulated,
-        "samples": len(data.whole) if data.whole else sum(map(len, splits.values())),
+        "samples": len(data.all_samples) if data.all_samples else sum(map(len, splits.values())),
         "splits": {split: len(samples) for split, samples in splits.items()},
         "shape": list(shown.stacks.shape[1:]),
         "num_leds": len(layout),

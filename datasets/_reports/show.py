@@ -10,7 +10,7 @@ from multiled.datasets._reports.info import levels_of
 from multiled.datasets._runtime.output_files import atomic_file
 from multiled.datasets._runtime.paths import PathLike, as_path
 from multiled.datasets._tasks.api import get_dataset
-from multiled.transforms._base.checks import choice
+from multiled.transforms._base.checks import one_of
 
 
 def show(
@@ -28,7 +28,7 @@ def show(
     It takes the options of `get_dataset`. By default an image label is shown at its finest level.
     """
     output = as_path(output)
-    kind = choice(f"The format of {output.name}", output.suffix[1:], ("png", "jpg", "svg", "pdf"))
+    kind = one_of(f"The format of {output.name}", output.suffix[1:], ("png", "jpg", "svg", "pdf"))
     if options.get("level") is None:
         options["level"] = max(levels_of(task, root), default=None)
     dataset = get_dataset(task, root, split=split, **{"storage": "mmap", **options})

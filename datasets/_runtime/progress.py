@@ -14,7 +14,7 @@ def size_text(size: float) -> str:
     return str(tqdm.format_sizeof(size, "B"))
 
 
-def bar(total_bytes: int, title: str, shown: bool) -> Any:
+def progress_bar(total_bytes: int, title: str, shown: bool) -> Any:
     """Return a progress bar that counts bytes."""
     from tqdm import tqdm
 

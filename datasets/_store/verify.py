@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import xxhash
 
 from multiled.datasets._runtime.paths import PathLike, as_path
-from multiled.datasets._runtime.progress import bar
-from multiled.datasets._store import format as fmt
+from multiled.datasets._runtime.progress import progress_bar
+from multiled.datasets._store import format as store_format
 from multiled.datasets._store.reader import open_store
 from multiled.transforms._program.spec import NO_LABEL
 
@@ -34,17 +34,19 @@ def verify(path: PathLike, *, progress: bool = True) -> Verification:
     path = as_path(path)
     with open_store(path) as (file, metadata):
         small = [
-            *map(fmt.split_path, metadata["splits"]),
-            *map(fmt.column_path, metadata["columns"]),
+            *map(store_format.split_path, metadata["splits"]),
+            *map(store_format.column_path, metadata["columns"]),
         ]
-        parts = [name for name in small if not fmt.is_intact(file[name])]
-        per_sample = [fmt.STACKS]
+        parts = [name for name in small if not store_format.is_intact(file[name])]
+        per_sample = [store_format.STACKS]
         if metadata["label_kind"] != NO_LABEL:
-            per_sample += map(fmt.labels_path, metadata["levels"] or [None])
+            per_sample += map(store_format.labels_path, metadata["levels"] or [None])
         samples: set[int] = set()
-        with bar(sum(file[name].nbytes for name in per_sample), path.name, progress) as shown:
+        with progress_bar(
+            sum(file[name].nbytes for name in per_sample), path.name, progress
+        ) as shown:
             for name in per_sample:
-                expected = file[fmt.checksums_path(name)][()].tolist()
+                expected = file[store_format.checksums_path(name)][()].tolist()
                 found = _row_checksums(file[name], shown)
                 damaged = [row for row, one in enumerate(expected) if found.get(row) != one]
                 if damaged or len(file[name]) != len(expected):
@@ -62,11 +64,13 @@ def _row_checksums(dataset: Any, shown: Any) -> dict[int, int]:
         try:
             if row_bytes <= _BLOCK_BYTES:
                 rows = dataset[start : start + step]
-                found.update({start + n: fmt.checksum(rows[n : n + 1]) for n in range(len(rows))})
+                found.update(
+                    {start + n: store_format.checksum(rows[n : n + 1]) for n in range(len(rows))}
+                )
             else:
                 hasher = xxhash.xxh3_64()
                 for plane in range(dataset.shape[1]):
-                    hasher.update(fmt.stored_bytes(dataset[start, plane]))
+                    hasher.update(store_format.stored_bytes(dataset[start, plane]))
                 found[start] = hasher.intdigest()
         except OSError:  # a compressed chunk that no longer unpacks
             continue

@@ -14,15 +14,15 @@ import numpy as np
 import xxhash
 
 from multiled.datasets._runtime.output_files import atomic_file, check_room
-from multiled.datasets._runtime.progress import bar
-from multiled.datasets._store import format as fmt
+from multiled.datasets._runtime.progress import progress_bar
+from multiled.datasets._store import format as store_format
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._geometry.layout import LedLayout, as_plain_data
 from multiled.transforms._program.spec import NO_LABEL
 
 
 @dataclasses.dataclass
-class Contents:
+class StoreContents:
     """All of a store but its stacks and labels. `origin` may be added to until they are written."""
 
     shape: tuple[int, ...]
@@ -60,7 +60,7 @@ class ArrayWriter:
         ] = block
         for row, values in enumerate(block.reshape(len(block), -1), start[0]):
             hasher, size = self._unfinished.pop(row, (xxhash.xxh3_64(), 0))
-            hasher.update(fmt.stored_bytes(values))
+            hasher.update(store_format.stored_bytes(values))
             if size + values.size < self._row_size:
                 self._unfinished[row] = hasher, size + values.size
             else:
@@ -71,15 +71,15 @@ class ArrayWriter:
 
 @contextlib.contextmanager
 def write_store(
-    path: Path, contents: Contents, force: bool, progress: bool
+    path: Path, contents: StoreContents, force: bool, progress: bool
 ) -> Iterator[tuple[ArrayWriter, dict[int | None, ArrayWriter]]]:
     """Yield writers for the stacks and for each level's labels. The store appears at the end."""
     import h5py
 
     count = contents.shape[0]
-    arrays = {fmt.STACKS: (contents.shape, contents.dtype)}
+    arrays = {store_format.STACKS: (contents.shape, contents.dtype)}
     for level, (shape, dtype) in contents.labels.items():
-        arrays[fmt.labels_path(level)] = ((count, *shape), dtype)
+        arrays[store_format.labels_path(level)] = ((count, *shape), dtype)
     size = sum(math.prod(shape) * dtype.itemsize for shape, dtype in arrays.values())
     check_room(path, size)
     # HDF5 1.8's structures have checksums of their own, and no "open for writing" flag.
@@ -87,26 +87,29 @@ def write_store(
     with (
         atomic_file(path, force) as raw,
         h5py.File(raw, "w", **options) as file,
-        bar(size, path.name, progress) as shown,
+        progress_bar(size, path.name, progress) as shown,
     ):
         writers = {
             name: ArrayWriter(file.create_dataset(name, shape, dtype.newbyteorder("<")), shown)
             for name, (shape, dtype) in arrays.items()
         }
-        yield writers[fmt.STACKS], {one: writers[fmt.labels_path(one)] for one in contents.labels}
+        yield (
+            writers[store_format.STACKS],
+            {one: writers[store_format.labels_path(one)] for one in contents.labels},
+        )
         for name, writer in writers.items():
             if writer.rows_left:
                 raise RuntimeError(f"{writer.rows_left} rows of {name} were never written")
-            file[fmt.checksums_path(name)] = writer.checksums
+            file[store_format.checksums_path(name)] = writer.checksums
         for name, values in _small_arrays(contents).items():
             dataset = file.create_dataset(name, data=values)
-            dataset.attrs[fmt.CHECKSUM] = np.uint64(fmt.checksum(values))
+            dataset.attrs[store_format.CHECKSUM] = np.uint64(store_format.checksum(values))
         # Last, so that what a killed writer leaves behind is no store.
-        file.attrs["format_version"] = fmt.VERSION
-        file.attrs["format"] = np.bytes_(fmt.FORMAT)
+        file.attrs["format_version"] = store_format.VERSION
+        file.attrs["format"] = np.bytes_(store_format.FORMAT)
 
 
-def _small_arrays(contents: Contents) -> dict[str, Array]:
+def _small_arrays(contents: StoreContents) -> dict[str, Array]:
     metadata = {
         "layout": as_plain_data(contents.layout),
         "label_kind": contents.label_kind,
@@ -119,12 +122,12 @@ def _small_arrays(contents: Contents) -> dict[str, Array]:
         "scale": contents.scale,
         "origin": contents.origin,
     }
-    arrays = {fmt.METADATA: np.array(json.dumps(metadata).encode())}
+    arrays = {store_format.METADATA: np.array(json.dumps(metadata).encode())}
     for split, rows in contents.splits.items():
-        arrays[fmt.split_path(split)] = rows.astype("<i8")
+        arrays[store_format.split_path(split)] = rows.astype("<i8")
     for name, values in contents.columns.items():
         is_text = values.dtype.kind == "U"
-        arrays[fmt.column_path(name)] = (
+        arrays[store_format.column_path(name)] = (
             np.char.encode(values, "utf-8", "replace") if is_text else values
         )
     return arrays

@@ -9,7 +9,7 @@ from multiled.datasets._data.splits import SPLITS
 from multiled.datasets._loading.loader import Loader
 from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._tasks.opening import TaskData, TaskLoaders
-from multiled.transforms._base.checks import choice
+from multiled.transforms._base.checks import one_of
 from multiled.transforms._base.messages import warn
 
 
@@ -76,5 +76,5 @@ def get_dataset(
 
     It takes the options of `make_loaders`, but for those of the loader.
     """
-    split = choice("split", split, (*SPLITS, "all"))
+    split = one_of("split", split, (*SPLITS, "all"))
     return TaskData(task, root, **options).datasets(split)[0]

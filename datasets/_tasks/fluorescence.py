@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from multiled.datasets._data.labels import Labels
-from multiled.datasets._data.samples import Opened, Samples
+from multiled.datasets._data.samples import Samples, TaskContents
 from multiled.datasets._data.splits import SPLITS
 from multiled.datasets._engine.source import Source
 from multiled.datasets._formats.numpy_files import map_npy
@@ -61,7 +61,7 @@ class _SplitFiles(Mapping[str, Samples]):
                 f"There are no {split} labels at level {level} ({naming.labels(split, level)}) "
                 f"under {root}. Pass one of the levels present: {', '.join(map(str, levels))}."
             )
-        labels = naming.files.require(root, naming.labels(split, level), beside=stacks)
+        labels = naming.files.require(root, naming.labels(split, level), partner=stacks)
         return Samples.of(
             Source(map_stacks(stacks, ("N", len(LAYOUT), "H", "W")), stacks, rounds=True),
             Labels(Source(map_npy(labels), labels, rounds=True), "image"),
@@ -73,10 +73,10 @@ def fluorescence_task(name: str, summary: str, stacks: str, labels: str) -> Task
     """Return a task whose file names have the fields ``{split}`` and ``{bits}``."""
     naming = _Naming(name, stacks, labels)
 
-    def open_task(root: Path, level: int = DEFAULT_LEVEL) -> Opened:
+    def open_task(root: Path, level: int = DEFAULT_LEVEL) -> TaskContents:
         if level not in LEVELS:
             raise ValueError(f"level must be one of {', '.join(map(str, LEVELS))}; got {level}")
-        return Opened(None, _SplitFiles(naming, root, level))
+        return TaskContents(None, _SplitFiles(naming, root, level))
 
     def levels(root: Path) -> list[int]:
         """Return the levels that every split has."""

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from multiled.datasets._data.samples import Opened
+from multiled.datasets._data.samples import TaskContents
 from multiled.datasets._runtime.paths import PathLike, as_path, existing_file
 from multiled.datasets._store.provenance import check_sources
 from multiled.datasets._store.reader import is_simulated, read_metadata, read_store
 from multiled.datasets._tasks.registry import find_task, require_task
 from multiled.datasets._tasks.task import Task
-from multiled.transforms._base.checks import whole
+from multiled.transforms._base.checks import whole_number
 from multiled.transforms._base.errors import OptionError
 
 
@@ -42,7 +42,7 @@ def locate(name: PathLike, root: Path) -> Task | Path:
     return task if may_have_real_data and is_simulated(read_metadata(store)) else store
 
 
-def open_located(found: Task | Path, root: Path, options: Mapping[str, Any]) -> Opened:
+def open_located(found: Task | Path, root: Path, options: Mapping[str, Any]) -> TaskContents:
     """Open a task or a store with the options that the user gave for it."""
     options = {name: value for name, value in options.items() if value is not None}
     if "level" in options:
@@ -73,6 +73,6 @@ def as_level(level: object) -> int:
     ):
         level = int(level)
     try:
-        return whole("level", level, 2)
+        return whole_number("level", level, 2)
     except TypeError as error:
         raise OptionError(f"{error}. Use 2, 4, ... 128.") from None

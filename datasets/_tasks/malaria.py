@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from multiled.datasets._data.labels import Labels
-from multiled.datasets._data.samples import Opened, Samples
+from multiled.datasets._data.samples import Samples, TaskContents
 from multiled.datasets._engine.source import Source
 from multiled.datasets._formats.numpy_files import map_npy
 from multiled.datasets._tasks.task import Files, Task, map_stacks
@@ -28,7 +28,7 @@ def with_channel_names(layout: LedLayout) -> LedLayout:
     return with_names(layout, {name: np.flatnonzero(mask) for name, mask in masks.items()})
 
 
-def _open(root: Path) -> Opened:
+def _open(root: Path) -> TaskContents:
     stacks, labels = (_FILES.require(root, name) for name in _FILES.names)
     stored = map_stacks(stacks, ("N", "W", "H", 3 * PER_COLOR))
     samples = Samples.of(
@@ -36,7 +36,7 @@ def _open(root: Path) -> Opened:
         Labels(Source(map_npy(labels), labels), "class"),
         with_channel_names(LedLayout.plain(PER_COLOR, colors=3)),
     )
-    return Opened(samples, {})
+    return TaskContents(samples, {})
 
 
 TASK = Task("malaria", "red cells, infected or not; 3 x 32 channels", _open, files=_FILES)

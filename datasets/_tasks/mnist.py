@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from multiled.datasets._data.labels import Labels
-from multiled.datasets._data.samples import Opened, Samples
+from multiled.datasets._data.samples import Samples, TaskContents
 from multiled.datasets._engine.source import Source
 from multiled.datasets._formats.numpy_files import map_npy
 from multiled.datasets._tasks.task import Files, Task, map_stacks
@@ -18,9 +18,9 @@ LAYOUT = LedLayout.grid(5, 5)
 _FILES = Files("mnist", "k-space-rl", ("train_data_norm_v2.npy", "train_labels.npy"))
 
 
-def _open(root: Path) -> Opened:
+def _open(root: Path) -> TaskContents:
     stacks = _FILES.require(root, _FILES.names[0])
-    labels = _FILES.require(root, _FILES.names[1], beside=stacks)
+    labels = _FILES.require(root, _FILES.names[1], partner=stacks)
     stored = map_stacks(stacks, (SIDE * SIDE, "N", len(LAYOUT)))
     as_images = stored.reshape(SIDE, SIDE, *stored.shape[1:]).transpose(2, 3, 0, 1)
     samples = Samples.of(
@@ -28,7 +28,7 @@ def _open(root: Path) -> Opened:
         Labels(Source(map_npy(labels), labels), "class"),
         LAYOUT,
     )
-    return Opened(samples, {})
+    return TaskContents(samples, {})
 
 
 TASK = Task("mnist", "digits 0 to 9; 5 x 5 LEDs", _open, files=_FILES)

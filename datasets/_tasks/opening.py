@@ -22,10 +22,10 @@ from multiled.datasets._loading.loader import Loader
 from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._tasks.locate import data_root, locate, open_located
 from multiled.transforms._base.arrays import Array
-from multiled.transforms._base.checks import amount, choice, whole
+from multiled.transforms._base.checks import one_of, positive_number, whole_number
 from multiled.transforms._base.errors import OptionError
 from multiled.transforms._base.messages import warn
-from multiled.transforms._geometry.brightness import Light
+from multiled.transforms._geometry.brightness import Brightness
 from multiled.transforms._geometry.layout import LedLayout, layout_for, with_names, with_order
 from multiled.transforms._ops.shift import Shift
 from multiled.transforms._program.binding import Transforms, flattened
@@ -61,33 +61,33 @@ class TaskData:
         moved = Shift(shift, shift_mode)
         self._transforms = flattened([moved if moved.code else None, transform])
         self._train_transforms = flattened(train_transform)
-        self._seed = whole("seed", seed, None)
+        self._seed = whole_number("seed", seed, None)
         self._layout, self._led_order = layout, led_order
-        self._scale = None if scale is None else amount("scale", scale)
-        self._storage, self._progress = choice("storage", storage, STORAGES), progress
+        self._scale = None if scale is None else positive_number("scale", scale)
+        self._storage, self._progress = one_of("storage", storage, STORAGES), progress
         rule = SplitRule(**_take(options, _SPLIT_OPTIONS))
 
         self._name, self.root = os.fspath(task), data_root(root)
         self.found = locate(task, self.root)
-        self.whole, self.splits = open_located(
+        self.all_samples, self.splits = open_located(
             self.found, self.root, {**options, "led_order": led_order}
         )
-        if self.whole is not None and self.whole.simulated:
+        if self.all_samples is not None and self.all_samples.simulated:
             warn(f"{self.found} holds simulated data, not measurements.", SimulatedDataWarning)
         self._recorded_splits = self.splits
         if rule.given or not self.splits:
             self.splits = self._drawn_splits(rule)
-        self._light: Light | None = None
+        self._brightness: Brightness | None = None
         self._in_storage: dict[Source, Source] = {}
 
     def _drawn_splits(self, rule: SplitRule) -> Mapping[str, Samples]:
-        if self.whole is not None and not self.splits:
-            return rule.apply(self.whole)
+        if self.all_samples is not None and not self.splits:
+            return rule.apply(self.all_samples)
         regroups = rule.folds or rule.group or rule.stratify
-        if self.whole is None or self.whole.group is None or not regroups:
+        if self.all_samples is None or self.all_samples.group is None or not regroups:
             remedy = (
                 "Leave it out."
-                if self.whole is None or self.whole.group is None
+                if self.all_samples is None or self.all_samples.group is None
                 else "Import again, or draw train and val anew with folds=, group= or stratify=."
             )
             raise OptionError(
@@ -95,12 +95,12 @@ class TaskData:
                 f"fixed by its files. {remedy}"
             )
         pool = [self.splits[split].rows for split in ("train", "val") if split in self.splits]
-        return {**self.splits, **rule.apply(self.whole.subset(np.sort(np.concatenate(pool))))}
+        return {**self.splits, **rule.apply(self.all_samples.subset(np.sort(np.concatenate(pool))))}
 
     def samples(self, split: str) -> Samples:
         """Return a split as it is stored, with the user's layout and scale."""
         if split == "all":
-            samples = self.whole or joined(
+            samples = self.all_samples or joined(
                 [self.splits[one] for one in SPLITS if one in self.splits]
             )
         else:
@@ -121,7 +121,7 @@ class TaskData:
             layout = with_names(given, {**layout.named, **given.named})
         if self._led_order is not None:
             layout = with_order(layout, self._led_order)
-        return samples.but(layout=layout, scale=self._scale or samples.scale)
+        return samples.replace(layout=layout, scale=self._scale or samples.scale)
 
     def datasets(self, *splits: str) -> list[LedDataset]:
         chosen = [self.samples(split) for split in splits]
@@ -133,12 +133,12 @@ class TaskData:
         return [dataset_of(pipeline, self._seed) for pipeline in pipelines]
 
     def _bound(self, split: str, samples: Samples) -> Pipeline:
-        if self._light is None:
+        if self._brightness is None:
             # Measured once, on the same samples, so that all splits agree on which LEDs are bright.
-            probe = functools.partial(_probe, self._recorded_splits, self.whole or samples)
-            self._light = Light(probe, samples.layout)
+            probe = functools.partial(_probe, self._recorded_splits, self.all_samples or samples)
+            self._brightness = Brightness(probe, samples.layout)
         extra = self._train_transforms if split == "train" else ()
-        return Pipeline(samples, (*self._transforms, *extra), self._light)
+        return Pipeline(samples, (*self._transforms, *extra), self._brightness)
 
     def _stored(self, samples: Samples) -> Samples:
         def stored(source: Source) -> Source:
@@ -150,7 +150,7 @@ class TaskData:
         if self._storage == "ram" and labels.classes is None:
             labels = Labels(stored(labels.source), labels.kind)
         on_device = self._storage == "device"
-        return samples.but(stacks=stored(samples.stacks), labels=labels, on_device=on_device)
+        return samples.replace(stacks=stored(samples.stacks), labels=labels, on_device=on_device)
 
 
 class TaskLoaders:
@@ -158,7 +158,7 @@ class TaskLoaders:
 
     def __init__(self, task: PathLike, root: PathLike | None = None, **options: Any) -> None:
         self._options = _take(options, _LOADER_OPTIONS) | {"seed": options.get("seed", 0)}
-        whole("batch_size", self._options["batch_size"], 1)
+        whole_number("batch_size", self._options["batch_size"], 1)
         if self._options.get("device") is not None:
             checked_device(self._options["device"])
         self.data = TaskData(task, root, **options)

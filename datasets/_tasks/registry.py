@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from multiled.datasets._data.dataset import LedDataset, pipeline_of
-from multiled.datasets._data.samples import Opened, Samples
+from multiled.datasets._data.samples import Samples, TaskContents
 from multiled.datasets._data.splits import SPLITS
 from multiled.datasets._tasks import hela, malaria, mnist, pan
 from multiled.datasets._tasks.task import Task
-from multiled.transforms._base.checks import choice
+from multiled.transforms._base.checks import one_of
 
 _TASKS = {task.name: task for task in (malaria.TASK, mnist.TASK, hela.TASK, pan.TASK)}
 
@@ -47,14 +47,16 @@ def register_task(
     takes_any = any(one.kind is one.VAR_KEYWORD for one in parameters)
     options = None if takes_any else frozenset(one.name for one in parameters[1:])
 
-    def open_task(root: Path, **given: Any) -> Opened:
+    def open_task(root: Path, **given: Any) -> TaskContents:
         result = open(root, **given)
         if not isinstance(result, Mapping):
-            return Opened(_samples(result), {})
+            return TaskContents(_samples(result), {})
         if not result:
             raise ValueError(f"The task {key!r} returned no split")
         what = f"a split of the task {key!r}"
-        return Opened(None, {choice(what, one, SPLITS): _samples(result[one]) for one in result})
+        return TaskContents(
+            None, {one_of(what, one, SPLITS): _samples(result[one]) for one in result}
+        )
 
     summary = (inspect.getdoc(open) or "a registered task").splitlines()[0]
     _TASKS[key] = Task(key, summary, open_task, options)
@@ -62,7 +64,7 @@ def register_task(
 
 def _samples(dataset: LedDataset) -> Samples:
     pipeline = pipeline_of(dataset)
-    return pipeline.samples.but(own_transforms=pipeline.transforms)
+    return pipeline.samples.replace(own_transforms=pipeline.transforms)
 
 
 def find_task(name: object) -> Task | None:

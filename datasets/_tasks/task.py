@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from multiled.datasets._data.samples import Opened
+from multiled.datasets._data.samples import TaskContents
 from multiled.datasets._formats.numpy_files import map_npy
 from multiled.transforms._base.arrays import Array
 
@@ -19,17 +19,17 @@ class Files:
     subfolder: str | None
     names: tuple[str, ...]
 
-    def find(self, root: Path, name: str, beside: Path | None = None) -> Path | None:
-        """Return a file. If it is in both folders, one that is `beside` its partner wins."""
-        folders = self._folders(root) if beside is None else [beside.parent, *self._folders(root)]
+    def find(self, root: Path, name: str, partner: Path | None = None) -> Path | None:
+        """Return a file. If it is in both folders, the one beside its `partner` wins."""
+        folders = self._folders(root) if partner is None else [partner.parent, *self._folders(root)]
         return next((folder / name for folder in folders if (folder / name).is_file()), None)
 
     def present(self, root: Path) -> list[Path]:
         first = self.find(root, self.names[0])
         return [path for name in self.names if (path := self.find(root, name, first))]
 
-    def require(self, root: Path, name: str, beside: Path | None = None) -> Path:
-        if path := self.find(root, name, beside):
+    def require(self, root: Path, name: str, partner: Path | None = None) -> Path:
+        if path := self.find(root, name, partner):
             return path
         looked = ", ".join(str(folder / name) for folder in self._folders(root))
         remedy = "Put it there, or set root= or $MULTILED_DATA to the folder that has it."
@@ -45,7 +45,7 @@ class Files:
 class Task:
     name: str
     summary: str
-    open: Callable[..., Opened]
+    open: Callable[..., TaskContents]
     # Which options `open` takes; None for any.
     options: frozenset[str] | None = frozenset()
     files: Files | None = None

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 
-def frozen(values: Any, dtype: Any) -> Array:
+def read_only_copy(values: Any, dtype: Any) -> Array:
     """Return a read-only copy."""
     array = np.array(values, dtype=dtype)
     array.flags.writeable = False

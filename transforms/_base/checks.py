@@ -7,7 +7,7 @@ import numbers
 from collections.abc import Iterable
 
 
-def whole(name: str, value: object, minimum: int | None = 0) -> int:
+def whole_number(name: str, value: object, minimum: int | None = 0) -> int:
     """Return `value` as an int of at least `minimum`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be a whole number, got {value!r}")
@@ -16,18 +16,18 @@ def whole(name: str, value: object, minimum: int | None = 0) -> int:
     return int(value)
 
 
-def amount(name: str, value: object, *, zero: bool = False) -> float:
-    """Return `value` as a finite float above zero, or also at zero if `zero`."""
+def positive_number(name: str, value: object, *, allow_zero: bool = False) -> float:
+    """Return `value` as a finite float above zero, or also at zero if `allow_zero`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, got {value!r}")
     number = float(value)
-    if not math.isfinite(number) or number < 0 or (number == 0 and not zero):
-        bound = "0 or more" if zero else "above 0"
+    if not math.isfinite(number) or number < 0 or (number == 0 and not allow_zero):
+        bound = "0 or more" if allow_zero else "above 0"
         raise ValueError(f"{name} must be a finite number, {bound}, got {value}")
     return number
 
 
-def choice(name: str, value: object, options: Iterable[str]) -> str:
+def one_of(name: str, value: object, options: Iterable[str]) -> str:
     """Return the option that `value` names, whatever its case and surrounding space."""
     known = list(options)
     typed = value.strip().lower() if isinstance(value, str) else None

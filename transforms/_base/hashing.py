@@ -24,6 +24,6 @@ def hashed(*parts: int | Array) -> Array:
     return state
 
 
-def summary(values: Array) -> str:
+def fingerprint(values: Array) -> str:
     """Return a short text that differs when the array does."""
     return f"<{values.shape} values {hashlib.sha256(values.tobytes()).hexdigest()[:8]}>"

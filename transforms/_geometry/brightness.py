@@ -82,7 +82,7 @@ def order_contradiction(bright: Array | None, layout: LedLayout) -> str | None:
     )
 
 
-class Light:
+class Brightness:
     """The brightness of a data set's stored channels, read when it is first needed."""
 
     def __init__(self, probe: Callable[[], Array], layout: LedLayout) -> None:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from multiled.transforms._base.arrays import Array, frozen
-from multiled.transforms._base.checks import amount, choice, whole
+from multiled.transforms._base.arrays import Array, read_only_copy
+from multiled.transforms._base.checks import one_of, positive_number, whole_number
 from multiled.transforms._geometry.lattice import fit_lattice
 from multiled.transforms._geometry.orders import DIRECTION_PAIRS, full_order_name, walk
 
@@ -79,7 +79,7 @@ class LedLayout:
 
     def _checked(self, name: str, value: Any) -> Any:
         if name in _PER_CHANNEL:
-            return frozen(value, _PER_CHANNEL[name])
+            return read_only_copy(value, _PER_CHANNEL[name])
         if name in ("board", "center"):
             return tuple(np.asarray(value).tolist())
         if name == "named":
@@ -87,16 +87,18 @@ class LedLayout:
         if name == "order":
             return full_order_name(value)
         if name == "orientation":
-            return choice(name, value, DIRECTION_PAIRS)
+            return one_of(name, value, DIRECTION_PAIRS)
         if name == "wavelength":
-            lengths = tuple(amount(name, length) for length in np.atleast_1d(value).tolist())
+            lengths = tuple(
+                positive_number(name, length) for length in np.atleast_1d(value).tolist()
+            )
             if len(lengths) <= self.color.max():
                 raise ValueError(
                     f"wavelength needs a value in nm for each of the {self.color.max() + 1} "
                     f"colours, got {len(lengths)}"
                 )
             return lengths
-        return amount(name, value)
+        return positive_number(name, value)
 
     @classmethod
     def plain(cls, leds: int, colors: int = 1, **optics: Any) -> LedLayout:
@@ -113,7 +115,7 @@ class LedLayout:
         named by its first two steps, such as ``spiral-right-down``. Plain ``spiral`` is
         ``spiral-left-down``.
         """
-        rows, cols = whole("rows", rows, 1), whole("cols", cols, 1)
+        rows, cols = whole_number("rows", rows, 1), whole_number("cols", cols, 1)
         _color_axis(rows * cols, colors)  # refuses a huge grid before it is walked
         order = full_order_name(order)
         layout = cls.from_cells(*walk(rows, cols, order), colors, board=(rows, cols), **optics)
@@ -276,7 +278,7 @@ def layout_for(channels: int, layout: LedLayout | None) -> LedLayout:
 
 
 def _color_axis(leds: int, colors: int) -> Array:
-    channels = whole("the number of LEDs", leds, 1) * whole("colors", colors, 1)
+    channels = whole_number("the number of LEDs", leds, 1) * whole_number("colors", colors, 1)
     if channels > MAX_CHANNELS:
         raise ValueError(f"a layout holds at most {MAX_CHANNELS} channels, got {channels}")
     return np.repeat(np.arange(colors), leds)

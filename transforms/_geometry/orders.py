@@ -7,7 +7,7 @@ import itertools
 import numpy as np
 
 from multiled.transforms._base.arrays import Array
-from multiled.transforms._base.checks import choice
+from multiled.transforms._base.checks import one_of
 
 # (row, column) steps; row 0 is the top.
 STEPS = {"right": (0, 1), "left": (0, -1), "down": (1, 0), "up": (-1, 0)}
@@ -22,7 +22,7 @@ ORDERS = ("raster", "column", "snake", "spiral", *(f"spiral-{pair}" for pair in 
 
 def full_order_name(order: object, argument: str = "order") -> str:
     """Check an order's name, and spell out plain ``spiral``."""
-    name = choice(argument, order, ORDERS)
+    name = one_of(argument, order, ORDERS)
     return "spiral-left-down" if name == "spiral" else name
 
 

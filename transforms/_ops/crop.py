@@ -7,12 +7,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from multiled.transforms._base.checks import whole
+from multiled.transforms._base.checks import whole_number
 from multiled.transforms._program.draws import Draws
 from multiled.transforms._program.plan import Plan
-from multiled.transforms._program.spec import Spec
+from multiled.transforms._program.spec import BatchSpec
 from multiled.transforms._program.steps import Rearrange
-from multiled.transforms._program.transform import Bound, Transform
+from multiled.transforms._program.transform import BoundSteps, Transform
 
 
 class _Crop(Transform):
@@ -22,19 +22,19 @@ class _Crop(Transform):
         sides = tuple(size) if isinstance(size, tuple | list) else (size, size)
         if len(sides) != 2:
             raise ValueError(f"size must be a number or (height, width), got {size!r}")
-        self.size = (whole("size", sides[0], 1), whole("size", sides[1], 1))
+        self.size = (whole_number("size", sides[0], 1), whole_number("size", sides[1], 1))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.size})"
 
-    def _bind(self, spec: Spec) -> Bound:
+    def _bind(self, spec: BatchSpec) -> BoundSteps:
         if self.size[0] > spec.size[0] or self.size[1] > spec.size[1]:
             raise ValueError(
                 f"{self!r} does not fit in frames of {spec.size[0]} x {spec.size[1]}. "
                 "Choose a smaller size."
             )
-        place = spec.random_place if self._random else None
-        step = _CropStep(self.size, place, moves_label=spec.label_kind == "image")
+        stream = spec.random_stream if self._random else None
+        step = _CropStep(self.size, stream, moves_label=spec.label_kind == "image")
         spec = spec.resized(self.size, self)
         return [step], spec.after_random() if self._random else spec
 
@@ -54,11 +54,11 @@ class CenterCrop(_Crop):
 @dataclasses.dataclass
 class _CropStep(Rearrange):
     size: tuple[int, int]
-    place: int | None  # None for the centre
+    stream: int | None  # None for the centre
 
     def edit(self, plan: Plan, draws: Draws) -> Plan:
         slack = np.subtract(plan.size, self.size)
-        if self.place is None:
+        if self.stream is None:
             return plan.crop(slack[None] // 2, self.size)
-        corners = [draws.below(int(slack[axis]) + 1, self.place, axis) for axis in range(2)]
+        corners = [draws.below(int(slack[axis]) + 1, self.stream, axis) for axis in range(2)]
         return plan.crop(np.stack(corners, axis=1), self.size)

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from multiled.transforms._base.arrays import Array, frozen
-from multiled.transforms._base.checks import choice, whole
-from multiled.transforms._base.hashing import hashed, summary
+from multiled.transforms._base.arrays import Array, read_only_copy
+from multiled.transforms._base.checks import one_of, whole_number
+from multiled.transforms._base.hashing import fingerprint, hashed
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._ops.led_sets import bright_field, checked_by, named_set, nearest
-from multiled.transforms._program.spec import Spec
+from multiled.transforms._program.spec import BatchSpec
 from multiled.transforms._program.steps import Mix, TakeChannels
-from multiled.transforms._program.transform import Bound, Transform, spec_without_data
+from multiled.transforms._program.transform import BoundSteps, Transform, spec_without_data
 
 PATTERNS = ("center", "all", "brightfield", "darkfield", "dpc", "off_axis", "random")
 
@@ -44,16 +44,16 @@ class Illuminate(Transform):
         self, pattern: Any, *, per_color: bool = False, by: str | None = None, seed: int = 0
     ) -> None:
         self.pattern = (
-            choice("pattern", pattern, PATTERNS)
+            one_of("pattern", pattern, PATTERNS)
             if isinstance(pattern, str)
             else checked_weights(pattern)
         )
         self.per_color = bool(per_color)
         self.by = checked_by(by)
-        self.seed = whole("seed", seed, None)
+        self.seed = whole_number("seed", seed, None)
 
     def __repr__(self) -> str:
-        shown = repr(self.pattern) if isinstance(self.pattern, str) else summary(self.pattern)
+        shown = repr(self.pattern) if isinstance(self.pattern, str) else fingerprint(self.pattern)
         changed = (
             f", {name}={value!r}"
             for name, value in vars(self).items()
@@ -65,14 +65,14 @@ class Illuminate(Transform):
         """Return the (K, C) float32 weights on this layout."""
         return self._weights(spec_without_data(layout)).copy()
 
-    def _bind(self, spec: Spec) -> Bound:
+    def _bind(self, spec: BatchSpec) -> BoundSteps:
         weights = self._weights(spec)
         lit = np.flatnonzero(weights.any(axis=0))
         if not len(lit):
             raise ValueError(f"{self!r} lights no LED of {spec.layout!r}. Use another pattern.")
         return [TakeChannels(lit), Mix(weights[:, lit])], spec.with_unknown_channels(len(weights))
 
-    def _weights(self, spec: Spec) -> Array:
+    def _weights(self, spec: BatchSpec) -> Array:
         color = spec.layout.color
         if isinstance(self.pattern, str):
             weights = self._named(self.pattern, spec)[None].astype(np.float32)
@@ -87,7 +87,7 @@ class Illuminate(Transform):
             return np.concatenate([weights * (color == one) for one in np.unique(color)])
         return weights
 
-    def _named(self, name: str, spec: Spec) -> Array:
+    def _named(self, name: str, spec: BatchSpec) -> Array:
         count = len(spec.layout)
         if name == "all":
             return np.ones(count)
@@ -111,7 +111,7 @@ def checked_weights(values: Any) -> Array:
     """Return illumination weights as a read-only (K, C) float32 array."""
     if isinstance(values, Tensor):
         values = values.detach().cpu().float().numpy()
-    weights = frozen(np.atleast_2d(values), np.float32)
+    weights = read_only_copy(np.atleast_2d(values), np.float32)
     if weights.ndim != 2 or not weights.size or not np.isfinite(weights).all():
         raise ValueError(f"weights must be finite, of shape (K, C) or (C,); got {weights.shape}")
     return weights

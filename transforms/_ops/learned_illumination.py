@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from multiled.transforms._base.checks import whole
+from multiled.transforms._base.checks import whole_number
 from multiled.transforms._geometry.board_plot import draw_board, new_figure
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._ops.illuminate import Illuminate
@@ -40,7 +40,7 @@ class LearnedIllumination(nn.Module):
         super().__init__()
         self.layout = layout if isinstance(layout, LedLayout) else LedLayout.plain(layout)
         self.nonnegative = nonnegative
-        patterns = whole("patterns", patterns, 1)
+        patterns = whole_number("patterns", patterns, 1)
         if init is None:
             rows = [Illuminate("random", seed=seed * patterns + k) for k in range(patterns)]
             start = torch.cat([torch.tensor(row.weights(self.layout)) for row in rows])

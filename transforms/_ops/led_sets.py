@@ -5,29 +5,29 @@ from __future__ import annotations
 import numpy as np
 
 from multiled.transforms._base.arrays import Array
-from multiled.transforms._base.checks import choice
+from multiled.transforms._base.checks import one_of
 from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry import coordinates
-from multiled.transforms._program.spec import Spec
+from multiled.transforms._program.spec import BatchSpec
 
 _RGB = ("red", "green", "blue")
 # Wavelengths in nm at which blue ends and red begins.
 _COLOR_EDGES = (495, 590)
 
 
-def named_set(spec: Spec, name: str, by: str | None, who: object) -> Array:
+def named_set(spec: BatchSpec, name: str, by: str | None, needed_by: object) -> Array:
     named = spec.layout.named
     known = dict.fromkeys([*named, "center", "brightfield", "darkfield"])
-    name = choice("the name of a set of LEDs", name, known)
+    name = one_of("the name of a set of LEDs", name, known)
     if name in named:
         return np.isin(np.arange(len(spec.layout)), named[name])
     if name == "center":
-        return nearest(spec.places(who), (0.0, 0.0))
-    bright = bright_field(spec, by, who)
+        return nearest(spec.places(needed_by), (0.0, 0.0))
+    bright = bright_field(spec, by, needed_by)
     return bright if name == "brightfield" else ~bright & real_leds(spec)
 
 
-def real_leds(spec: Spec) -> Array:
+def real_leds(spec: BatchSpec) -> Array:
     """Return the channels that are LEDs, which is all unless the layout names the real ones."""
     channels = np.arange(len(spec.layout))
     return np.isin(channels, spec.layout.named.get("real", channels))
@@ -39,11 +39,11 @@ def nearest(xy: Array, target: tuple[float, float]) -> Array:
     return np.asarray(distance <= np.nanmin(distance) + coordinates.place_tolerance(xy))
 
 
-def of_color(spec: Spec, color: int | str) -> Array:
+def of_color(spec: BatchSpec, color: int | str) -> Array:
     layout = spec.layout
     if isinstance(color, int):
         return np.asarray(layout.color == color)
-    wanted = _RGB.index(choice("color", color, _RGB))
+    wanted = _RGB.index(one_of("color", color, _RGB))
     if layout.wavelength is not None:
         hue = 2 - np.searchsorted(_COLOR_EDGES, layout.wavelength)
         return np.asarray(hue[layout.color] == wanted)
@@ -55,33 +55,34 @@ def of_color(spec: Spec, color: int | str) -> Array:
     return np.asarray(layout.color == wanted)
 
 
-def bright_field(spec: Spec, by: str | None, who: object) -> Array:
+def bright_field(spec: BatchSpec, by: str | None, needed_by: object) -> Array:
     """Return the LEDs that shine into the objective: by NA if it is known, else by brightness."""
     knows_optics = coordinates.knows_bright_field(spec.layout)
     by_na = None
     if by == "na" or knows_optics:
-        na = coordinates.aperture(spec.layout, who)
-        by_na = np.hypot(*coordinates.sines(spec.layout, who).T) <= na * (1 + 1e-9)
+        na = coordinates.aperture(spec.layout, needed_by)
+        by_na = np.hypot(*coordinates.sines(spec.layout, needed_by).T) <= na * (1 + 1e-9)
         spec.check_order()
     measured = spec.measured_bright()
     if measured is not None:
         measured = measured & real_leds(spec)
     if by_na is not None and measured is not None and not np.array_equal(by_na, measured):
         warn(
-            f"{who}: NA and measured brightness disagree on {np.count_nonzero(by_na != measured)} "
-            f"LEDs. The NA makes {np.count_nonzero(by_na)} bright-field, and brightness "
+            f"{needed_by}: NA and measured brightness disagree on "
+            f"{np.count_nonzero(by_na != measured)} LEDs. "
+            f"The NA makes {np.count_nonzero(by_na)} bright-field, and brightness "
             f"{np.count_nonzero(measured)}; going by {by or 'na'}. Check na, pitch, height and "
             "led_order, and that the board is centred."
         )
     bright = measured if by == "brightness" or by_na is None else by_na
     if bright is None:
         raise ValueError(
-            f"{who} cannot tell bright-field from dark-field by brightness: there is no data, or "
-            "its channels are all about as bright, as after normalising each. Give the layout "
-            "na, pitch and height, and go by NA."
+            f"{needed_by} cannot tell bright-field from dark-field by brightness: there is no "
+            "data, or its channels are all about as bright, as after normalising each. Give the "
+            "layout na, pitch and height, and go by NA."
         )
     return bright
 
 
 def checked_by(by: str | None) -> str | None:
-    return None if by is None else choice("by", by, ("na", "brightness"))
+    return None if by is None else one_of("by", by, ("na", "brightness"))

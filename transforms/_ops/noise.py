@@ -7,11 +7,11 @@ import dataclasses
 import torch
 from torch import Tensor
 
-from multiled.transforms._base.checks import amount
+from multiled.transforms._base.checks import positive_number
 from multiled.transforms._program.draws import Draws
-from multiled.transforms._program.spec import Spec
+from multiled.transforms._program.spec import BatchSpec
 from multiled.transforms._program.steps import Step, as_float
-from multiled.transforms._program.transform import Bound, Transform
+from multiled.transforms._program.transform import BoundSteps, Transform
 
 
 class DetectorNoise(Transform):
@@ -28,9 +28,9 @@ class DetectorNoise(Transform):
     def __init__(
         self, photons: float | None = None, read: float = 0.0, proportional: float = 0.0
     ) -> None:
-        self.photons = None if photons is None else amount("photons", photons)
-        self.read = amount("read", read, zero=True)
-        self.proportional = amount("proportional", proportional, zero=True)
+        self.photons = None if photons is None else positive_number("photons", photons)
+        self.read = positive_number("read", read, allow_zero=True)
+        self.proportional = positive_number("proportional", proportional, allow_zero=True)
 
     def __repr__(self) -> str:
         return (
@@ -38,8 +38,8 @@ class DetectorNoise(Transform):
             f"proportional={self.proportional})"
         )
 
-    def _bind(self, spec: Spec) -> Bound:
-        step = _NoiseStep(self.photons, self.read, self.proportional, spec.random_place)
+    def _bind(self, spec: BatchSpec) -> BoundSteps:
+        step = _NoiseStep(self.photons, self.read, self.proportional, spec.random_stream)
         return [step], spec.after_random()
 
 
@@ -48,13 +48,13 @@ class _NoiseStep(Step):
     photons: float | None
     read: float
     proportional: float
-    place: int
+    stream: int
 
     def run(self, x: Tensor, y: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
         # Only the CPU and CUDA have a Poisson sampler.
         noisy = as_float(x if x.is_cuda else x.cpu())
         generator = torch.Generator(noisy.device)
-        for place, key in enumerate(draws.keys(self.place).tolist()):
+        for place, key in enumerate(draws.keys(self.stream).tolist()):
             noisy[place] = self._noisy(noisy[place], generator.manual_seed(key))
         return noisy.to(x.device), y
 

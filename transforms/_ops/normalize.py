@@ -11,12 +11,12 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from multiled.transforms._base.arrays import Array, frozen
-from multiled.transforms._base.checks import whole
-from multiled.transforms._base.hashing import summary
-from multiled.transforms._program.spec import NO_LABEL, Spec
-from multiled.transforms._program.steps import Block, Pointwise, as_float, beside, constant
-from multiled.transforms._program.transform import Bound, Transform, as_tensor
+from multiled.transforms._base.arrays import Array, read_only_copy
+from multiled.transforms._base.checks import whole_number
+from multiled.transforms._base.hashing import fingerprint
+from multiled.transforms._program.spec import NO_LABEL, BatchSpec
+from multiled.transforms._program.steps import Block, Pointwise, as_float, as_operand, constant
+from multiled.transforms._program.transform import BoundSteps, Transform, as_tensor
 
 _BLOCK_VALUES = 2**18
 
@@ -48,7 +48,7 @@ class Normalize(Transform):
 
     def __repr__(self) -> str:
         labels = "" if self.label_std is None else f", labels={self.label_mean, self.label_std}"
-        return f"Normalize({summary(self.mean)}, {summary(self.std)}{labels})"
+        return f"Normalize({fingerprint(self.mean)}, {fingerprint(self.std)}{labels})"
 
     @classmethod
     def fit(
@@ -66,7 +66,7 @@ class Normalize(Transform):
             )
         if labels and getattr(dataset, "label_kind", "image") != "image":
             raise ValueError('labels=True needs a data set with label_kind="image"')
-        count = len(dataset) if k is None else min(whole("k", k), len(dataset))
+        count = len(dataset) if k is None else min(whole_number("k", k), len(dataset))
         stacks, images = _Moments(), _Moments()
         for index in range(count):
             x, y = dataset[index]
@@ -110,7 +110,7 @@ class Normalize(Transform):
                 "Fit it on a data set with the same shift and the transforms that come before it."
             )
 
-    def _bind(self, spec: Spec) -> Bound:
+    def _bind(self, spec: BatchSpec) -> BoundSteps:
         channels = len(spec.layout)
         self._check_channels(channels)
         label = None
@@ -129,8 +129,8 @@ class _NormalizeStep(Pointwise):
     label: tuple[float, float] | None
 
     def on_block(self, block: Block, channels: slice) -> None:
-        block -= beside(self.mean[channels], block)
-        block /= beside(self.std[channels], block)
+        block -= as_operand(self.mean[channels], block)
+        block /= as_operand(self.std[channels], block)
 
     def on_label(self, y: Tensor) -> Tensor:
         if self.label is None:
@@ -178,4 +178,4 @@ def _checked(mean_name: str, mean: Any, std_name: str, std: Any) -> tuple[Array,
     if not (np.isfinite(means).all() and np.isfinite(stds).all() and (stds > 0).all()):
         raise ValueError(f"{mean_name} and {std_name} must both be finite, and {std_name} above 0")
     means, stds = np.broadcast_arrays(means, stds)
-    return frozen(means, np.float64), frozen(stds, np.float64)
+    return read_only_copy(means, np.float64), read_only_copy(stds, np.float64)

@@ -7,10 +7,10 @@ import math
 
 from torch import Tensor
 
-from multiled.transforms._base.checks import whole
-from multiled.transforms._program.spec import Spec
+from multiled.transforms._base.checks import whole_number
+from multiled.transforms._program.spec import BatchSpec
 from multiled.transforms._program.steps import Block, Pointwise, as_float, constant
-from multiled.transforms._program.transform import Bound, Transform
+from multiled.transforms._program.transform import BoundSteps, Transform
 
 
 class Quantize(Transform):
@@ -25,7 +25,7 @@ class Quantize(Transform):
     """
 
     def __init__(self, level: int, *, low: float = 0.0, high: float = 1.0) -> None:
-        self.level = whole("level", level, 2)
+        self.level = whole_number("level", level, 2)
         self.low, self.high = float(low), float(high)
         if not 0 < self.high - self.low < math.inf:
             raise ValueError(f"low must be below high, and both finite; got {low} and {high}")
@@ -33,7 +33,7 @@ class Quantize(Transform):
     def __repr__(self) -> str:
         return f"Quantize({self.level}, low={self.low}, high={self.high})"
 
-    def _bind(self, spec: Spec) -> Bound:
+    def _bind(self, spec: BatchSpec) -> BoundSteps:
         spec.require_image_label(self)
         return [QuantizeStep(self.level, self.low, self.high)], spec
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
-from multiled.transforms._base.arrays import Array, frozen
-from multiled.transforms._base.checks import amount, whole
+from multiled.transforms._base.arrays import Array, read_only_copy
+from multiled.transforms._base.checks import positive_number, whole_number
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._ops.led_sets import checked_by, named_set, of_color
-from multiled.transforms._program.spec import Spec
+from multiled.transforms._program.spec import BatchSpec
 from multiled.transforms._program.steps import TakeChannels
-from multiled.transforms._program.transform import Bound, Transform
+from multiled.transforms._program.transform import BoundSteps, Transform
 
 
 class SelectLeds(Transform):
@@ -46,9 +46,13 @@ class SelectLeds(Transform):
         if leds is None and color is None and radius is None and radius_mm is None:
             raise ValueError("SelectLeds needs at least one of leds, color, radius and radius_mm")
         self.leds = leds if leds is None or isinstance(leds, str) else _channel_list(leds)
-        self.color = color if color is None or isinstance(color, str) else whole("color", color)
-        self.radius = None if radius is None else amount("radius", radius, zero=True)
-        self.radius_mm = None if radius_mm is None else amount("radius_mm", radius_mm, zero=True)
+        self.color = (
+            color if color is None or isinstance(color, str) else whole_number("color", color)
+        )
+        self.radius = None if radius is None else positive_number("radius", radius, allow_zero=True)
+        self.radius_mm = (
+            None if radius_mm is None else positive_number("radius_mm", radius_mm, allow_zero=True)
+        )
         self.by = checked_by(by)
 
     def __repr__(self) -> str:
@@ -56,7 +60,7 @@ class SelectLeds(Transform):
         shown = (f"{name}={np.asarray(value).tolist()!r}" for name, value in given.items())
         return f"SelectLeds({', '.join(shown)})"
 
-    def _bind(self, spec: Spec) -> Bound:
+    def _bind(self, spec: BatchSpec) -> BoundSteps:
         channels = np.arange(len(spec.layout))
         keep = np.ones(len(channels), dtype=bool)
         if isinstance(self.leds, str):
@@ -84,7 +88,7 @@ def _channel_list(leds: ArrayLike) -> Array:
         raise ValueError(
             f"leds must be a name, a list of channel numbers or a boolean mask, got {leds!r}"
         )
-    return frozen(values, values.dtype)
+    return read_only_copy(values, values.dtype)
 
 
 def _listed(leds: Array, channels: Array) -> Array:

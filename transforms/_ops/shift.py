@@ -8,13 +8,13 @@ import re
 import numpy as np
 
 from multiled.transforms._base.arrays import Array
-from multiled.transforms._base.checks import choice, whole
+from multiled.transforms._base.checks import one_of, whole_number
 from multiled.transforms._geometry.layout import NO_PLACE
 from multiled.transforms._program.draws import Draws
 from multiled.transforms._program.plan import BLANK, Plan
-from multiled.transforms._program.spec import Spec
+from multiled.transforms._program.spec import BatchSpec
 from multiled.transforms._program.steps import Rearrange, TakeChannels
-from multiled.transforms._program.transform import Bound, Transform
+from multiled.transforms._program.transform import BoundSteps, Transform
 
 # Where, in (rows, columns), a shift of one takes each output from.
 _SOURCE = {"N": (-1, 0), "S": (1, 0), "E": (0, -1), "W": (0, 1)}
@@ -48,18 +48,18 @@ class Shift(Transform):
             )
         self._moves = [(way, int(count)) for way, count in re.findall(_MOVE, text) if int(count)]
         self.code = "".join(f"{way}{count}" for way, count in self._moves)
-        self.mode = choice("the shift's mode", mode, ("crop", "fill"))
+        self.mode = one_of("the shift's mode", mode, ("crop", "fill"))
 
     def __repr__(self) -> str:
         return f"Shift({self.code!r}, mode={self.mode!r})"
 
-    def _bind(self, spec: Spec) -> Bound:
+    def _bind(self, spec: BatchSpec) -> BoundSteps:
         if not self._moves:
             return [], spec
         channels, spec = self._channels(spec)
         return [TakeChannels(channels)], spec
 
-    def _channels(self, spec: Spec) -> tuple[Array, Spec]:
+    def _channels(self, spec: BatchSpec) -> tuple[Array, BatchSpec]:
         """Return the channel that each output comes from, and the outputs' spec."""
         channels = np.arange(len(spec.layout))
         for way, count in self._moves:
@@ -88,12 +88,12 @@ class RandomShift(Transform):
     """
 
     def __init__(self, max_shift: int) -> None:
-        self.max_shift = whole("max_shift", max_shift)
+        self.max_shift = whole_number("max_shift", max_shift)
 
     def __repr__(self) -> str:
         return f"RandomShift({self.max_shift})"
 
-    def _bind(self, spec: Spec) -> Bound:
+    def _bind(self, spec: BatchSpec) -> BoundSteps:
         board = _Board(spec, self)
         if self.max_shift >= board.extent.min():
             rows, cols = board.extent
@@ -101,17 +101,17 @@ class RandomShift(Transform):
                 f"{self!r} can leave no LED of {rows} rows and {cols} columns. "
                 f"Use a max_shift below {board.extent.min()}."
             )
-        return [_RandomShiftStep(board, self.max_shift, spec.random_place)], spec.after_random()
+        return [_RandomShiftStep(board, self.max_shift, spec.random_stream)], spec.after_random()
 
 
 class _Board:
     """The rectangle that a layout's LEDs span, with the channel in each of its cells."""
 
-    def __init__(self, spec: Spec, who: object) -> None:
-        cells = np.stack(spec.cells(who), axis=1)
+    def __init__(self, spec: BatchSpec, needed_by: object) -> None:
+        cells = np.stack(spec.cells(needed_by), axis=1)
         self.placed = cells[:, 0] != NO_PLACE
         if not self.placed.any():
-            raise ValueError(f"{who} has no LED to shift: none of these channels has a place")
+            raise ValueError(f"{needed_by} has no LED to shift: none of these channels has a place")
         self.cells = (cells - cells[self.placed].min(axis=0)).astype(np.int32)
         self.extent = self.cells.max(axis=0) + 1
         self.color = spec.layout.color.astype(np.int32)
@@ -138,8 +138,8 @@ class _Board:
 class _RandomShiftStep(Rearrange):
     board: _Board
     reach: int
-    place: int
+    stream: int
 
     def edit(self, plan: Plan, draws: Draws) -> Plan:
-        steps = [draws.below(2 * self.reach + 1, self.place, axis) for axis in range(2)]
+        steps = [draws.below(2 * self.reach + 1, self.stream, axis) for axis in range(2)]
         return plan.take(self.board.neighbours(np.stack(steps, axis=1) - self.reach))

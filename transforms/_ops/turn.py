@@ -8,13 +8,13 @@ from typing import ClassVar
 import numpy as np
 
 from multiled.transforms._base.arrays import Array
-from multiled.transforms._base.checks import choice, whole
+from multiled.transforms._base.checks import one_of, whole_number
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._program.draws import Draws
 from multiled.transforms._program.plan import FLIP_COLS, FLIP_ROWS, TRANSPOSE, Plan
-from multiled.transforms._program.spec import Spec
+from multiled.transforms._program.spec import BatchSpec
 from multiled.transforms._program.steps import Rearrange
-from multiled.transforms._program.transform import Bound, Transform
+from multiled.transforms._program.transform import BoundSteps, Transform
 
 _FLIPS = {"horizontal": FLIP_COLS, "vertical": FLIP_ROWS}
 _QUARTER_TURNS = (0, TRANSPOSE | FLIP_ROWS, FLIP_ROWS | FLIP_COLS, TRANSPOSE | FLIP_COLS)
@@ -24,12 +24,12 @@ class Flip(Transform):
     """Mirror the specimen: ``horizontal`` swaps left and right, ``vertical`` top and bottom."""
 
     def __init__(self, direction: str) -> None:
-        self.direction = choice("direction", direction, _FLIPS)
+        self.direction = one_of("direction", direction, _FLIPS)
 
     def __repr__(self) -> str:
         return f"Flip({self.direction!r})"
 
-    def _bind(self, spec: Spec) -> Bound:
+    def _bind(self, spec: BatchSpec) -> BoundSteps:
         return _bind_turns([_FLIPS[self.direction]], spec, self)
 
 
@@ -37,12 +37,12 @@ class Rot90(Transform):
     """Turn the specimen by `k` quarter turns counter-clockwise, as `numpy.rot90` does."""
 
     def __init__(self, k: int = 1) -> None:
-        self.k = whole("k", k, None)
+        self.k = whole_number("k", k, None)
 
     def __repr__(self) -> str:
         return f"Rot90({self.k})"
 
-    def _bind(self, spec: Spec) -> Bound:
+    def _bind(self, spec: BatchSpec) -> BoundSteps:
         return _bind_turns([_QUARTER_TURNS[self.k % 4]], spec, self)
 
 
@@ -52,7 +52,7 @@ class RandomDihedral(Transform):
     def __repr__(self) -> str:
         return "RandomDihedral()"
 
-    def _bind(self, spec: Spec) -> Bound:
+    def _bind(self, spec: BatchSpec) -> BoundSteps:
         height, width = spec.size
         if height != width:
             raise ValueError(
@@ -66,27 +66,27 @@ class RandomDihedral(Transform):
 class _TurnStep(Rearrange):
     turns: Array  # (T,): the choices
     sources: Array  # (T, C): the channel that each output comes from, under each choice
-    place: int
+    stream: int
     turns_pixels: ClassVar[bool] = True
 
     def edit(self, plan: Plan, draws: Draws) -> Plan:
-        chosen = draws.below(len(self.turns), self.place)
+        chosen = draws.below(len(self.turns), self.stream)
         return plan.take(self.sources[chosen]).turn(self.turns[chosen])
 
 
-def _bind_turns(turns: list[int], spec: Spec, who: object) -> Bound:
-    in_image = spec.places(who) @ coordinates.board_to_image(spec.layout, who).T
-    sources = np.stack([_sources(turn, in_image, spec, who) for turn in turns])
+def _bind_turns(turns: list[int], spec: BatchSpec, needed_by: object) -> BoundSteps:
+    in_image = spec.places(needed_by) @ coordinates.board_to_image(spec.layout, needed_by).T
+    sources = np.stack([_sources(turn, in_image, spec, needed_by) for turn in turns])
     step = _TurnStep(
         np.array(turns),
         sources.astype(np.int32),
-        spec.random_place,
+        spec.random_stream,
         moves_label=spec.label_kind == "image",
     )
-    return [step], spec.resized(spec.size[::-1] if turns[0] & TRANSPOSE else spec.size, who)
+    return [step], spec.resized(spec.size[::-1] if turns[0] & TRANSPOSE else spec.size, needed_by)
 
 
-def _sources(turn: int, in_image: Array, spec: Spec, who: object) -> Array:
+def _sources(turn: int, in_image: Array, spec: BatchSpec, needed_by: object) -> Array:
     """Return, for each LED, the one that the turn carries onto its place."""
     from scipy.spatial import KDTree
 
@@ -104,7 +104,7 @@ def _sources(turn: int, in_image: Array, spec: Spec, who: object) -> Array:
     lonely = max(np.count_nonzero(distance > tolerance), len(leds) - len(np.unique(match)))
     if lonely:
         raise ValueError(
-            f"{who} needs LEDs that are symmetric about the optical axis, but {lonely} of "
+            f"{needed_by} needs LEDs that are symmetric about the optical axis, but {lonely} of "
             f"{spec.layout!r} would land where no LED is. Select a symmetric set first, as with "
             "SelectLeds(radius=...), or put the turn before a cropping Shift in one list."
         )

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from multiled.transforms._ops.learned_illumination import LearnedIllumination
 from multiled.transforms._program.draws import Draws
-from multiled.transforms._program.spec import Spec
+from multiled.transforms._program.spec import BatchSpec
 from multiled.transforms._program.steps import Step
-from multiled.transforms._program.transform import Bound, Transform, as_tensor
+from multiled.transforms._program.transform import BoundSteps, Transform, as_tensor
 
 Function: TypeAlias = Callable[..., Any]
 Transforms: TypeAlias = "Function | Sequence[Transforms] | None"
@@ -41,9 +41,9 @@ def flattened(transforms: Transforms) -> tuple[Function, ...]:
 
 def bind(
     transforms: Sequence[Function],
-    spec: Spec,
+    spec: BatchSpec,
     first_sample: Callable[[list[Step]], tuple[Tensor, Tensor]],
-) -> Bound:
+) -> BoundSteps:
     """Bind transforms in turn.
 
     Only trying a plain function shows what it returns: `first_sample(steps)` gives a batch

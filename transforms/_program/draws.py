@@ -1,4 +1,4 @@
-"""Random numbers as a hash of who asks, so that workers and batch sizes cannot change them."""
+"""Random numbers as hashes, so that workers and batch sizes cannot change them."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ class Draws(NamedTuple):
     samples: Array
     repeats: Array  # how often each sample has come before in this epoch
 
-    def keys(self, place: int, which: int = 0) -> Array:
-        """Return a uint64 for draw number `which` of the random transform at `place`."""
-        return hashed(self.seed, self.epoch, place, which, self.repeats, self.samples)
+    def keys(self, stream: int, which: int = 0) -> Array:
+        """Return a uint64 for draw number `which` of the random transform numbered `stream`."""
+        return hashed(self.seed, self.epoch, stream, which, self.repeats, self.samples)
 
-    def below(self, limit: int, place: int, which: int = 0) -> Array:
+    def below(self, limit: int, stream: int, which: int = 0) -> Array:
         """Return an integer from 0 to `limit` - 1."""
-        return (self.keys(place, which) % np.uint64(limit)).astype(np.int64)
+        return (self.keys(stream, which) % np.uint64(limit)).astype(np.int64)

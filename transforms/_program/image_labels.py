@@ -39,7 +39,7 @@ def follow(y: Tensor, plan: Plan) -> Tensor:
         return y
     zoom, channels_last = _frame_of(tuple(y.shape[1:]), plan.frame)
     planes = y[:, None] if y.ndim == 3 else y.movedim(3, 1) if channels_last else y
-    label_plan = Plan.whole(np.arange(len(y)), tuple(planes.shape))._replace(
+    label_plan = Plan.unchanged(np.arange(len(y)), tuple(planes.shape))._replace(
         corners=plan.corners * zoom,
         turns=plan.turns,
         size=(plan.size[0] * zoom, plan.size[1] * zoom),

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from multiled.transforms._base.arrays import Array, frozen
+from multiled.transforms._base.arrays import Array, read_only_copy
 
 # The channel number that stands for zeros.
 BLANK = -1
@@ -24,7 +24,7 @@ TRANSPOSE, FLIP_ROWS, FLIP_COLS = 1, 2, 4
 @functools.cache
 def all_channels(count: int) -> Array:
     """Return the channels of an unedited plan: one object, so that it is quick to recognise."""
-    return frozen([range(count)], np.int64)
+    return read_only_copy([range(count)], np.int64)
 
 
 class Plan(NamedTuple):
@@ -38,7 +38,7 @@ class Plan(NamedTuple):
     frame: tuple[int, int]  # of the source
 
     @classmethod
-    def whole(cls, samples: Array, shape: tuple[int, ...]) -> Plan:
+    def unchanged(cls, samples: Array, shape: tuple[int, ...]) -> Plan:
         """Plan to read these samples of an (N, C, H, W) source as they are."""
         _, channels, height, width = shape
         count, frame = len(samples), (height, width)

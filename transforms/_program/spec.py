@@ -8,7 +8,7 @@ import numpy as np
 
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._geometry import coordinates
-from multiled.transforms._geometry.brightness import Light
+from multiled.transforms._geometry.brightness import Brightness
 from multiled.transforms._geometry.layout import LedLayout, subset
 from multiled.transforms._program.image_labels import label_frame, resized
 
@@ -17,65 +17,66 @@ LABEL_KINDS = ("class", "image", "value")
 UNDECLARED, NO_LABEL = "undeclared", "none"
 
 
-class Spec(NamedTuple):
+class BatchSpec(NamedTuple):
     layout: LedLayout
     size: tuple[int, int]
     label_kind: str
     label_shape: tuple[int, ...]
-    light: Light | None = None
+    brightness: Brightness | None = None
     # The stored channel that each channel's LED had; None while they are the same.
     origin: Array | None = None
     # Only random transforms are counted, so adding a fixed one leaves the draws alone.
-    random_place: int = 0
+    random_stream: int = 0
 
-    def selected(self, channels: Array) -> Spec:
+    def selected(self, channels: Array) -> BatchSpec:
         origin = channels if self.origin is None else self.origin[channels]
         return self._replace(layout=subset(self.layout, channels), origin=origin)
 
-    def with_unknown_channels(self, count: int) -> Spec:
-        return self._replace(layout=LedLayout.plain(count), light=None, origin=None)
+    def with_unknown_channels(self, count: int) -> BatchSpec:
+        return self._replace(layout=LedLayout.plain(count), brightness=None, origin=None)
 
-    def after_random(self) -> Spec:
-        return self._replace(random_place=self.random_place + 1)
+    def after_random(self) -> BatchSpec:
+        return self._replace(random_stream=self.random_stream + 1)
 
-    def resized(self, size: tuple[int, int], who: object) -> Spec:
+    def resized(self, size: tuple[int, int], needed_by: object) -> BatchSpec:
         """Return the spec after a flip or crop, which an image label must be able to follow."""
         shape = self.label_shape
         if self.label_kind == UNDECLARED and label_frame(shape, self.size) is not None:
             raise ValueError(
-                f"{who} cannot tell whether labels of shape {shape} are images, which must follow "
-                'the stack. Pass label_kind="image", or label_kind="value" to leave them alone.'
+                f"{needed_by} cannot tell whether labels of shape {shape} are images, which "
+                'must follow the stack. Pass label_kind="image", or label_kind="value" to leave '
+                "them alone."
             )
         if self.label_kind == "image":
             shape = resized(shape, self.size, size)
         return self._replace(size=size, label_shape=shape)
 
-    def require_image_label(self, who: object) -> None:
+    def require_image_label(self, needed_by: object) -> None:
         if self.label_kind != "image":
             raise ValueError(
-                f"{who} acts on image labels, and the labels' kind is {self.label_kind}. "
+                f"{needed_by} acts on image labels, and the labels' kind is {self.label_kind}. "
                 'Pass label_kind="image" if they are images.'
             )
 
-    def cells(self, who: object) -> tuple[Array, Array]:
+    def cells(self, needed_by: object) -> tuple[Array, Array]:
         """Return each channel's row and column, with the declared order checked."""
-        cells = coordinates.cells(self.layout, who)
+        cells = coordinates.cells(self.layout, needed_by)
         self.check_order()
         return cells
 
-    def places(self, who: object) -> Array:
+    def places(self, needed_by: object) -> Array:
         """Return each channel's (x, y), with the declared order checked."""
-        places = coordinates.places(self.layout, who)
+        places = coordinates.places(self.layout, needed_by)
         self.check_order()
         return places
 
     def check_order(self) -> None:
-        if self.light is not None:
-            self.light.check_order()
+        if self.brightness is not None:
+            self.brightness.check_order()
 
     def measured_bright(self) -> Array | None:
         """Return which channels the data shows to be bright-field; None if it doesn't tell."""
-        bright = None if self.light is None else self.light.bright()
+        bright = None if self.brightness is None else self.brightness.bright()
         if bright is None or self.origin is None:
             return bright
         return np.take(bright, self.origin)

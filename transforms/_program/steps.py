@@ -39,7 +39,7 @@ class Rearrange(Step):
         raise NotImplementedError
 
     def run(self, x: Tensor, y: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
-        plan = self.edit(Plan.whole(np.arange(len(x)), tuple(x.shape)), draws)
+        plan = self.edit(Plan.unchanged(np.arange(len(x)), tuple(x.shape)), draws)
         return gather(x, plan), follow(y, plan) if self.moves_label else y
 
 
@@ -105,7 +105,7 @@ def constant(values: Array | float, like: Tensor) -> Tensor:
     return torch.tensor(values, dtype=like.dtype, device=like.device)
 
 
-def beside(values: Array | float, block: Block) -> Any:
+def as_operand(values: Array | float, block: Block) -> Any:
     """Return numbers in the form that arithmetic with a block needs."""
     return constant(values, block) if isinstance(block, Tensor) else np.asarray(values, block.dtype)
 

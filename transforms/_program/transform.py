@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 
 from multiled.transforms._base.arrays import Array
-from multiled.transforms._base.checks import choice, whole
-from multiled.transforms._geometry.brightness import Light, probe_region
+from multiled.transforms._base.checks import one_of, whole_number
+from multiled.transforms._geometry.brightness import Brightness, probe_region
 from multiled.transforms._geometry.layout import LedLayout, layout_for
 from multiled.transforms._program.draws import Draws
 from multiled.transforms._program.image_labels import label_frame
-from multiled.transforms._program.spec import LABEL_KINDS, NO_LABEL, Spec
+from multiled.transforms._program.spec import LABEL_KINDS, NO_LABEL, BatchSpec
 from multiled.transforms._program.steps import Step, run_steps
 
-Bound = tuple[list[Step], Spec]
+BoundSteps = tuple[list[Step], BatchSpec]
 
 # Layouts do not depend on the image, so a frame that any crop fits in stands for it.
 _ANY_FRAME = (2**31, 2**31)
@@ -26,7 +26,7 @@ _ANY_FRAME = (2**31, 2**31)
 class Transform:
     """A transform that knows the LEDs. It is never changed by being used."""
 
-    def _bind(self, spec: Spec) -> Bound:
+    def _bind(self, spec: BatchSpec) -> BoundSteps:
         """Return the steps that do the work on such batches, and what comes out of them."""
         raise NotImplementedError
 
@@ -63,22 +63,24 @@ class Transform:
             is_image = label_frame(tuple(labels.shape[1:]), (height, width)) is not None
             label_kind = "image" if is_image else "value"
         else:
-            label_kind = choice("label_kind", label_kind, LABEL_KINDS)
+            label_kind = one_of("label_kind", label_kind, LABEL_KINDS)
 
         layout = layout_for(channels, layout)
-        light = Light(lambda: probe_stacks(stacks), layout)
+        brightness = Brightness(lambda: probe_stacks(stacks), layout)
         steps, _ = self._bind(
-            Spec(layout, (height, width), label_kind, tuple(labels.shape[1:]), light)
+            BatchSpec(layout, (height, width), label_kind, tuple(labels.shape[1:]), brightness)
         )
-        draws = Draws(whole("seed", seed, None), 0, np.arange(count), np.zeros(count, np.int64))
+        draws = Draws(
+            whole_number("seed", seed, None), 0, np.arange(count), np.zeros(count, np.int64)
+        )
         new_x, new_y = run_steps(steps, stacks.clone(), labels.clone(), draws)
         if single:
             new_x, new_y = new_x[0], new_y[0]
         return new_x, None if y is None else new_y
 
 
-def spec_without_data(layout: LedLayout) -> Spec:
-    return Spec(layout, _ANY_FRAME, "image", _ANY_FRAME)
+def spec_without_data(layout: LedLayout) -> BatchSpec:
+    return BatchSpec(layout, _ANY_FRAME, "image", _ANY_FRAME)
 
 
 def probe_stacks(stacks: Tensor | Array) -> Array:

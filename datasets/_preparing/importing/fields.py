@@ -19,7 +19,7 @@ from multiled.transforms._geometry.brightness import probe_region
 _BLOCK_VALUES = 2**21
 
 
-class Block(NamedTuple):
+class FieldBlock(NamedTuple):
     field: int
     channel: int
     values: Array  # (fields, channels, H, W), from that field and channel on
@@ -57,7 +57,7 @@ class Fields:
         """Spread a value for each acquisition over its fields."""
         return np.repeat(values, self.counts, axis=0)
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[FieldBlock]:
         """Yield all values, less the dark frame. Each field's channels come in order."""
         planes = max(1, _BLOCK_VALUES // (self.shape[2] * self.shape[3]))
         together = max(1, planes // self._leds)
@@ -73,7 +73,7 @@ class Fields:
                             )
                             channel = color * self._leds + led
                             values = self._cleaned(values, stack, sample, led, channel)
-                            yield Block(first + sample, channel, values, stack)
+                            yield FieldBlock(first + sample, channel, values, stack)
             first += count
 
     def probe(self) -> Array:
@@ -98,7 +98,7 @@ class Fields:
         size = self.shape[2:]
         for count in (1, self._leds, self.shape[1]):
             if dark.shape in (size, (count, *size), (*size, count)):
-                frames = finite(dark.whole(), None, lambda at: str(dark))
+                frames = finite(dark.read_all(), None, lambda at: str(dark))
                 return (
                     frames.reshape(-1, *size)
                     if dark.shape[-2:] == size

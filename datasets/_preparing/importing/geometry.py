@@ -15,7 +15,7 @@ from multiled.datasets._preparing.importing.positions import array_positions, re
 from multiled.datasets._preparing.importing.stacks import Stack
 from multiled.datasets._runtime.paths import PathLike
 from multiled.transforms._base.arrays import Array
-from multiled.transforms._base.checks import whole
+from multiled.transforms._base.checks import whole_number
 from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry.brightness import (
     bright_channels,
@@ -152,7 +152,7 @@ def _parse_grid(grid: str | Sequence[int]) -> tuple[int, tuple[int, int]]:
         ]
     if len(parts) not in (2, 3) or None in parts:
         raise ValueError(f"--grid is ROWSxCOLS, such as 15x15, or COLORSxROWSxCOLS; got {grid!r}")
-    *colors, rows, cols = (whole("each part of --grid", part, 1) for part in parts)
+    *colors, rows, cols = (whole_number("each part of --grid", part, 1) for part in parts)
     return math.prod(colors), (rows, cols)
 
 
@@ -167,7 +167,7 @@ def _ptylab(
     def number(file: int, key: str) -> float:
         """Return NaN, which spreads to all that depends on it, for what the file lacks."""
         array = files[file].get(key)
-        return float(array.whole().item()) if array and math.prod(array.shape) == 1 else math.nan
+        return float(array.read_all().item()) if array and math.prod(array.shape) == 1 else math.nan
 
     # PtyLab keeps every length in metres.
     optics: dict[str, Any] = {

@@ -30,11 +30,11 @@ from multiled.datasets._preparing.importing.tiles import Tiling
 from multiled.datasets._preparing.importing.values import FLOAT_TYPES, ValueRange
 from multiled.datasets._runtime.output_files import check_output, check_room
 from multiled.datasets._runtime.paths import PathLike, as_path
-from multiled.datasets._runtime.progress import bar
-from multiled.datasets._store.writer import Contents, write_store
+from multiled.datasets._runtime.progress import progress_bar
+from multiled.datasets._store.writer import StoreContents, write_store
 from multiled.datasets._tasks.locate import as_level
 from multiled.transforms._base.arrays import Array
-from multiled.transforms._base.checks import amount, choice, whole
+from multiled.transforms._base.checks import one_of, positive_number, whole_number
 from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry.layout import MAX_CHANNELS
 
@@ -85,8 +85,8 @@ def import_data(
         raise ValueError("--level quantises --targets, and none were given")
     if fill_nan is not None and not math.isfinite(fill_nan):
         raise ValueError(f"--fill-nan must be a finite number, got {fill_nan}")
-    colors, dtype = whole("--colors", colors, 1), choice("--dtype", dtype, FLOAT_TYPES)
-    scale = 1.0 if scale is None else amount("--scale", scale)
+    colors, dtype = whole_number("--colors", colors, 1), one_of("--dtype", dtype, FLOAT_TYPES)
+    scale = 1.0 if scale is None else positive_number("--scale", scale)
     fractions = held_out_fractions(val_fraction, test_fraction)
     axes, group = axes and checked_axes(axes), group and heading(group)
 
@@ -144,7 +144,7 @@ def import_data(
         "fill_nan": fill_nan,
         "range": [values.low, values.high],
     }
-    contents = Contents(
+    contents = StoreContents(
         shape,
         values.stored_type(),
         layout,
@@ -183,7 +183,7 @@ def import_data(
 def _scan(fields: Fields, float_type: str, progress: bool) -> tuple[ValueRange, Thumbnails]:
     values, thumbnails = ValueRange(float_type), Thumbnails(fields.shape)
     itemsize = fields.acquisitions[0][0].array.dtype.itemsize
-    with bar(math.prod(fields.shape) * itemsize, "checking", progress) as shown:
+    with progress_bar(math.prod(fields.shape) * itemsize, "checking", progress) as shown:
         for block in fields.blocks():
             values.add(block.values, block.stack.array)
             thumbnails.add(block)

@@ -14,7 +14,7 @@ from multiled.datasets._formats.stored_array import StoredArray
 from multiled.datasets._formats.tables import heading, is_number, read_table, read_text
 from multiled.datasets._runtime.paths import PathLike
 from multiled.transforms._base.arrays import Array
-from multiled.transforms._base.checks import choice
+from multiled.transforms._base.checks import one_of
 
 MM_PER_UNIT = {"mm": 1.0, "m": 1000.0, "cm": 10.0, "um": 0.001}
 _COORDINATE = re.compile(r"(?:(?:led|pos)_?)?([xyz])(?:_?[(\[]?(mm|m|cm|um|μm)[)\]]?)?")
@@ -24,7 +24,7 @@ _NUMBERING = ("led_num", "led_number", "led", "index", "number", "id", "channel"
 def read_positions(spec: PathLike, units: str | None) -> Array:
     """Return (x, y) or (x, y, z) in mm for each LED, in the order of the frames."""
     path, _ = split_key(spec)
-    units = None if units is None else choice("--units", units, MM_PER_UNIT)
+    units = None if units is None else one_of("--units", units, MM_PER_UNIT)
     if path.suffix.lower() in FORMATS:
         positions = array_positions(one_array(spec), units)
     elif path.suffix.lower() == ".json":
@@ -46,7 +46,7 @@ def array_positions(array: StoredArray, units: str | None) -> Array:
     shape = array.shape
     if len(shape) != 2 or not {2, 3} & set(shape):
         raise ValueError(f"{array} must have shape (LEDs, 2 or 3) to be positions, got {shape}")
-    positions = array.whole().astype(np.float64)
+    positions = array.read_all().astype(np.float64)
     positions = positions if shape[1] in (2, 3) else positions.T
     if array.key == "encoder":  # PtyLab's: (row, column) in metres
         return positions[:, 1::-1] * MM_PER_UNIT[units or "m"]

@@ -10,7 +10,7 @@ from multiled.datasets._preparing.importing.fields import Fields
 from multiled.datasets._preparing.importing.targets import Targets
 from multiled.datasets._preparing.importing.tiles import Tiling
 from multiled.datasets._preparing.importing.values import ValueRange
-from multiled.datasets._store.writer import Contents
+from multiled.datasets._store.writer import StoreContents
 from multiled.transforms._base.messages import printable
 
 _MOST_LISTED = 50
@@ -36,7 +36,7 @@ class ImportReport:
 
 def report(
     path: Path,
-    contents: Contents,
+    contents: StoreContents,
     fields: Fields,
     tiling: Tiling,
     values: ValueRange,

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from multiled.datasets._data.splits import SPLITS, VAL_FRACTION, cut, fraction, shuffled
-from multiled.datasets._preparing.importing.fields import Block
+from multiled.datasets._preparing.importing.fields import FieldBlock
 from multiled.datasets._preparing.importing.tiles import Tiling
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.messages import warn
@@ -64,7 +64,7 @@ class Thumbnails:
         )
         self._sums = np.zeros((min(shape[0], MAX_COMPARED_FIELDS), *self._areas.shape))
 
-    def add(self, block: Block) -> None:
+    def add(self, block: FieldBlock) -> None:
         sums = self._sums[block.field : block.field + len(block.values)]
         picture = block.values[: len(sums)].sum(axis=1, dtype=np.float64)
         for axis, edges in enumerate(self._edges, 1):

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from multiled.transforms._base.arrays import Array
-from multiled.transforms._base.checks import whole
+from multiled.transforms._base.checks import whole_number
 
 
 class Tiling:
@@ -19,8 +19,8 @@ class Tiling:
         if tile is None and stride is not None:
             raise ValueError("--stride is the step between tiles, and needs --tile")
         self.is_tiled = tile is not None
-        self.size = frame if tile is None else (whole("--tile", tile, 1),) * 2
-        self._stride = self.size[0] if stride is None else whole("--stride", stride, 1)
+        self.size = frame if tile is None else (whole_number("--tile", tile, 1),) * 2
+        self._stride = self.size[0] if stride is None else whole_number("--stride", stride, 1)
         if self.size[0] > frame[0] or self.size[1] > frame[1]:
             raise ValueError(f"--tile {tile} does not fit in frames of {frame[0]} x {frame[1]}")
         spare = [side - size for side, size in zip(frame, self.size, strict=True)]

@@ -37,7 +37,7 @@ class ValueRange:
         self._float_type = np.dtype(float_type)
         self.low, self.high = math.inf, -math.inf
         self.rounding_error = 0.0
-        self._all_whole, self._came_as_16_bit, self._largest_in = True, False, ""
+        self._all_integers, self._came_as_16_bit, self._largest_in = True, False, ""
 
     @property
     def largest(self) -> float:
@@ -52,14 +52,14 @@ class ValueRange:
         if self.largest > before:
             self._largest_in = str(name)
         if values.dtype.kind == "f":
-            self._all_whole = self._all_whole and bool((np.rint(values) == values).all())
+            self._all_integers = self._all_integers and bool((np.rint(values) == values).all())
         elif values.dtype.itemsize == 2:
             self._came_as_16_bit = True
 
     def stored_type(self) -> np.dtype[Any]:
         for dtype in map(np.dtype, ("uint8", "uint16", "int16")[self._came_as_16_bit :]):
             limits = np.iinfo(dtype)
-            if self._all_whole and limits.min <= self.low and self.high <= limits.max:
+            if self._all_integers and limits.min <= self.low and self.high <= limits.max:
                 return dtype
         if self.largest > float(np.finfo(self._float_type).max):
             half = self._float_type == np.float16

@@ -12,7 +12,7 @@ from multiled.transforms._geometry.layout import LedLayout
 # Specimens are drawn this much finer than the camera's pixels, since oblique light brings
 # detail through the pupil that the pixels could not hold. Odd, so that their centres coincide.
 OVERSAMPLE = 3
-_WHO = "The simulator"
+_NEEDED_BY = "The simulator"
 _BLOCK_PIXELS = 2**18
 
 
@@ -23,14 +23,16 @@ def intensities(specimen: Tensor, layout: LedLayout) -> Tensor:
     A channel that is no LED is dark.
     """
     if layout.wavelength is None or layout.pixel_size is None:
-        raise ValueError(f"{_WHO} needs a layout with wavelength and pixel_size")
+        raise ValueError(f"{_NEEDED_BY} needs a layout with wavelength and pixel_size")
     fine = specimen.shape[1:]
     size = [side // OVERSAMPLE for side in fine]
     # Frequencies are in cycles per micrometre, as (row, column) parts.
     wavelength = np.take(layout.wavelength, layout.color) / 1000
-    cutoff = coordinates.aperture(layout, _WHO) / wavelength
+    cutoff = coordinates.aperture(layout, _NEEDED_BY) / wavelength
     # A tilted wave shifts the spectrum, so the pupil passes a disc around the LED's direction.
-    direction = coordinates.sines(layout, _WHO) @ coordinates.board_to_image(layout, _WHO).T
+    direction = (
+        coordinates.sines(layout, _NEEDED_BY) @ coordinates.board_to_image(layout, _NEEDED_BY).T
+    )
     disc_center = direction / wavelength[:, None]
     bin_width = 1 / (np.array(size) * layout.pixel_size)
 

@@ -19,12 +19,12 @@ from multiled.datasets._runtime.machine import thread_share
 from multiled.datasets._runtime.output_files import check_output
 from multiled.datasets._runtime.paths import PathLike, as_path
 from multiled.datasets._runtime.threads import Workers
-from multiled.datasets._store.writer import Contents, write_store
+from multiled.datasets._store.writer import StoreContents, write_store
 from multiled.datasets._tasks.fluorescence import LEVELS
 from multiled.datasets._tasks.locate import data_root, store_path
 from multiled.datasets._tasks.registry import require_task
 from multiled.transforms._base.arrays import Array
-from multiled.transforms._base.checks import choice, whole
+from multiled.transforms._base.checks import one_of, whole_number
 from multiled.transforms._base.hashing import hashed
 from multiled.transforms._base.messages import warn
 from multiled.transforms._ops.noise import DetectorNoise
@@ -52,10 +52,10 @@ def simulate(
     `size` is the frames' side in pixels. `source` is an IDX or CSV file of real digits, to use
     for MNIST in place of drawn ones. The store serves the task until real files are there.
     """
-    task, root = choice("The task to simulate", task, SCENES), data_root(root)
-    scene, output, seed = SCENES[task], store_path(task, root), whole("seed", seed)
-    count = scene.samples if samples is None else whole("samples", samples, 2)
-    side = scene.size if size is None else whole("size", size, MIN_SIZE)
+    task, root = one_of("The task to simulate", task, SCENES), data_root(root)
+    scene, output, seed = SCENES[task], store_path(task, root), whole_number("seed", seed)
+    count = scene.samples if samples is None else whole_number("samples", samples, 2)
+    side = scene.size if size is None else whole_number("size", size, MIN_SIZE)
     if side > MAX_SIZE or count > MAX_SAMPLES:
         raise ValueError(
             f"The limits are size {MAX_SIZE} and {MAX_SAMPLES} samples; got {side} and {count}"
@@ -82,7 +82,7 @@ def simulate(
         "seed": seed,
         "digits": source and as_path(source).name,
     }
-    contents = Contents(
+    contents = StoreContents(
         (count, len(scene.layout), side, side), half, scene.layout, origin, divisor=scene.divisor
     )
     if scene.classes:
