@@ -3,13 +3,12 @@ import os
 import pickle
 import shutil
 import sys
-from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 import xxhash
-from support import assert_same, epoch, items, noise, run_python, write_task
+from support import REPO, assert_same, epoch, items, noise, run_python, write_task
 
 from multiled.datasets import (
     Loader,
@@ -25,7 +24,7 @@ from multiled.datasets import (
 from multiled.datasets._store import writer
 from multiled.transforms import LedLayout
 
-VERSION_1 = Path(__file__).parent / "data" / "store_v1.h5"
+VERSION_1 = REPO / "tests/data/store_v1.h5"
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX limits and signals")
 
 
