@@ -6,7 +6,7 @@ BIN := $(abspath $(VENV))/bin
 
 .PHONY: test test-cuda lint demo bench bench-peers bench-cuda
 
-$(VENV)/installed: setup.cfg
+$(VENV)/installed: setup.cfg setup.py
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet "$(TORCH)" -e .
 	touch $@
@@ -21,14 +21,11 @@ test: $(VENV)/installed-test
 test-cuda: $(VENV)/installed-test
 	$(BIN)/pytest -m cuda
 
-# mypy cannot follow package_dir, so it checks links that are laid out as the package installs.
 lint: $(VENV)/installed-test $(VENV)/installed-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	mkdir -p build/typing/multiled
-	for folder in datasets scripts transforms; do \
-		ln -sfn ../../../$$folder build/typing/multiled/$$folder; done
-	cd build/typing && $(BIN)/mypy --config-file ../../pyproject.toml --strict -p multiled
+	$(BIN)/lint-imports --no-cache
+	cd build/__editable__.multiled-* && $(BIN)/mypy --config-file ../../pyproject.toml --strict -p multiled
 
 demo: $(VENV)/installed
 	$(BIN)/multiled demo

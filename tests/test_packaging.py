@@ -1,5 +1,4 @@
 import configparser
-import re
 
 from support import REPO, run_python
 
@@ -15,13 +14,6 @@ def test_setup_cfg_lists_every_package():
         for path in (REPO / folder).rglob("__init__.py")
     ]
     assert sorted(config["options"]["packages"].split()) == sorted(found)
-
-
-def test_each_layer_imports_only_those_below_it():
-    for place, folder in enumerate(FOLDERS):
-        for path in (REPO / folder).rglob("*.py"):
-            used = re.findall(r"(?:from|import) multiled\.(\w+)", path.read_text(encoding="utf-8"))
-            assert set(used) <= set(FOLDERS[: place + 1]), path
 
 
 def test_importing_the_package_loads_no_heavy_library_but_torch():

@@ -13,13 +13,14 @@ from torch.utils.data import Dataset
 
 from multiled.datasets._data.labels import Labels, as_columns, column_values
 from multiled.datasets._data.pipeline import Pipeline
+from multiled.datasets._data.sample_plot import plot_sample
 from multiled.datasets._data.samples import Samples
 from multiled.datasets._engine.source import Source
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of, whole_number
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._program.binding import Transforms, flattened
-from multiled.transforms._program.spec import LABEL_KINDS, NO_LABEL, UNDECLARED
+from multiled.transforms._program.spec import LABEL_KINDS, UNDECLARED
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -50,6 +51,8 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
     (6, 6, (6, 4, 4))
     """
 
+    _epoch = 0
+
     def __init__(
         self,
         x: Any,
@@ -66,12 +69,7 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
             raise ValueError(f"label_kind={label_kind!r} describes y, but no y was given")
         labels = None if y is None else Labels(Source(y, "y"), kind)
         samples = Samples.of(Source(x, "x"), labels, layout, columns=as_columns(columns))
-        self._attach(Pipeline(samples, flattened(transform), samples.brightness()), seed)
-
-    def _attach(self, pipeline: Pipeline, seed: int) -> None:
-        self._pipeline = pipeline
-        self._seed = whole_number("seed", seed, None)
-        self._epoch = 0
+        self._pipeline = Pipeline(samples, flattened(transform), samples.brightness(), seed)
 
     @property
     def layout(self) -> LedLayout:
@@ -86,8 +84,7 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
     @property
     def label_kind(self) -> str | None:
         """``class``, ``image`` or ``value``; None without labels."""
-        kind = self._pipeline.samples.labels.kind
-        return None if kind == NO_LABEL else "value" if kind == UNDECLARED else kind
+        return self._pipeline.samples.labels.public_kind
 
     @property
     def indices(self) -> Array:
@@ -119,7 +116,7 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
         index = operator.index(index)
         if not -len(self) <= index < len(self):
             raise IndexError(f"sample {index} is out of range for {len(self)} samples")
-        x, y = self._pipeline.sample(self._seed, self._epoch, index % len(self))
+        x, y = self._pipeline.sample(self._epoch, index % len(self))
         return x[0], y[0]
 
     def __repr__(self) -> str:
@@ -136,21 +133,22 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
         chosen = np.asarray(indices)
         if chosen.ndim != 1 or chosen.dtype.kind not in "biu" or not len(self.indices[chosen]):
             raise ValueError(f"indices must choose at least one sample by number, got {indices!r}")
-        return dataset_of(self._pipeline.subset(chosen), self._seed)
+        return dataset_of(self._pipeline.subset(chosen))
 
     def plot(self, index: int = 0, *, shift: str | None = None) -> Figure:
         """Return a figure of one sample, with its images where their LEDs sit on the board.
 
         It also shows the label and each LED's brightness, and marks what `shift` would drop.
         """
-        from multiled.datasets._data.sample_plot import plot_sample
-
-        return plot_sample(self, index, shift)
+        return plot_sample(self._pipeline, index, *self[index], shift)
 
 
-def dataset_of(pipeline: Pipeline, seed: int) -> LedDataset:
+# These two are the package's only way between a data set and its pipeline. They are no methods,
+# since a data set's methods are public.
+def dataset_of(pipeline: Pipeline) -> LedDataset:
+    """Return the data set that serves a pipeline's samples."""
     dataset = LedDataset.__new__(LedDataset)
-    dataset._attach(pipeline, seed)
+    dataset._pipeline = pipeline  # noqa: SLF001
     return dataset
 
 
@@ -167,4 +165,4 @@ def pipeline_of(dataset: object) -> Pipeline:
                 f"{type(dataset).__name__} overrides {method}, which reading whole batches would "
                 "pass over. Move that code into a transform, or use a torch DataLoader."
             )
-    return dataset._pipeline
+    return dataset._pipeline  # noqa: SLF001

@@ -32,6 +32,11 @@ class Labels:
         return cls(Source(np.empty((count, 0), np.float32), "y"), NO_LABEL)
 
     @property
+    def public_kind(self) -> str | None:
+        """The kind as users know it: undeclared labels are values, and None is no labels."""
+        return {NO_LABEL: None, UNDECLARED: "value"}.get(self.kind, self.kind)
+
+    @property
     def shape(self) -> tuple[int, ...]:
         """The shape of one label."""
         return () if self.classes is not None else self.source.shape[1:]

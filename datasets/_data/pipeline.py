@@ -21,6 +21,7 @@ from multiled.datasets._engine import conversions
 from multiled.datasets._engine.reader import Reader
 from multiled.datasets._runtime.threads import Job, in_plain_modes
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.checks import whole_number
 from multiled.transforms._geometry.brightness import Brightness
 from multiled.transforms._program.binding import Function, bind
 from multiled.transforms._program.draws import Draws
@@ -63,9 +64,9 @@ class Pipeline:
     """Samples with transforms bound to them."""
 
     def __init__(
-        self, samples: Samples, transforms: Sequence[Function], brightness: Brightness
+        self, samples: Samples, transforms: Sequence[Function], brightness: Brightness, seed: int
     ) -> None:
-        self.samples = samples
+        self.samples, self.seed = samples, whole_number("seed", seed, None)
         self.transforms = (*samples.own_transforms, *transforms)
         _, _, height, width = samples.stacks.shape
         labels = samples.labels
@@ -81,9 +82,9 @@ class Pipeline:
         subset.samples = self.samples.subset(indices)
         return subset
 
-    def sample(self, seed: int, epoch: int, index: int) -> tuple[Tensor, Tensor]:
+    def sample(self, epoch: int, index: int) -> tuple[Tensor, Tensor]:
         """Return a batch of one, made in this thread."""
-        return self._sample(self._steps, seed, epoch, index)
+        return self._sample(self._steps, self.seed, epoch, index)
 
     def job(self, draws: Draws, destination: Destination) -> Job[tuple[Tensor, Tensor]]:
         """Plan a batch. Call this, and run what it returns, by `in_plain_modes`."""

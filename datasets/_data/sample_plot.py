@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from torch import Tensor
 
-from multiled.datasets._data.dataset import LedDataset
+from multiled.datasets._data.pipeline import Pipeline
+from multiled.datasets._data.samples import Samples
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.messages import printable
 from multiled.transforms._geometry.board_plot import (
@@ -15,9 +17,8 @@ from multiled.transforms._geometry.board_plot import (
     frame_board,
     new_figure,
 )
-from multiled.transforms._geometry.brightness import Brightness
-from multiled.transforms._ops.shift import Shift
-from multiled.transforms._program.transform import probe_stacks, spec_without_data
+from multiled.transforms._ops.shift import Shift, source_channels
+from multiled.transforms._program.transform import spec_for_stacks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,19 +28,18 @@ _MOSAIC_PIXELS = 1200
 _DROPPED: dict[str, Any] = {"facecolor": (1, 0, 0, 0.35), "edgecolor": "red", "linewidth": 0.6}
 
 
-def plot_sample(dataset: LedDataset, index: int, shift: str | None) -> Figure:
-    x, y = dataset[index]
-    stack, label, layout = x.numpy(), y.numpy(), dataset.layout
+def plot_sample(pipeline: Pipeline, index: int, x: Tensor, y: Tensor, shift: str | None) -> Figure:
+    """Draw the sample `(x, y)`, which is number `index` of a pipeline."""
+    stack, label, layout, samples = x.numpy(), y.numpy(), pipeline.layout, pipeline.samples
     dropped = np.zeros(len(layout), dtype=bool)
-    title = f"{'Simulated sample' if dataset.simulated else 'Sample'} {index}"
-    title += _label_text(dataset, label)
+    title = f"{'Simulated sample' if samples.simulated else 'Sample'} {index}"
+    title += _label_text(samples, label)
     if (moved := Shift(shift)).code:
-        brightness = Brightness(lambda: probe_stacks(x[None]), layout)
-        kept, _ = moved._channels(spec_without_data(layout)._replace(brightness=brightness))
+        kept = source_channels(moved, spec_for_stacks(x[None], layout))
         dropped = ~np.isin(np.arange(len(layout)), kept)
         title += f"\nShift {moved.code} drops the {dropped.sum()} channels in red"
 
-    has_image = dataset.label_kind == "image" and label.squeeze().ndim in (2, 3)
+    has_image = samples.labels.public_kind == "image" and label.squeeze().ndim in (2, 3)
     figure, panels = new_figure(2, layout.colors + has_image, panel_inches=4.6)
     # A class name is the user's text: "$" in it is no mathematics.
     figure.suptitle(title, parse_math=False)
@@ -62,13 +62,13 @@ def plot_sample(dataset: LedDataset, index: int, shift: str | None) -> Figure:
     return figure
 
 
-def _label_text(dataset: LedDataset, label: Array) -> str:
-    if dataset.label_kind == "class" and label.size == 1:
-        names, number = dataset.class_names or (), int(label.item())
+def _label_text(samples: Samples, label: Array) -> str:
+    if samples.labels.public_kind == "class" and label.size == 1:
+        names, number = samples.class_names or (), int(label.item())
         return f", class {number}" + (
             f" ({printable(names[number])})" if 0 <= number < len(names) else ""
         )
-    if dataset.label_kind == "value":
+    if samples.labels.public_kind == "value":
         return f", label {np.array2string(label.ravel(), precision=4, threshold=6)}"
     return ""
 

@@ -19,9 +19,8 @@ from multiled.datasets._tasks.fluorescence import LAYOUT
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import whole_number
 from multiled.transforms._base.messages import warn
-from multiled.transforms._geometry.brightness import Brightness
-from multiled.transforms._ops.shift import Shift
-from multiled.transforms._program.transform import probe_stacks, spec_without_data
+from multiled.transforms._ops.shift import Shift, source_channels
+from multiled.transforms._program.transform import spec_for_stacks
 
 Stacks = TypeVar("Stacks", Array, torch.Tensor)
 
@@ -82,8 +81,7 @@ def shift_data(shift_code: str | None, data: Stacks) -> Stacks:
     shift = Shift(shift_code)
     if not shift.code:
         return data
-    brightness = Brightness(lambda: probe_stacks(data), LAYOUT)
-    channels, _ = shift._channels(spec_without_data(LAYOUT)._replace(brightness=brightness))
+    channels = source_channels(shift, spec_for_stacks(data, LAYOUT))
     if isinstance(data, torch.Tensor):
         return data[:, channels.tolist()]
     return np.take(data, channels, axis=1)

@@ -20,7 +20,8 @@ from multiled.datasets._loading.batch import Batch
 from multiled.datasets._loading.destinations import Handover, Host
 from multiled.datasets._loading.order import Order
 from multiled.datasets._loading.prefetch import prefetched
-from multiled.datasets._loading.sampler import BatchSamples, Sampler
+from multiled.datasets._loading.sampler import Sampler
+from multiled.datasets._loading.schedule import Schedule
 from multiled.datasets._loading.state import STATE_VERSION, check_state, data_settings
 from multiled.datasets._runtime.machine import thread_share
 from multiled.datasets._runtime.threads import Job, in_plain_modes
@@ -108,17 +109,16 @@ class Loader:
                 f"drop_last=True leaves no batch of {batch_size} from {len(order)} samples. "
                 "Lower batch_size."
             )
-        self._sampler = Sampler(
-            len(samples), order, self._batch_size, drop_last, shard, rank, world_size
-        )
+        self._schedule = Schedule(order, self._batch_size, drop_last, shard, rank, world_size)
+        self._sampler = Sampler(len(samples), self._schedule)
         self._settings = {
             "batch_size": self._batch_size,
             "shuffle": bool(shuffle),
             "seed": seed,
-            "the data set's seed": dataset._seed,
+            "the data set's seed": self._pipeline.seed,
             "drop_last": bool(drop_last),
             "balanced": bool(balanced),
-            "shard": self._sampler._shard,
+            "shard": self._schedule.shard,
         }
         kind, target = destinations.choose(device, pin_memory, samples.on_device)
         # In use at once: the batch in hand, the one being delivered, and those ahead.
@@ -139,26 +139,33 @@ class Loader:
 
     def __len__(self) -> int:
         """The batches in a full epoch on this rank, also after a resume."""
-        return self._sampler._batch_count()
+        return math.ceil(len(self._sampler) / self._batch_size)
 
     def __iter__(self) -> Iterator[Batch]:
+        return self._epoch(self._schedule)
+
+    def _epoch(self, schedule: Schedule) -> Iterator[Batch]:
         # A generator, so the epoch is read at the first next(): Lightning sets it after iter().
-        cursor, visits = self._sampler._begin()
-        plan = functools.partial(self._plan, cursor.epoch, self._destination.for_epoch())
+        cursor = schedule.begin()
+        samples, repeats, positions = schedule.batches_from(cursor)
+        starts = range(0, len(samples), self._batch_size)
+        spans = [slice(start, start + self._batch_size) for start in starts]
+        visits = [Draws(self._pipeline.seed, cursor.epoch, samples[s], repeats[s]) for s in spans]
+        plan = functools.partial(self._plan, self._destination.for_epoch())
         with contextlib.closing(prefetched(visits, plan, self._threads(), self._prefetch)) as made:
 
-            def deliver(visit: BatchSamples) -> Batch:
+            def deliver(position: int) -> Batch:
                 batch = in_plain_modes(next(made))
-                cursor.position = visit.position_after
+                cursor.position = position
                 return batch
 
             # No variable here holds a batch, so its buffer is free once the user drops it.
-            yield from map(deliver, visits)
-        self._sampler._end(cursor)
+            yield from map(deliver, positions)
+        cursor.position = len(schedule.order)
 
     def state_dict(self) -> dict[str, Any]:
         """Return how far the latest iteration has come: plain data, the same on every rank."""
-        cursor = self._sampler._cursor()
+        cursor = self._schedule.cursor
         return {
             "version": STATE_VERSION,
             "epoch": cursor.epoch,
@@ -169,14 +176,7 @@ class Loader:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next iteration go on from a saved state, at any worker count or world size."""
         check_state(state, self._all_settings())
-        self._sampler._restore(state["epoch"], state["position"])
-
-    def _at_coming_epoch(self) -> Loader:
-        """Return this loader at the start of its coming epoch, moving apart from it."""
-        twin = copy.copy(self)
-        twin._sampler = copy.copy(self._sampler)
-        twin._sampler._restore(self._sampler._next_cursor().epoch, 0)
-        return twin
+        self._schedule.restore(state["epoch"], state["position"])
 
     def _all_settings(self) -> dict[str, Any]:
         return {**self._settings, **copy.deepcopy(self._data_settings)}
@@ -187,7 +187,7 @@ class Loader:
 
     @property
     def _largest_batch(self) -> int:
-        return min(self._batch_size, len(self._sampler._order))
+        return min(self._batch_size, len(self._schedule.order))
 
     def _threads(self) -> int:
         if self._num_workers is not None:
@@ -195,15 +195,19 @@ class Loader:
         values = self._largest_batch * math.prod(self._pipeline.samples.stacks.shape[1:])
         return thread_share() if values >= _WORTH_THREADS else 0
 
-    def _plan(self, epoch: int, destination: Host, visit: BatchSamples) -> Job[Handover]:
-        draws = Draws(self._dataset._seed, epoch, visit.samples, visit.repeats)
+    def _plan(self, destination: Host, draws: Draws) -> Job[Handover]:
         job = in_plain_modes(self._pipeline.job, draws, destination)
 
         def batch() -> Batch:
-            extras = {name: as_extra(all_[visit.samples]) for name, all_ in self._extras.items()}
+            extras = {name: as_extra(all_[draws.samples]) for name, all_ in self._extras.items()}
             return Batch(*job.finish(), extras)
 
         return Job(job.parts, functools.partial(destination.complete, batch))
+
+
+def rehearsal(loader: Loader) -> Iterator[Batch]:
+    """Yield a loader's coming epoch from its start, and leave the loader where it is."""
+    return loader._epoch(loader._schedule.at_coming_epoch())  # noqa: SLF001
 
 
 def _classes_to_balance(samples: Samples, balanced: bool) -> Array | None:

@@ -55,25 +55,34 @@ class Share(NamedTuple):
     drop_last: bool
     cycle: int  # the last, short step is divided in multiples of this, to stay balanced
 
-    def steps(self, start: int, length: int) -> list[tuple[range, int]]:
-        """Return this rank's places in the order at each step, and how far all then have come.
+    def sample_count(self, length: int) -> int:
+        """Return how many places this rank takes of a whole order."""
+        full_steps, left = divmod(length, self.batch_size * self.world_size)
+        return full_steps * self.batch_size + len(self._short_step(length - left, length))
+
+    def steps(self, start: int, length: int) -> tuple[Array, list[int]]:
+        """Return this rank's places in the order, and how far all ranks are after each step.
 
         Places from `length` on are padding.
         """
         stride = self.batch_size * self.world_size
-        full, left = divmod(length - start, stride)
-        starts = [start + step * stride + self.rank * self.batch_size for step in range(full)]
-        steps = [
-            (range(first, first + self.batch_size), start + (step + 1) * stride)
-            for step, first in enumerate(starts)
-        ]
+        end_of_full_steps = length - (length - start) % stride
+        full = np.arange(start, end_of_full_steps).reshape(-1, self.world_size, self.batch_size)
+        positions = list(range(start + stride, length + 1, stride))
+        if short := self._short_step(end_of_full_steps, length):
+            positions.append(length)
+        elif self.drop_last and positions:
+            positions[-1] = length
+        places = [full[:, self.rank].ravel(), np.arange(short.start, short.stop)]
+        return np.concatenate(places), positions
+
+    def _short_step(self, start: int, length: int) -> range:
+        """Return this rank's part of the places that are too few for a full step."""
         if self.drop_last:
-            return [*steps[:-1], (steps[-1][0], length)] if steps else []
+            return range(0)
         unit = self.cycle if self.batch_size % self.cycle == 0 else 1
-        each, spare = divmod(left // unit, self.world_size)
+        each, spare = divmod((length - start) // unit, self.world_size)
         if self.pad and spare:
             each, spare = each + 1, 0
-        first = length - left + unit * (self.rank * each + min(self.rank, spare))
-        if size := unit * (each + (self.rank < spare)):
-            steps.append((range(first, first + size), length))
-        return steps
+        first = start + unit * (self.rank * each + min(self.rank, spare))
+        return range(first, first + unit * (each + (self.rank < spare)))

@@ -130,7 +130,7 @@ class TaskData:
         pipelines = [self._bound(split, one) for split, one in zip(splits, chosen, strict=True)]
         for pipeline in pipelines:
             pipeline.samples = self._stored(pipeline.samples)
-        return [dataset_of(pipeline, self._seed) for pipeline in pipelines]
+        return [dataset_of(pipeline) for pipeline in pipelines]
 
     def _bound(self, split: str, samples: Samples) -> Pipeline:
         if self._brightness is None:
@@ -138,7 +138,7 @@ class TaskData:
             probe = functools.partial(_probe, self._recorded_splits, self.all_samples or samples)
             self._brightness = Brightness(probe, samples.layout)
         extra = self._train_transforms if split == "train" else ()
-        return Pipeline(samples, (*self._transforms, *extra), self._brightness)
+        return Pipeline(samples, (*self._transforms, *extra), self._brightness, self._seed)
 
     def _stored(self, samples: Samples) -> Samples:
         def stored(source: Source) -> Source:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import sys
+import inspect
 import warnings
 
 
@@ -14,8 +14,8 @@ def printable(text: str) -> str:
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn, pointing at the line of the user's code that led here."""
     level = 1
-    frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("multiled."):
+    frame = inspect.currentframe()
+    while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith("multiled."):
         frame = frame.f_back
         level += 1
     warnings.warn(message, category, stacklevel=level)

@@ -11,12 +11,13 @@ from multiled.transforms._base.checks import whole_number
 from multiled.transforms._geometry.board_plot import draw_board, new_figure
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._ops.illuminate import Illuminate
+from multiled.transforms._program.transform import TrainableLayer
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class LearnedIllumination(nn.Module):
+class LearnedIllumination(TrainableLayer):
     """`Illuminate` with trainable weights: (B, C, H, W) to (B, K, H, W).
 
     Parameters

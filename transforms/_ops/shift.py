@@ -14,7 +14,7 @@ from multiled.transforms._program.draws import Draws
 from multiled.transforms._program.plan import BLANK, Plan
 from multiled.transforms._program.spec import BatchSpec
 from multiled.transforms._program.steps import Rearrange, TakeChannels
-from multiled.transforms._program.transform import BoundSteps, Transform
+from multiled.transforms._program.transform import BoundSteps, Transform, bind_transform
 
 # Where, in (rows, columns), a shift of one takes each output from.
 _SOURCE = {"N": (-1, 0), "S": (1, 0), "E": (0, -1), "W": (0, 1)}
@@ -56,11 +56,6 @@ class Shift(Transform):
     def _bind(self, spec: BatchSpec) -> BoundSteps:
         if not self._moves:
             return [], spec
-        channels, spec = self._channels(spec)
-        return [TakeChannels(channels)], spec
-
-    def _channels(self, spec: BatchSpec) -> tuple[Array, BatchSpec]:
-        """Return the channel that each output comes from, and the outputs' spec."""
         channels = np.arange(len(spec.layout))
         for way, count in self._moves:
             board = _Board(spec, self)
@@ -78,7 +73,14 @@ class Shift(Transform):
                 raise ValueError(
                     f"{self!r} leaves no LED of {rows} rows and {cols} columns. Shift by less."
                 )
-        return channels, spec
+        return [TakeChannels(channels)], spec
+
+
+def source_channels(shift: Shift, spec: BatchSpec) -> Array:
+    """Return the channel that each output of a shift comes from."""
+    steps, _ = bind_transform(shift, spec)
+    taken = (step.channels for step in steps if isinstance(step, TakeChannels))
+    return next(taken, np.arange(len(spec.layout)))
 
 
 class RandomShift(Transform):

@@ -9,11 +9,16 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from multiled.transforms._ops.learned_illumination import LearnedIllumination
 from multiled.transforms._program.draws import Draws
 from multiled.transforms._program.spec import BatchSpec
 from multiled.transforms._program.steps import Step
-from multiled.transforms._program.transform import BoundSteps, Transform, as_tensor
+from multiled.transforms._program.transform import (
+    BoundSteps,
+    TrainableLayer,
+    Transform,
+    as_tensor,
+    bind_transform,
+)
 
 Function: TypeAlias = Callable[..., Any]
 Transforms: TypeAlias = "Function | Sequence[Transforms] | None"
@@ -25,10 +30,10 @@ def flattened(transforms: Transforms) -> tuple[Function, ...]:
         return ()
     if isinstance(transforms, list | tuple):
         return tuple(one for item in transforms for one in flattened(item))
-    if isinstance(transforms, LearnedIllumination):
+    if isinstance(transforms, TrainableLayer):
         raise TypeError(
-            "LearnedIllumination gets no gradient in a loader: make it your model's first layer. "
-            "For its present pattern, use Illuminate(layer.weights)."
+            f"{type(transforms).__name__} gets no gradient in a loader: make it your model's first "
+            "layer. For its present pattern, use Illuminate(layer.weights)."
         )
     if isinstance(transforms, type) and issubclass(transforms, Transform):
         raise TypeError(f"Pass {transforms.__name__}(...) as a transform, not the class itself")
@@ -52,7 +57,7 @@ def bind(
     steps: list[Step] = []
     for transform in transforms:
         if isinstance(transform, Transform):
-            new_steps, spec = transform._bind(spec)
+            new_steps, spec = bind_transform(transform, spec)
             steps += new_steps
             continue
         x, y = first_sample(steps)

@@ -79,8 +79,23 @@ class Transform:
         return new_x, None if y is None else new_y
 
 
+class TrainableLayer(torch.nn.Module):
+    """A layer that belongs in a model, and is refused as a data set's transform."""
+
+
+def bind_transform(transform: Transform, spec: BatchSpec) -> BoundSteps:
+    """Bind a transform. This is no method of it, since its methods are public."""
+    return transform._bind(spec)  # noqa: SLF001
+
+
 def spec_without_data(layout: LedLayout) -> BatchSpec:
     return BatchSpec(layout, _ANY_FRAME, "image", _ANY_FRAME)
+
+
+def spec_for_stacks(stacks: Tensor | Array, layout: LedLayout) -> BatchSpec:
+    """Return a spec that knows the brightness of these stacks, and nothing of their labels."""
+    brightness = Brightness(lambda: probe_stacks(stacks), layout)
+    return spec_without_data(layout)._replace(brightness=brightness)
 
 
 def probe_stacks(stacks: Tensor | Array) -> Array:

@@ -1,0 +1,107 @@
+"""Which samples come when, and how far an epoch has come."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from multiled.datasets._loading.order import Order, Share
+from multiled.datasets._runtime.machine import process_group
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.checks import one_of, whole_number
+
+
+@dataclasses.dataclass
+class Cursor:
+    epoch: int
+    position: int = 0  # places of the epoch's order that all ranks together have been given
+
+
+class EpochBatches(NamedTuple):
+    """What is left of an epoch for one rank. Every batch but the last is full."""
+
+    samples: Array
+    repeats: Array  # how often each sample has come before in this epoch
+    positions: list[int]  # the cursor's position after each batch
+
+
+class Schedule:
+    """A loader's epochs: their orders, this rank's share of them, and the place that is reached."""
+
+    def __init__(
+        self,
+        order: Order,
+        batch_size: int,
+        drop_last: bool,
+        shard: str | None,
+        rank: int | None,
+        world_size: int | None,
+    ) -> None:
+        self.order, self.batch_size, self._drop_last = order, batch_size, drop_last
+        self.shard = None if shard is None else one_of("shard", shard, ("pad", "exact"))
+        if (rank is None) != (world_size is None):
+            raise ValueError("Give both rank and world_size, or neither to ask torch.distributed")
+        if rank is not None and whole_number("rank", rank) >= whole_number(
+            "world_size", world_size, 1
+        ):
+            raise ValueError(f"rank must be below world_size, got {rank} and {world_size}")
+        self._rank = None if rank is None or world_size is None else (int(rank), int(world_size))
+        self._coming = Cursor(0)
+        self._running: Cursor | None = None
+        self._epoch_was_set = False
+
+    @property
+    def cursor(self) -> Cursor:
+        """How far the latest iteration has come."""
+        return self._running or self._coming
+
+    @property
+    def next_cursor(self) -> Cursor:
+        """Where the next iteration starts."""
+        # A state saved at an epoch's very end leads into the next, unless the loop names epochs.
+        if self._coming.position == len(self.order) and not self._epoch_was_set:
+            return Cursor(self._coming.epoch + 1)
+        return self._coming
+
+    def samples_in_epoch(self) -> int:
+        """Return how many samples a full epoch has on this rank."""
+        return self._share().sample_count(len(self.order))
+
+    def set_epoch(self, epoch: int) -> None:
+        if whole_number("epoch", epoch) != self._coming.epoch:
+            self._coming = Cursor(int(epoch))
+        self._running, self._epoch_was_set = None, True
+
+    def batches_from(self, cursor: Cursor) -> EpochBatches:
+        length = len(self.order)
+        samples, repeats = self.order.of_epoch(cursor.epoch)
+        places, positions = self._share().steps(cursor.position, length)
+        # Padding starts the order again, with draws of its own.
+        laps, places = np.divmod(places, length)
+        return EpochBatches(samples[places], repeats[places] + laps * length, positions)
+
+    def begin(self) -> Cursor:
+        """Start an epoch. The caller moves the cursor as it delivers."""
+        cursor = self._running = self.next_cursor
+        self._coming, self._epoch_was_set = Cursor(cursor.epoch + 1), False
+        return cursor
+
+    def restore(self, epoch: int, position: int) -> None:
+        if whole_number("the state's position", position) > len(self.order):
+            raise ValueError(f"The state's position {position} is past the epoch's end")
+        self._coming = Cursor(whole_number("the state's epoch", epoch), position)
+        self._running, self._epoch_was_set = None, False
+
+    def at_coming_epoch(self) -> Schedule:
+        """Return a schedule at the start of this one's coming epoch, which moves apart from it."""
+        other = copy.copy(self)
+        other.restore(self.next_cursor.epoch, 0)
+        return other
+
+    def _share(self) -> Share:
+        rank, world_size = (0, 1) if self.shard is None else self._rank or process_group()
+        pad = self.shard == "pad"
+        return Share(rank, world_size, self.batch_size, pad, self._drop_last, self.order.cycle)
