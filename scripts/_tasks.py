@@ -9,4 +9,8 @@ def command() -> None:
     from multiled.datasets._tasks.registry import require_task
 
     for name in list_tasks():
-        say(f"{name:<9} {require_task(name).summary}")
+        try:
+            summary = require_task(name).summary
+        except ValueError as error:  # one broken package must not hide the other tasks
+            summary = str(error)
+        say(f"{name:<9} {summary}")

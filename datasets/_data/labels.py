@@ -53,7 +53,7 @@ class Labels:
         """Return some labels. Images come in the working type for a batch of `wanted`."""
         if self.classes is not None:
             return torch.from_numpy(self.classes[rows])
-        values = self.source.rows(rows)
+        values = self.source.take(rows)
         if self.kind != "image":
             return _numbers(values)
         images = torch.empty(values.shape, dtype=working_type(values.dtype, wanted), device="cpu")
@@ -62,7 +62,7 @@ class Labels:
 
 
 def _classes(source: Source) -> Array:
-    values = source.everything()
+    values = source.array.read()
     if values.size == len(values):
         values = values.reshape(-1)
         with np.errstate(invalid="ignore"):
@@ -103,7 +103,7 @@ def as_columns(columns: Mapping[str, Any] | None) -> dict[str, Source]:
             raise ValueError("A column cannot be named 'index', which extras= has for the sample's")
         source = Source(values, f"column {name!r}")
         if source.dtype.kind not in "biufU":
-            cells = source.everything().tolist()
+            cells = source.array.read().tolist()
             cells = [cell.decode() if isinstance(cell, bytes) else cell for cell in cells]
             missing = [cell is None or cell != cell for cell in cells]
             is_text = not all(
@@ -127,7 +127,7 @@ def column_values(columns: Mapping[str, Source], name: str, rows: Array) -> Arra
             f"this data has {', '.join(map(repr, columns)) or 'none'}. "
             "Columns come from LedDataset(columns=...), or from the CSV of import --labels."
         )
-    values: Array = columns[name].everything()[rows]
+    values: Array = columns[name].array.read()[rows]
     return np.char.decode(values, "utf-8") if values.dtype.kind == "S" else values
 
 

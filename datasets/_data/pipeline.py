@@ -100,7 +100,7 @@ class Pipeline:
         self, steps: Sequence[Step], draws: Draws, destination: Destination
     ) -> Job[tuple[Tensor, Tensor]]:
         samples, source, device = self.samples, self.samples.stacks, destination.device
-        source.check()
+        source.array.check()
         rows = samples.rows[draws.samples]
         working = conversions.working_type(source.dtype, destination.dtype)
 

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from multiled.datasets._data.concatenated import Concatenated
 from multiled.datasets._data.labels import Labels
-from multiled.datasets._engine.source import Concatenated, Source
+from multiled.datasets._engine.source import Source
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._geometry.brightness import Brightness, probe_region
 from multiled.transforms._geometry.layout import LedLayout, layout_for
@@ -72,10 +75,9 @@ class Samples:
 
     def probe(self) -> Array:
         """Return a small, fixed part of the stored stacks."""
-        self.stacks.check()
         samples, rows, cols = probe_region((len(self), *self.stacks.shape[1:]))
-        array = self.stacks.array
-        values = np.stack([array[row, :, rows, cols] for row in self.rows[samples].tolist()])
+        read, probed = self.stacks.array.read, self.rows[samples].tolist()
+        values = np.concatenate([read(slice(n, n + 1), slice(None), rows, cols) for n in probed])
         # Rounded as if loaded, so that storage changes nothing. Overflow is for a batch to report.
         with np.errstate(over="ignore"):
             return values.astype(self.stacks.dtype)
@@ -85,10 +87,14 @@ class Samples:
 
 
 class TaskContents(NamedTuple):
-    """What a task or a store holds."""
+    """What a task holds."""
 
     all_samples: Samples | None  # None if it is the splits together
     splits: Mapping[str, Samples]  # empty if they are to be drawn by seed
+    origin: Mapping[str, Any] = MappingProxyType({"kind": "files"})
+    # Those of the store that the samples are read from, if there is one.
+    path: Path | None = None
+    format_version: int | None = None
 
 
 def check_alike(parts: Sequence[Samples]) -> None:

@@ -33,7 +33,7 @@ def stored_as(storage: str, source: Source, progress: bool) -> Source:
     size, free = math.prod(source.shape) * source.dtype.itemsize, machine.free_memory()
     if storage == "auto":
         ranks = machine.ranks_on_host()
-        as_planes = isinstance(source.array, np.ndarray) and source.array.flags.c_contiguous
+        as_planes = source.array.memory is not None and source.array.memory.flags.c_contiguous
         # A copy pays only if it saves work on every read, and ranks would each make their own.
         saves_work = not as_planes or (source.needs_rounding and ranks == 1)
         if not saves_work or size > free / (2 * ranks):
@@ -73,7 +73,7 @@ def device_copy(source: Source, device: torch.device, transfer_type: torch.dtype
                 'Use storage="auto".'
             ) from None
         for index in _blocks(source):
-            values = _read_block(source, index)
+            values = source.read(*index)
             staged = torch.empty(values.shape, dtype=transfer_type, device="cpu")
             convert_into(values, staged.numpy())
             copy[index] = movable(staged)
@@ -85,21 +85,16 @@ def streamed(source: Source, work: Callable[[tuple[slice, ...], Array], T]) -> I
     """Yield the result of `work` on each block and its rounded values, in order, from threads."""
 
     def read(index: tuple[slice, ...]) -> T:
-        return work(index, _read_block(source, index))
+        return work(index, source.read(*index))
 
     with Workers(machine.thread_share()) as workers:
         yield from workers.map(read, _blocks(source))
 
 
-def _read_block(source: Source, index: tuple[slice, ...]) -> Array:
-    source.check()
-    return source.rounded(np.asarray(source.array[index]))
-
-
 def _blocks(source: Source) -> Iterator[tuple[slice, ...]]:
     """Yield indices that cover a source in C order, each of a bounded number of bytes."""
     shape, itemsize = source.shape, source.array.dtype.itemsize
-    limit = _BLOCK_BYTES if isinstance(source.array, np.ndarray) else _LAZY_BLOCK_BYTES
+    limit = _LAZY_BLOCK_BYTES if source.array.memory is None else _BLOCK_BYTES
     axis = next(a for a in range(len(shape)) if math.prod(shape[a + 1 :]) * itemsize <= limit)
     step = limit // max(1, math.prod(shape[axis + 1 :]) * itemsize)
     for outer in np.ndindex(*shape[:axis]):

@@ -89,7 +89,7 @@ class Reader:
         count, channels, height, width = shape = self._plan.shape
         size = min(max(math.prod(shape) // _PARTS, _LEAST_PART), _MOST_PART)
         # A sum must add its channels in order, and a lazy array is read once for each sample.
-        whole_samples = self._mix is not None or not isinstance(self._source.array, np.ndarray)
+        whole_samples = self._mix is not None or self._source.array.memory is None
         planes = max(size // (height * width), channels if whole_samples else 1)
         return [
             functools.partial(self._read_part, members, span)
@@ -102,7 +102,7 @@ class Reader:
             scratch = _idle_scratch.pop()
         except IndexError:
             scratch = _Scratch()
-        array, sample_size = self._source.array, math.prod(self._plan.shape[1:])
+        array, sample_size = self._source.array.memory, math.prod(self._plan.shape[1:])
         if isinstance(array, np.ndarray) and sample_size < min(_LONG_RUN, _LEAST_PART):
             for group in cut(members, self._block // sample_size):
                 self._read_together(array, group, span, scratch)
@@ -165,12 +165,14 @@ class Reader:
         (sample,), ((top, left),) = plan.samples.tolist(), plan.corners.tolist()
         (height, width), (channels,) = plan.window(turn), plan.channels
         rows, cols = slice(top, top + height), slice(left, left + width)
-        array = self._source.array
+        array = self._source.array.memory
         if isinstance(array, np.ndarray):
             return array[sample, :, rows, cols], channels
         read = without_blanks(channels)
         first, last = int(read.min()), int(read.max())
-        planes = np.asarray(array[sample, first : last + 1, rows, cols])
+        planes = self._source.array.read(
+            slice(sample, sample + 1), slice(first, last + 1), rows, cols
+        )[0]
         return planes, np.where(channels == BLANK, BLANK, channels - first)
 
     def _block_for(self, group: slice, span: slice, scratch: _Scratch) -> Array:

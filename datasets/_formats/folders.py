@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from multiled.datasets._formats.file_array import FileArray
 from multiled.datasets._formats.lookup import IMAGE_FORMATS, arrays_in
-from multiled.datasets._formats.stored_array import Index, StoredArray
+from multiled.datasets._formats.stored_array import Index
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.messages import warn
 
@@ -21,7 +22,7 @@ _NUMBER = re.compile(r"[0-9]+")
 
 
 class Folder(NamedTuple):
-    array: StoredArray
+    array: FileArray
     files: list[Path]
     cells: list[tuple[int, int]] | None  # each file's (row, col), as its name gives them
 
@@ -71,11 +72,11 @@ def read_folder(folder: Path, name_pattern: re.Pattern[str] | None, others: set[
             )
 
     def read(index: Index) -> Array:
-        return np.stack([one.read_all().reshape(usual[-2:])[index[1:]] for one in frames[index[0]]])
+        return np.stack([one.load().reshape(usual[-2:])[index[1:]] for one in frames[index[0]]])
 
     dtype = np.result_type(*{frame.dtype for frame in frames})
     shape = (len(frames), *usual[-2:])
-    array = StoredArray(folder, None, shape, dtype, lambda: contextlib.nullcontext(read), "CYX")
+    array = FileArray(folder, None, shape, dtype, lambda: contextlib.nullcontext(read), "CYX")
     return Folder(array, files, cells)
 
 

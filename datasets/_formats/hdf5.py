@@ -4,22 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
-import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from multiled.datasets._formats.mapping import FileStamp, FileView
-from multiled.datasets._formats.stored_array import (
-    Index,
-    Read,
-    StoredArray,
-    UnusableFileError,
-    reading,
-)
+from multiled.datasets._formats.file_array import FileArray, Read, UnusableFileError, reading
+from multiled.datasets._formats.mapping import FileStamp
+from multiled.datasets._formats.python_arrays import MemoryArray
+from multiled.datasets._formats.stored_array import Index, StoredArray
 from multiled.transforms._base.arrays import Array
 
 # What h5py raises for a file that is damaged.
@@ -46,47 +40,41 @@ def open_hdf5(path: Path) -> Iterator[Any]:
             yield file
 
 
-def array_of(dataset: Any, stamp: FileStamp) -> Array | LazyDataset:
-    """Return a dataset's array, which outlives the open file."""
-    offset = dataset.id.get_offset()
-    size, dtype = dataset.nbytes, dataset.dtype
+def dataset_array(dataset: Any, stamp: FileStamp, file_bytes: Array, name: str) -> StoredArray:
+    """Return a dataset as an array that outlives the open file. `file_bytes` is that file's map."""
+    offset, shape, dtype = dataset.id.get_offset(), dataset.shape, dataset.dtype
     # An offset can be reported for data that was never written, so the size is checked too.
-    if offset is None or offset % dtype.alignment or dataset.id.get_storage_size() != size:
-        return LazyDataset(stamp, dataset.name, dataset.shape, dtype)
-    strides = np.cumprod([dtype.itemsize, *dataset.shape[:0:-1]])[::-1].tolist()
-    return FileView(stamp, offset, dataset.shape, tuple(strides), dtype).map()
+    if (
+        offset is None
+        or offset % dtype.alignment
+        or dataset.id.get_storage_size() != dataset.nbytes
+    ):
+        key = dataset.name.lstrip("/")
+        opener = functools.partial(_open_unchanged, stamp, key)
+        return FileArray(stamp.path, key, shape, dtype, opener, chunks=dataset.chunks)
+    return MemoryArray(np.ndarray(shape, dtype, file_bytes, offset), name)
 
 
-class LazyDataset:
-    """A chunked or compressed dataset. Each process opens the file for itself, once."""
+@contextlib.contextmanager
+def _open_unchanged(stamp: FileStamp, key: str) -> Iterator[Read]:
+    """Open a chunked or compressed dataset for as long as a loader needs it."""
+    stamp.check()
+    with open_hdf5(stamp.path) as file:
+        dataset = file[key]
 
-    def __init__(
-        self, stamp: FileStamp, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]
-    ) -> None:
-        self._stamp, self._name, self.shape, self.dtype = stamp, name, shape, dtype
-        self._by_process: dict[int, Any] = {}
+        def read(index: Index) -> Array:
+            # Past the end of a file that has been cut short, HDF5 would read zeros.
+            if stamp.path.exists() and stamp.path.stat().st_size < stamp.size:
+                stamp.check()
+            try:
+                return np.asarray(dataset[index])
+            except OSError as error:
+                raise OSError(f"{stamp.path}: {key} cannot be read ({error})") from None
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return LazyDataset, (self._stamp, self._name, self.shape, self.dtype)
-
-    def __getitem__(self, index: Any) -> Any:
-        if os.getpid() not in self._by_process:
-            self._stamp.check()
-            opened = contextlib.ExitStack()
-            weakref.finalize(self, opened.close)
-            dataset = opened.enter_context(open_hdf5(self._stamp.path))[self._name]
-            self._by_process.setdefault(os.getpid(), dataset)
-        dataset = self._by_process[os.getpid()]
-        # Past the end of a file that has been cut short, HDF5 would read zeros.
-        if self._stamp.path.exists() and self._stamp.path.stat().st_size < self._stamp.size:
-            self._stamp.check()
-        try:
-            return dataset[index]
-        except OSError as error:
-            raise OSError(f"{self._stamp.path}: {self._name} cannot be read ({error})") from None
+        yield read
 
 
-def hdf5_arrays(path: Path, from_matlab: bool = False) -> list[StoredArray]:
+def hdf5_arrays(path: Path, from_matlab: bool = False) -> list[FileArray]:
     """List a file's arrays. MATLAB writes their axes in reverse, which is undone."""
     import h5py
 
@@ -100,7 +88,8 @@ def hdf5_arrays(path: Path, from_matlab: bool = False) -> list[StoredArray]:
             shape = item.shape[::-1] if reverse else item.shape
             axes = "CYX" if key == "ptychogram" and not reverse else None
             opener = functools.partial(_open, path, key, reverse)
-            arrays.append(StoredArray(path, key, shape, item.dtype, opener, axes))
+            chunks = item.chunks and (item.chunks[::-1] if reverse else item.chunks)
+            arrays.append(FileArray(path, key, shape, item.dtype, opener, axes, chunks))
 
     with open_hdf5(path) as file, reading(path):
         file.visititems(visit)

@@ -11,19 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from multiled.datasets._formats.stored_array import (
-    Index,
+from multiled.datasets._formats.file_array import (
+    FileArray,
     Read,
-    StoredArray,
     UnusableFileError,
     check_frame_size,
     check_size_to_load,
     reading,
 )
+from multiled.datasets._formats.stored_array import Index
 from multiled.transforms._base.arrays import Array
 
 
-def png_arrays(path: Path) -> list[StoredArray]:
+def png_arrays(path: Path) -> list[FileArray]:
     import imageio.v3 as iio
 
     with reading(path):
@@ -36,10 +36,10 @@ def png_arrays(path: Path) -> list[StoredArray]:
         return (_grey(image, path) if image.ndim == 3 else image)[index]
 
     shape = header.shape[:2]
-    return [StoredArray(path, None, shape, header.dtype, lambda: contextlib.nullcontext(read))]
+    return [FileArray(path, None, shape, header.dtype, lambda: contextlib.nullcontext(read))]
 
 
-def tiff_arrays(path: Path) -> list[StoredArray]:
+def tiff_arrays(path: Path) -> list[FileArray]:
     with _open_tiff(path) as stack:
         axes = "CYX" if len(stack.shape) == 3 else None
 
@@ -48,7 +48,7 @@ def tiff_arrays(path: Path) -> list[StoredArray]:
         with _open_tiff(path) as opened:
             yield opened.read
 
-    return [StoredArray(path, None, stack.shape, stack.dtype, open_array, axes)]
+    return [FileArray(path, None, stack.shape, stack.dtype, open_array, axes)]
 
 
 class _TiffStack:

@@ -6,11 +6,11 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
+from multiled.datasets._formats.file_array import FileArray
 from multiled.datasets._formats.hdf5 import hdf5_arrays
 from multiled.datasets._formats.images import png_arrays, tiff_arrays
 from multiled.datasets._formats.matlab import mat_arrays
 from multiled.datasets._formats.numpy_files import npy_arrays, npz_arrays
-from multiled.datasets._formats.stored_array import StoredArray
 from multiled.datasets._runtime.paths import PathLike, as_path, existing_file
 
 IMAGE_FORMATS = {".tif": tiff_arrays, ".tiff": tiff_arrays, ".png": png_arrays}
@@ -23,7 +23,7 @@ FORMATS = {
 }
 
 
-def arrays_in(path: Path) -> list[StoredArray]:
+def arrays_in(path: Path) -> list[FileArray]:
     existing_file(path)
     if path.suffix.lower() not in FORMATS:
         raise ValueError(
@@ -33,13 +33,13 @@ def arrays_in(path: Path) -> list[StoredArray]:
     return FORMATS[path.suffix.lower()](path)
 
 
-def listing(arrays: Sequence[StoredArray]) -> str:
+def listing(arrays: Sequence[FileArray]) -> str:
     return (
         ", ".join(f"{one.key or one.path.name} {one.dtype} {one.shape}" for one in arrays) or "none"
     )
 
 
-def by_key(path: Path, arrays: Sequence[StoredArray], key: str) -> StoredArray:
+def by_key(path: Path, arrays: Sequence[FileArray], key: str) -> FileArray:
     """Return the array with a key. A struct's field may be written ``a.b`` or ``a/b``."""
     for spelling in (key.strip("/"), key.replace(".", "/")):
         for array in arrays:
@@ -48,7 +48,7 @@ def by_key(path: Path, arrays: Sequence[StoredArray], key: str) -> StoredArray:
     raise ValueError(f"{path} has no array {key!r}. Its arrays are: {listing(arrays)}.")
 
 
-def real_numbers(array: StoredArray) -> StoredArray:
+def real_numbers(array: FileArray) -> FileArray:
     if array.dtype.kind not in "biuf":
         held = "pickled objects, which are never opened" if array.dtype.hasobject else array.dtype
         raise ValueError(f"{array} holds {held}. It must hold real numbers.")
@@ -63,7 +63,7 @@ def split_key(spec: PathLike) -> tuple[Path, str | None]:
     return as_path(spec), None
 
 
-def one_array(spec: PathLike) -> StoredArray:
+def one_array(spec: PathLike) -> FileArray:
     """Return the array that ``FILE`` or ``FILE:KEY`` names."""
     path, key = split_key(spec)
     arrays = arrays_in(path)

@@ -29,6 +29,11 @@ class FileStamp(NamedTuple):
         if FileStamp.of(existing_file(self.path), self.modified_ns is None) != self:
             raise OSError(f"{self.path} has changed since it was opened. Open the data set again.")
 
+    def map(self) -> Array:
+        """Return all the file's bytes, mapped read-only."""
+        self.check()
+        return np.memmap(self.path, dtype=np.uint8, mode="r")
+
 
 class FileView(NamedTuple):
     """Where in a file an array lies: all that another process needs to map it too."""
@@ -40,9 +45,7 @@ class FileView(NamedTuple):
     dtype: np.dtype[Any]
 
     def map(self) -> Array:
-        self.stamp.check()
-        whole_file = np.memmap(self.stamp.path, dtype=np.uint8, mode="r")
-        return np.ndarray(self.shape, self.dtype, whole_file, self.offset, self.strides)
+        return np.ndarray(self.shape, self.dtype, self.stamp.map(), self.offset, self.strides)
 
 
 def file_behind(array: Array) -> tuple[FileView, mmap.mmap] | None:

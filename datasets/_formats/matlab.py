@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from multiled.datasets._formats.file_array import FileArray, Read, check_size_to_load, reading
 from multiled.datasets._formats.hdf5 import hdf5_arrays
-from multiled.datasets._formats.stored_array import Read, StoredArray, check_size_to_load, reading
 from multiled.transforms._base.arrays import Array
 
 _NUMBER_CLASSES = {
@@ -23,7 +23,7 @@ _NUMBER_CLASSES = {
 }
 
 
-def mat_arrays(path: Path) -> list[StoredArray]:
+def mat_arrays(path: Path) -> list[FileArray]:
     import h5py
     from scipy.io import whosmat
 
@@ -43,7 +43,7 @@ def mat_arrays(path: Path) -> list[StoredArray]:
         for key, (found_shape, dtype) in found.items():
             size = math.prod(found_shape) * dtype.itemsize
             opener = functools.partial(_open, path, name, key, size)
-            arrays.append(StoredArray(path, key, found_shape, dtype, opener))
+            arrays.append(FileArray(path, key, found_shape, dtype, opener))
     return arrays
 
 

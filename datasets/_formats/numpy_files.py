@@ -15,32 +15,32 @@ from typing import IO, Any
 
 import numpy as np
 
-from multiled.datasets._engine.source import Source
-from multiled.datasets._formats.stored_array import Index, Read, StoredArray, reading
+from multiled.datasets._formats.file_array import FileArray, Read, reading
+from multiled.datasets._formats.python_arrays import MemoryArray
+from multiled.datasets._formats.stored_array import Index
 from multiled.datasets._runtime.output_files import check_room
 from multiled.datasets._runtime.paths import existing_file
 from multiled.transforms._base.arrays import Array
 
 
-def npy_arrays(path: Path) -> list[StoredArray]:
+def npy_arrays(path: Path) -> list[FileArray]:
     mapped = map_npy(path)
-    return [StoredArray(path, None, mapped.shape, mapped.dtype, lambda: _open_npy(path))]
+    return [FileArray(path, None, mapped.shape, mapped.dtype, lambda: _open_npy(path))]
 
 
 @contextlib.contextmanager
 def _open_npy(path: Path) -> Iterator[Read]:
-    source = Source(map_npy(path), path)
+    mapped = MemoryArray(map_npy(path), path)
 
     def read(index: Index) -> Array:
-        source.check()
-        values = np.array(source.array[index])
-        source.release_pages()
+        values = np.array(mapped.read(*index))
+        mapped.release()
         return values
 
     yield read
 
 
-def npz_arrays(path: Path) -> list[StoredArray]:
+def npz_arrays(path: Path) -> list[FileArray]:
     arrays = []
     with reading(path), zipfile.ZipFile(path) as archive:
         for member in archive.infolist():
@@ -49,7 +49,7 @@ def npz_arrays(path: Path) -> list[StoredArray]:
                 with archive.open(member) as file:
                     shape, dtype = npy_header(file, member.file_size, f"{path}:{key}")
                 opener = functools.partial(_open_member, path, member)
-                arrays.append(StoredArray(path, key, shape, dtype, opener))
+                arrays.append(FileArray(path, key, shape, dtype, opener))
     return arrays
 
 

@@ -1,74 +1,72 @@
-"""An array in a user's file, known by its header until it is read, and the limits on it."""
+"""The one protocol behind which every array is read, by loaders and by the import alike."""
 
 from __future__ import annotations
 
-import contextlib
-import math
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
-from pathlib import Path
-from typing import Any, NamedTuple
+import abc
+import itertools
+from collections.abc import Iterator
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from multiled.datasets._runtime.progress import size_text
+from multiled.datasets._formats.mapping import FileView
 from multiled.transforms._base.arrays import Array
 
-MAX_FRAME_PIXELS = 8192 * 8192
-MAX_SAMPLES = 5_000_000
-# For what cannot be read a piece at a time: a MAT v5 variable, a dark stack, an array of labels.
-MAX_LOADED_BYTES = 4 * 10**9
-
-Index = tuple[slice, ...]
-Read = Callable[[Index], Array]
+# A slice for each axis. Each has a step of 1.
+Index: TypeAlias = tuple[slice, ...]
 
 
-class StoredArray(NamedTuple):
-    path: Path
-    key: str | None
+class StoredArray(abc.ABC):
+    """An array wherever it is kept. Any thread may read it, and none may write to what it gives."""
+
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    open: Callable[[], AbstractContextManager[Read]]
-    axes: str | None = None  # where the format settles them
+    # The shape of the pieces that are read or decompressed as a whole, if there are such.
+    chunks: tuple[int, ...] | None = None
+    # The values themselves, if they are in memory or mapped. An array without is called lazy.
+    memory: Array | None = None
+    # Where that memory is mapped from.
+    file: FileView | None = None
+
+    def __init__(self, name: object) -> None:
+        self.name = str(name)
 
     def __str__(self) -> str:
-        return str(self.path) if self.key is None else f"{self.path}:{self.key}"
+        return self.name
 
-    def read_all(self) -> Array:
-        check_size_to_load(self, math.prod(self.shape) * self.dtype.itemsize)
-        with self.open() as read:
-            return read(tuple(slice(None) for _ in self.shape))
+    def read(self, *leading: slice) -> Array:
+        """Return a range of each of the leading axes, and all of the other axes."""
+        return self._read((*leading, *[slice(None)] * (len(self.shape) - len(leading))))
+
+    @abc.abstractmethod
+    def _read(self, index: Index) -> Array: ...
+
+    def take(self, rows: Array) -> Array:
+        """Return a copy of some rows of the first axis."""
+        return np.concatenate([self.read(slice(row, row + 1)) for row in rows.tolist()])
+
+    def read_planes(
+        self, sample: int, channels: Array, rows: slice, cols: slice, out: Array
+    ) -> None:
+        """Fill `out` with one window of some ascending channels of an (N, C, H, W) array."""
+        for run in _runs(channels, 1 if self.chunks is None else self.chunks[1]):
+            first, last = int(channels[run.start]), int(channels[run.stop - 1])
+            (planes,) = self.read(slice(sample, sample + 1), slice(first, last + 1), rows, cols)
+            has_gaps = len(planes) > run.stop - run.start
+            out[run] = planes[channels[run] - first] if has_gaps else planes
+
+    def check(self) -> None:  # noqa: B027 (most arrays have nothing to check)
+        """Raise if `memory` can no longer be read safely."""
+
+    def release(self) -> None:  # noqa: B027
+        """Give back the open files and the memory that reading took. Reading may go on."""
 
 
-class UnusableFileError(ValueError):
-    """A file was read, and is not what the import needs. The message names it."""
+def _runs(channels: Array, chunk_depth: int) -> Iterator[slice]:
+    """Yield the runs of ascending channels that take one read.
 
-
-def check_size_to_load(name: object, size: int) -> None:
-    if size > MAX_LOADED_BYTES:
-        raise UnusableFileError(
-            f"{name} claims {size_text(size)}, and the limit for what must be read whole is "
-            f"{size_text(MAX_LOADED_BYTES)}. Split it, or save stacks as MAT v7.3, HDF5 or .npy."
-        )
-
-
-def check_frame_size(name: object, size: tuple[int, ...]) -> None:
-    if not 0 < math.prod(size) <= MAX_FRAME_PIXELS:
-        raise UnusableFileError(
-            f"{name} claims frames of {' x '.join(map(str, size))} pixels, and the limit is "
-            f"1 to {MAX_FRAME_PIXELS} pixels. Check the file, or crop it."
-        )
-
-
-@contextlib.contextmanager
-def reading(path: object) -> Iterator[None]:
-    """Name the file in whatever a format's library raises, which for damage can be anything."""
-    try:
-        yield
-    except UnusableFileError:
-        raise
-    except Exception as error:
-        raise UnusableFileError(
-            f"{path} cannot be read; it may be damaged, truncated or of another format "
-            f"({type(error).__name__}: {error})"
-        ) from error
+    A run goes on across a gap within a chunk, which would otherwise be decompressed again.
+    """
+    apart = (np.diff(channels) > 1) & (np.diff(channels // chunk_depth) > 0)
+    edges = [0, *(np.flatnonzero(apart) + 1).tolist(), len(channels)] if len(channels) else []
+    return itertools.starmap(slice, itertools.pairwise(edges))

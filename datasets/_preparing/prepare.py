@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from multiled.datasets._data.concatenated import Concatenated
 from multiled.datasets._data.labels import column_values
 from multiled.datasets._data.samples import Samples, TaskContents, joined
 from multiled.datasets._data.splits import SPLITS
 from multiled.datasets._data.storage import streamed
-from multiled.datasets._engine.source import Concatenated, Source
+from multiled.datasets._engine.source import Source
 from multiled.datasets._runtime.output_files import check_output
 from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._store.provenance import record
 from multiled.datasets._store.writer import ArrayWriter, StoreContents, write_store
 from multiled.datasets._tasks.locate import data_root, store_path
 from multiled.datasets._tasks.registry import require_task
+from multiled.datasets._tasks.task import Task
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.messages import warn
 from multiled.transforms._program.spec import NO_LABEL
@@ -39,6 +42,7 @@ def prepare(
     }
     label_parts = label_parts or {None: _parts(found.open(root))}
     parts = next(iter(label_parts.values()))
+    _check_same_stacks(found, label_parts)
     all_samples = joined(list(parts.values()))
     if all_samples.own_transforms:
         raise ValueError(
@@ -50,25 +54,26 @@ def prepare(
 
     used = [part.stacks for part in parts.values()]
     used += [part.labels.source for level in label_parts.values() for part in level.values()]
-    inputs = dict.fromkeys(source.file.stamp.path for source in used if source.file)
-    if found.files is not None:
-        if left_out := [path for path in found.files.present(root) if path not in inputs]:
-            warn(
-                f"Left out, since not every split has them: "
-                f"{', '.join(one.name for one in left_out)}"
-            )
-        inputs |= dict.fromkeys(left_out)
+    inputs = dict.fromkeys(one.array.file.stamp.path for one in used if one.array.file)
+    if left_out := [path for path in found.source_files(root) if path not in inputs]:
+        names = ", ".join(path.name for path in left_out)
+        warn(f"Left out, since not every split has them: {names}")
+    inputs |= dict.fromkeys(left_out)
     check_output(output, force, inputs)
 
     labels = {
         level: [_label_rows(part) for part in one.values()] for level, one in label_parts.items()
     }
+    sources = [record(path, root) for path in inputs]
+    origin: dict[str, Any] = {"kind": "prepared", "task": found.name, "sources": sources}
+    if label_parts and found.default_level is not None:
+        origin["default_level"] = found.default_level
     starts = np.cumsum([0, *map(len, parts.values())])
     contents = StoreContents(
         (len(all_samples), *all_samples.stacks.shape[1:]),
         all_samples.stacks.dtype,
         all_samples.layout,
-        {"kind": "prepared", "task": found.name, "sources": [record(one, root) for one in inputs]},
+        origin,
         all_samples.labels.kind,
         {level: _one_label(pieces) for level, pieces in labels.items()},
         {
@@ -98,6 +103,21 @@ def _parts(opened: TaskContents) -> dict[str, Samples]:
     return {split: opened.splits[split] for split in SPLITS if split in opened.splits}
 
 
+def _check_same_stacks(task: Task, by_level: Mapping[int | None, Mapping[str, Samples]]) -> None:
+    """Refuse levels that change more than the labels, since a store has one set of stacks."""
+
+    def stacks(parts: Mapping[str, Samples]) -> dict[str, tuple[bytes, bytes]]:
+        return {split: (one.rows.tobytes(), one.probe().tobytes()) for split, one in parts.items()}
+
+    first, *others = by_level
+    for level in others:
+        if stacks(by_level[level]) != stacks(by_level[first]):
+            raise ValueError(
+                f"The task {task.name!r} has other stacks or splits at level {level} than at "
+                f"{first}, which a store cannot hold. Register it without levels."
+            )
+
+
 def _label_rows(part: Samples) -> tuple[Source, Array]:
     return part.labels.as_returned, part.rows
 
@@ -117,6 +137,6 @@ def _copy(pieces: Sequence[tuple[Source, Array]], writer: ArrayWriter) -> None:
         blocks = streamed(source, lambda index, values: (index, np.ascontiguousarray(values)))
         for count, (index, values) in enumerate(blocks, 1):
             writer.put([first_row + index[0].start, *(axis.start for axis in index[1:])], values)
-            if count % _BLOCKS_MAPPED == 0:
-                source.release_pages()
+            if source.array.file and count % _BLOCKS_MAPPED == 0:
+                source.array.release()
         first_row += len(rows)

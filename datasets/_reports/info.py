@@ -4,29 +4,19 @@ from __future__ import annotations
 
 import os
 import warnings
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from multiled.datasets._data.samples import Samples
 from multiled.datasets._runtime.paths import PathLike
-from multiled.datasets._store.format import VERSION
-from multiled.datasets._store.reader import read_metadata
 from multiled.datasets._tasks.locate import data_root, locate
 from multiled.datasets._tasks.opening import SimulatedDataWarning, TaskData
 from multiled.transforms._geometry.layout import OPTICS
-from multiled.transforms._program.spec import NO_LABEL, UNDECLARED
+from multiled.transforms._program.spec import NO_LABEL
 
 # Larger values stall training with the usual initial weights and learning rates.
 _LARGEST_WITHOUT_SCALE = 10
-
-
-def levels_of(task: PathLike, root: PathLike | None) -> list[int]:
-    found = locate(task, data_root(root))
-    return (
-        read_metadata(found)["levels"] if isinstance(found, Path) else found.levels(data_root(root))
-    )
 
 
 def info(task: PathLike, root: PathLike | None = None) -> dict[str, Any]:
@@ -35,14 +25,13 @@ def info(task: PathLike, root: PathLike | None = None) -> dict[str, Any]:
     ``range`` is that of `x` before any scale, and ``suggested_scale`` brings large values to 1.
     Unless ``range_is_exact``, both come from a few samples.
     """
-    levels = levels_of(task, root)
+    found = locate(task, root)
+    levels = found.levels(data_root(root))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SimulatedDataWarning)  # the result says so
-        data = TaskData(task, root, level=levels[0] if levels else None)
-    is_store = isinstance(data.found, Path)
-    origin: dict[str, Any] = (
-        read_metadata(data.found)["origin"] if isinstance(data.found, Path) else {"kind": "files"}
-    )
+        data = TaskData(found, root, level=levels[0] if levels else None)
+    contents = data.contents
+    origin = dict(contents.origin)
     splits = {split: data.splits[split] for split in data.splits}
     shown = data.all_samples or next(iter(splits.values()))
     layout, labels = shown.layout, shown.labels
@@ -57,8 +46,8 @@ def info(task: PathLike, root: PathLike | None = None) -> dict[str, Any]:
     )
     return {
         "name": os.fspath(task),
-        "path": str(data.found if is_store else data.root),
-        "format_version": VERSION if is_store else None,
+        "path": str(contents.path or data_root(root)),
+        "format_version": contents.format_version,
         "simulated": shown.simulated,
         "samples": len(data.all_samples) if data.all_samples else sum(map(len, splits.values())),
         "splits": {split: len(samples) for split, samples in splits.items()},
@@ -69,7 +58,7 @@ def info(task: PathLike, root: PathLike | None = None) -> dict[str, Any]:
         "range_is_exact": "range" in origin,
         "scale": shown.scale,
         "suggested_scale": float(f"{1 / largest:.6g}") if largest > _LARGEST_WITHOUT_SCALE else 1.0,
-        "label_kind": None if labels.kind == NO_LABEL else labels.kind.replace(UNDECLARED, "value"),
+        "label_kind": labels.public_kind,
         "label_shape": None if labels.kind == NO_LABEL else list(labels.shape),
         "levels": levels,
         "class_counts": None if classes is None else _counts(classes),

@@ -6,10 +6,10 @@ import io
 from pathlib import Path
 from typing import Any
 
-from multiled.datasets._reports.info import levels_of
 from multiled.datasets._runtime.output_files import atomic_file
 from multiled.datasets._runtime.paths import PathLike, as_path
-from multiled.datasets._tasks.api import get_dataset
+from multiled.datasets._tasks.locate import data_root, locate
+from multiled.datasets._tasks.opening import TaskData
 from multiled.transforms._base.checks import one_of
 
 
@@ -29,9 +29,10 @@ def show(
     """
     output = as_path(output)
     kind = one_of(f"The format of {output.name}", output.suffix[1:], ("png", "jpg", "svg", "pdf"))
+    found = locate(task, root)
     if options.get("level") is None:
-        options["level"] = max(levels_of(task, root), default=None)
-    dataset = get_dataset(task, root, split=split, **{"storage": "mmap", **options})
+        options["level"] = max(found.levels(data_root(root)), default=None)
+    dataset = TaskData(found, root, **{"storage": "mmap", **options}).dataset(split)
     picture = io.BytesIO()
     dataset.plot(index, shift=shift).savefig(picture, format=kind, dpi=110)
     with atomic_file(output, force=True) as file:

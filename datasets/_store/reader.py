@@ -13,7 +13,7 @@ import numpy as np
 from multiled.datasets._data.labels import Labels
 from multiled.datasets._data.samples import Samples, TaskContents
 from multiled.datasets._engine.source import Source
-from multiled.datasets._formats.hdf5 import H5_ERRORS, array_of, open_hdf5
+from multiled.datasets._formats.hdf5 import H5_ERRORS, dataset_array, open_hdf5
 from multiled.datasets._formats.mapping import FileStamp
 from multiled.datasets._runtime.paths import existing_file
 from multiled.datasets._store import format as store_format
@@ -54,54 +54,70 @@ def _check_format(file: Any, path: Path) -> None:
         )
 
 
-def read_metadata(path: Path) -> dict[str, Any]:
-    with open_store(path) as (_, metadata):
-        return metadata
+class Store:
+    """An open store. Its metadata is read once, here, and all its arrays share one map."""
 
+    def __init__(self, path: Path) -> None:
+        self.path, stamp = path, FileStamp.of(existing_file(path))
+        with open_store(path) as (file, metadata):
+            file_bytes = stamp.map()
 
-def is_simulated(metadata: dict[str, Any]) -> bool:
-    return bool(metadata["origin"]["kind"] == "simulated")
+            def source(key: str, divisor: float = 1) -> Source:
+                name = str(path) if key == store_format.STACKS else f"{path}:{key}"
+                return Source(
+                    dataset_array(file[key], stamp, file_bytes, name), name, divisor=divisor
+                )
 
+            self._metadata = metadata
+            self.levels: list[int] = metadata["levels"]
+            self.origin: dict[str, Any] = metadata["origin"]
+            self._stacks = source(store_format.STACKS, metadata["divisor"])
+            labelled = [] if metadata["label_kind"] == NO_LABEL else metadata["levels"] or [None]
+            self._labels = {level: source(store_format.labels_path(level)) for level in labelled}
+            self._columns = {
+                name: source(store_format.column_path(name)) for name in metadata["columns"]
+            }
+            self._splits = {
+                name: file[store_format.split_path(name)][()] for name in metadata["splits"]
+            }
+        used = np.concatenate([np.zeros(0, np.int64), *self._splits.values()])
+        if len(np.unique(used)) < len(used) or ((used < 0) | (used >= len(self._stacks))).any():
+            raise DamagedStoreError(path, "its splits overlap, or name samples that it lacks")
 
-def read_store(path: Path, level: int | None) -> TaskContents:
-    stamp = FileStamp.of(existing_file(path))
-    with open_store(path) as (file, metadata):
+    @property
+    def simulated(self) -> bool:
+        return bool(self.origin["kind"] == "simulated")
 
-        def source(name: str, divisor: float = 1) -> Source:
-            shown = path if name == store_format.STACKS else f"{path}:{name}"
-            return Source(array_of(file[name], stamp), shown, divisor=divisor)
-
-        level = _chosen_level(path, metadata["levels"], level)
-        kind, names = metadata["label_kind"], metadata["class_names"]
-        all_samples = Samples.of(
-            source(store_format.STACKS, metadata["divisor"]),
-            None if kind == NO_LABEL else Labels(source(store_format.labels_path(level)), kind),
+    def contents(self, level: int | None) -> TaskContents:
+        """Return the samples, with the labels of a level."""
+        labels, metadata = self._labels.get(self._chosen_level(level)), self._metadata
+        names = metadata["class_names"]
+        samples = Samples.of(
+            self._stacks,
+            None if labels is None else Labels(labels, metadata["label_kind"]),
             from_plain_data(metadata["layout"]),
-            columns={name: source(store_format.column_path(name)) for name in metadata["columns"]},
+            columns=self._columns,
             scale=metadata["scale"],
             group=metadata["group"],
             class_names=None if names is None else tuple(names),
-            simulated=is_simulated(metadata),
+            simulated=self.simulated,
         )
-        splits = {name: file[store_format.split_path(name)][()] for name in metadata["splits"]}
-    used = np.concatenate([np.zeros(0, np.int64), *splits.values()])
-    if len(np.unique(used)) < len(used) or ((used < 0) | (used >= len(all_samples))).any():
-        raise DamagedStoreError(path, "its splits overlap, or name samples that it lacks")
-    return TaskContents(
-        all_samples, {name: all_samples.subset(rows) for name, rows in splits.items()}
-    )
+        splits = {name: samples.subset(rows) for name, rows in self._splits.items()}
+        return TaskContents(samples, splits, self.origin, self.path, store_format.VERSION)
 
-
-def _chosen_level(path: Path, levels: list[int], level: int | None) -> int | None:
-    if not levels:
-        if level is not None:
-            raise ValueError(f"level does not apply to {path}, whose labels have no levels")
-        return None
-    if level is None:
-        level = levels[0] if len(levels) == 1 else DEFAULT_LEVEL
-    if level not in levels:
-        raise ValueError(
-            f"{path} has no labels at level {level}. Pass one of its levels: "
-            f"{', '.join(map(str, levels))}."
-        )
-    return level
+    def _chosen_level(self, level: int | None) -> int | None:
+        if not self.levels:
+            if level is not None:
+                raise ValueError(
+                    f"level does not apply to {self.path}, whose labels have no levels"
+                )
+            return None
+        if level is None:
+            only = self.levels[0] if len(self.levels) == 1 else DEFAULT_LEVEL
+            level = self.origin.get("default_level", only)
+        if level not in self.levels:
+            raise ValueError(
+                f"{self.path} has no labels at level {level}. Pass one of its levels: "
+                f"{', '.join(map(str, self.levels))}."
+            )
+        return level

@@ -5,11 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from multiled.datasets._data.dataset import LedDataset
-from multiled.datasets._data.splits import SPLITS
 from multiled.datasets._loading.loader import Loader
 from multiled.datasets._runtime.paths import PathLike
+from multiled.datasets._tasks.locate import locate
 from multiled.datasets._tasks.opening import TaskData, TaskLoaders
-from multiled.transforms._base.checks import one_of
 from multiled.transforms._base.messages import warn
 
 
@@ -76,5 +75,4 @@ def get_dataset(
 
     It takes the options of `make_loaders`, but for those of the loader.
     """
-    split = one_of("split", split, (*SPLITS, "all"))
-    return TaskData(task, root, **options).datasets(split)[0]
+    return TaskData(locate(task, root), root, **options).dataset(split)

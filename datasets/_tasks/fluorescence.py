@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from multiled.datasets._data.labels import Labels
 from multiled.datasets._data.samples import Samples, TaskContents
@@ -11,7 +12,7 @@ from multiled.datasets._data.splits import SPLITS
 from multiled.datasets._engine.source import Source
 from multiled.datasets._formats.numpy_files import map_npy
 from multiled.datasets._store.reader import DEFAULT_LEVEL
-from multiled.datasets._tasks.task import Files, Task, map_stacks
+from multiled.datasets._tasks.built_in import BuiltInTask, Files, map_stacks
 from multiled.transforms._geometry.layout import LedLayout
 
 LAYOUT = LedLayout.grid(15, 15, colors=3)
@@ -69,18 +70,24 @@ class _SplitFiles(Mapping[str, Samples]):
         )
 
 
-def fluorescence_task(name: str, summary: str, stacks: str, labels: str) -> Task:
-    """Return a task whose file names have the fields ``{split}`` and ``{bits}``."""
-    naming = _Naming(name, stacks, labels)
+class FluorescenceTask(BuiltInTask):
+    """A task whose file names have the fields ``{split}`` and ``{bits}``."""
 
-    def open_task(root: Path, level: int = DEFAULT_LEVEL) -> TaskContents:
+    options = frozenset(["level"])
+
+    def __init__(self, name: str, summary: str, stacks: str, labels: str) -> None:
+        self.name, self.summary = name, summary
+        self._naming = _Naming(name, stacks, labels)
+        self.files = self._naming.files
+
+    def open(self, root: Path, **options: Any) -> TaskContents:
+        level = options.get("level", DEFAULT_LEVEL)
         if level not in LEVELS:
             raise ValueError(f"level must be one of {', '.join(map(str, LEVELS))}; got {level}")
-        return TaskContents(None, _SplitFiles(naming, root, level))
+        return TaskContents(None, _SplitFiles(self._naming, root, level))
 
-    def levels(root: Path) -> list[int]:
+    def levels(self, root: Path) -> list[int]:
         """Return the levels that every split has."""
-        by_split = [naming.levels(root, one) for one in _SplitFiles(naming, root, DEFAULT_LEVEL)]
+        splits = _SplitFiles(self._naming, root, DEFAULT_LEVEL)
+        by_split = [self._naming.levels(root, split) for split in splits]
         return [level for level in LEVELS if all(level in found for found in by_split)]
-
-    return Task(name, summary, open_task, frozenset(["level"]), naming.files, levels)

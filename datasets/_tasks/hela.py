@@ -1,8 +1,8 @@
 """HeLa cells, labelled by the fluorescence of their nuclei."""
 
-from multiled.datasets._tasks.fluorescence import fluorescence_task
+from multiled.datasets._tasks.fluorescence import FluorescenceTask
 
-TASK = fluorescence_task(
+TASK = FluorescenceTask(
     "hela",
     "HeLa cells to a fluorescence image of their nuclei; 3 x 15 x 15 LEDs",
     stacks="{split}_x_norm.npy",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,15 +11,13 @@ from multiled.datasets._data.labels import Labels
 from multiled.datasets._data.samples import Samples, TaskContents
 from multiled.datasets._engine.source import Source
 from multiled.datasets._formats.numpy_files import map_npy
-from multiled.datasets._tasks.task import Files, Task, map_stacks
+from multiled.datasets._tasks.built_in import BuiltInTask, Files, map_stacks
 from multiled.transforms._geometry.layout import LedLayout, with_names
 
 PER_COLOR = 32
 # Numbers within each colour.
 NOISE, CENTER = (0, 10, 19), 1
 DIVISOR = 255
-
-_FILES = Files("malaria", None, ("malaria_norm.npy", "malaria_labels.npy"))
 
 
 def with_channel_names(layout: LedLayout) -> LedLayout:
@@ -28,15 +27,20 @@ def with_channel_names(layout: LedLayout) -> LedLayout:
     return with_names(layout, {name: np.flatnonzero(mask) for name, mask in masks.items()})
 
 
-def _open(root: Path) -> TaskContents:
-    stacks, labels = (_FILES.require(root, name) for name in _FILES.names)
-    stored = map_stacks(stacks, ("N", "W", "H", 3 * PER_COLOR))
-    samples = Samples.of(
-        Source(stored.swapaxes(1, 3), stacks, rounds=True, divisor=DIVISOR),
-        Labels(Source(map_npy(labels), labels), "class"),
-        with_channel_names(LedLayout.plain(PER_COLOR, colors=3)),
-    )
-    return TaskContents(samples, {})
+class Malaria(BuiltInTask):
+    name = "malaria"
+    summary = "red cells, infected or not; 3 x 32 channels"
+    files = Files("malaria", None, ("malaria_norm.npy", "malaria_labels.npy"))
+
+    def open(self, root: Path, **options: Any) -> TaskContents:
+        stacks, labels = (self.files.require(root, name) for name in self.files.names)
+        stored = map_stacks(stacks, ("N", "W", "H", 3 * PER_COLOR))
+        samples = Samples.of(
+            Source(stored.swapaxes(1, 3), stacks, rounds=True, divisor=DIVISOR),
+            Labels(Source(map_npy(labels), labels), "class"),
+            with_channel_names(LedLayout.plain(PER_COLOR, colors=3)),
+        )
+        return TaskContents(samples, {})
 
 
-TASK = Task("malaria", "red cells, infected or not; 3 x 32 channels", _open, files=_FILES)
+TASK = Malaria()

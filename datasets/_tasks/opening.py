@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,7 +19,8 @@ from multiled.datasets._engine.source import Source
 from multiled.datasets._loading.destinations import checked_device
 from multiled.datasets._loading.loader import Loader
 from multiled.datasets._runtime.paths import PathLike
-from multiled.datasets._tasks.locate import data_root, locate, open_located
+from multiled.datasets._tasks.locate import data_root, locate
+from multiled.datasets._tasks.task import Task, open_task
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of, positive_number, whole_number
 from multiled.transforms._base.errors import OptionError
@@ -43,7 +43,7 @@ class TaskData:
 
     def __init__(
         self,
-        task: PathLike,
+        task: Task,
         root: PathLike | None = None,
         *,
         shift: str | None = "",
@@ -67,14 +67,11 @@ class TaskData:
         self._storage, self._progress = one_of("storage", storage, STORAGES), progress
         rule = SplitRule(**_take(options, _SPLIT_OPTIONS))
 
-        self._name, self.root = os.fspath(task), data_root(root)
-        self.found = locate(task, self.root)
-        self.all_samples, self.splits = open_located(
-            self.found, self.root, {**options, "led_order": led_order}
-        )
+        self._name = task.name
+        self.contents = open_task(task, data_root(root), {**options, "led_order": led_order})
+        self.all_samples, self.splits = self.contents.all_samples, self.contents.splits
         if self.all_samples is not None and self.all_samples.simulated:
-            warn(f"{self.found} holds simulated data, not measurements.", SimulatedDataWarning)
-        self._recorded_splits = self.splits
+            warn(f"{task} holds simulated data, not measurements.", SimulatedDataWarning)
         if rule.given or not self.splits:
             self.splits = self._drawn_splits(rule)
         self._brightness: Brightness | None = None
@@ -123,6 +120,10 @@ class TaskData:
             layout = with_order(layout, self._led_order)
         return samples.replace(layout=layout, scale=self._scale or samples.scale)
 
+    def dataset(self, split: str) -> LedDataset:
+        """Return the split that a user names."""
+        return self.datasets(one_of("split", split, (*SPLITS, "all")))[0]
+
     def datasets(self, *splits: str) -> list[LedDataset]:
         chosen = [self.samples(split) for split in splits]
         check_alike(chosen)
@@ -135,7 +136,7 @@ class TaskData:
     def _bound(self, split: str, samples: Samples) -> Pipeline:
         if self._brightness is None:
             # Measured once, on the same samples, so that all splits agree on which LEDs are bright.
-            probe = functools.partial(_probe, self._recorded_splits, self.all_samples or samples)
+            probe = functools.partial(_probe, self.contents.splits, self.all_samples or samples)
             self._brightness = Brightness(probe, samples.layout)
         extra = self._train_transforms if split == "train" else ()
         return Pipeline(samples, (*self._transforms, *extra), self._brightness, self._seed)
@@ -161,7 +162,7 @@ class TaskLoaders:
         whole_number("batch_size", self._options["batch_size"], 1)
         if self._options.get("device") is not None:
             checked_device(self._options["device"])
-        self.data = TaskData(task, root, **options)
+        self.data = TaskData(locate(task, root), root, **options)
 
     def loaders(self, *splits: str) -> list[Loader]:
         loaders = []

@@ -1,8 +1,8 @@
 """The pan cells, labelled by a fluorescence image."""
 
-from multiled.datasets._tasks.fluorescence import fluorescence_task
+from multiled.datasets._tasks.fluorescence import FluorescenceTask
 
-TASK = fluorescence_task(
+TASK = FluorescenceTask(
     "pan",
     "pan cells to a fluorescence image; 3 x 15 x 15 LEDs",
     stacks="pan_{split}_x.npy",

@@ -1,80 +1,87 @@
-"""Tasks by name."""
+"""Tasks by name: the built-in ones, those that are registered, and those of installed packages."""
 
 from __future__ import annotations
 
-import inspect
+import importlib.metadata
 import re
-from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable
 
-from multiled.datasets._data.dataset import LedDataset, pipeline_of
-from multiled.datasets._data.samples import Samples, TaskContents
-from multiled.datasets._data.splits import SPLITS
 from multiled.datasets._tasks import hela, malaria, mnist, pan
 from multiled.datasets._tasks.task import Task
-from multiled.transforms._base.checks import one_of
+from multiled.datasets._tasks.user_task import OpenFunction, UserTask
 
-_TASKS = {task.name: task for task in (malaria.TASK, mnist.TASK, hela.TASK, pan.TASK)}
+ENTRY_POINT_GROUP = "multiled.tasks"
+
+_TASKS: dict[str, Task] = {
+    task.name: task for task in (malaria.TASK, mnist.TASK, hela.TASK, pan.TASK)
+}
 
 
 def list_tasks() -> list[str]:
-    """Return the names of the registered tasks, in alphabetical order."""
-    return sorted(_TASKS)
+    """Return the names of the built-in, registered and installed tasks, in alphabetical order."""
+    return sorted({*_TASKS, *(_key(entry.name) for entry in _entry_points())})
 
 
 def register_task(
-    name: str,
-    open: Callable[..., LedDataset | Mapping[str, LedDataset]],
-    *,
-    replace: bool = False,
+    name: str, open: OpenFunction, *, replace: bool = False, levels: Iterable[int] = ()
 ) -> None:
     """Add a task, which then works wherever a built-in one does.
 
     ``open(root, **options)`` returns a `LedDataset`, which gets the seeded split, or a mapping
     from ``train``, ``val`` and ``test`` to one. `root` is a Path. The options are `level`,
     `led_order` and any of your own, each only if the caller gave it and `open` takes it.
+
+    `levels` lists the values of `level`, if they choose among labels for the same stacks.
+    `info` then shows them, and `prepare` stores them all.
     """
-    if not isinstance(name, str) or not re.fullmatch(r"\w[\w .+-]*", key := name.strip().lower()):
+    if not isinstance(name, str) or not re.fullmatch(r"\w[\w .+-]*", key := _key(name)):
         raise ValueError(f"A task's name is letters, digits, spaces and _.+-; got {name!r}")
-    if not callable(open):
-        raise TypeError(f"open must be a function of (root, **options), got {open!r}")
+    task = UserTask(key, open, levels)
     if key in _TASKS and not replace:
         raise ValueError(
             f"The task {key!r} is already registered. Pass replace=True to replace it."
         )
-    parameters = list(inspect.signature(open).parameters.values())
-    takes_any = any(one.kind is one.VAR_KEYWORD for one in parameters)
-    options = None if takes_any else frozenset(one.name for one in parameters[1:])
+    _TASKS[key] = task
 
-    def open_task(root: Path, **given: Any) -> TaskContents:
-        result = open(root, **given)
-        if not isinstance(result, Mapping):
-            return TaskContents(_samples(result), {})
-        if not result:
-            raise ValueError(f"The task {key!r} returned no split")
-        what = f"a split of the task {key!r}"
-        return TaskContents(
-            None, {one_of(what, one, SPLITS): _samples(result[one]) for one in result}
+
+def registered_task(name: object) -> Task | None:
+    return _TASKS.get(_key(name))
+
+
+def installed_task(name: object) -> Task | None:
+    """Return the task that an installed package offers, which is imported only now."""
+    key = _key(name)
+    entries = {entry.value: entry for entry in _entry_points() if _key(entry.name) == key}
+    if not entries:
+        return None
+    if len(entries) > 1:
+        raise ValueError(
+            f"Several installed packages offer a task {key!r}: {', '.join(sorted(entries))}. "
+            "Uninstall all but one, or choose with register_task."
         )
-
-    summary = (inspect.getdoc(open) or "a registered task").splitlines()[0]
-    _TASKS[key] = Task(key, summary, open_task, options)
-
-
-def _samples(dataset: LedDataset) -> Samples:
-    pipeline = pipeline_of(dataset)
-    return pipeline.samples.replace(own_transforms=pipeline.transforms)
-
-
-def find_task(name: object) -> Task | None:
-    return _TASKS.get(str(name).strip().lower())
+    (entry,) = entries.values()
+    try:
+        function = entry.load()
+        return UserTask(key, function, getattr(function, "levels", ()))
+    except Exception as error:  # importing another package can raise anything
+        raise ValueError(
+            f"The installed task {key!r} cannot be loaded from {entry.value} "
+            f"({type(error).__name__}: {error}). Repair or uninstall its package."
+        ) from error
 
 
 def require_task(name: object) -> Task:
-    if task := find_task(name):
+    if task := registered_task(name) or installed_task(name):
         return task
     raise ValueError(
         f"There is no task {str(name)!r}. The known tasks are {', '.join(list_tasks())}. "
         "Use one of them, the path of a .h5 store, or register_task."
     )
+
+
+def _entry_points() -> Iterable[importlib.metadata.EntryPoint]:
+    return importlib.metadata.entry_points(group=ENTRY_POINT_GROUP)
+
+
+def _key(name: object) -> str:
+    return str(name).strip().lower()

@@ -1,66 +1,71 @@
-"""What the registry holds, and what the built-in tasks share."""
+"""The one protocol that built-in tasks, users' tasks and stores all implement."""
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable, Iterable
+import abc
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from multiled.datasets._data.samples import TaskContents
-from multiled.datasets._formats.numpy_files import map_npy
-from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.checks import whole_number
+from multiled.transforms._base.errors import OptionError
 
 
-@dataclasses.dataclass(frozen=True)
-class Files:
-    """Where a built-in task's files are looked for: in the root, and in one sub-folder."""
+class Task(abc.ABC):
+    """Something that can be opened by name. `root` is always the user's data folder."""
 
-    task: str
-    subfolder: str | None
-    names: tuple[str, ...]
-
-    def find(self, root: Path, name: str, partner: Path | None = None) -> Path | None:
-        """Return a file. If it is in both folders, the one beside its `partner` wins."""
-        folders = self._folders(root) if partner is None else [partner.parent, *self._folders(root)]
-        return next((folder / name for folder in folders if (folder / name).is_file()), None)
-
-    def present(self, root: Path) -> list[Path]:
-        first = self.find(root, self.names[0])
-        return [path for name in self.names if (path := self.find(root, name, first))]
-
-    def require(self, root: Path, name: str, partner: Path | None = None) -> Path:
-        if path := self.find(root, name, partner):
-            return path
-        looked = ", ".join(str(folder / name) for folder in self._folders(root))
-        remedy = "Put it there, or set root= or $MULTILED_DATA to the folder that has it."
-        if not self.present(root):
-            remedy += f" For simulated data, run: multiled simulate {self.task} --root {root}"
-        raise FileNotFoundError(f"The {self.task} task needs {name}; looked for {looked}. {remedy}")
-
-    def _folders(self, root: Path) -> list[Path]:
-        return [root, root / self.subfolder] if self.subfolder else [root]
-
-
-@dataclasses.dataclass(frozen=True)
-class Task:
     name: str
     summary: str
-    open: Callable[..., TaskContents]
-    # Which options `open` takes; None for any.
+    # The options that `open` takes; None for any.
     options: frozenset[str] | None = frozenset()
-    files: Files | None = None
-    levels: Callable[[Path], list[int]] = lambda root: []
+    # The level that `open` takes when it is given none, if that is known.
+    default_level: int | None = None
+
+    def __str__(self) -> str:
+        return f"the task {self.name!r}"
+
+    @abc.abstractmethod
+    def open(self, root: Path, **options: Any) -> TaskContents:
+        """Return the samples. It gets only options that it declares, and that were given."""
+
+    def levels(self, root: Path) -> list[int]:
+        """Return the levels that there are labels for."""
+        return []
+
+    def source_files(self, root: Path) -> list[Path]:
+        """Return those of the task's own files that are there, if it knows their names."""
+        return []
+
+    def may_have_data(self, root: Path) -> bool:
+        """Whether there may be real data, which comes before a simulated store of this name."""
+        return True
+
+    def takes(self, option: str) -> bool:
+        return self.options is None or option in self.options
 
 
-def map_stacks(path: Path, axes: Iterable[int | str]) -> Array:
-    """Map a file whose axes have these sizes; a name stands for any size."""
-    array, expected = map_npy(path), tuple(axes)
-    if array.ndim != len(expected) or any(
-        isinstance(wanted, int) and size != wanted
-        for size, wanted in zip(array.shape, expected, strict=True)
-    ):
-        raise ValueError(
-            f"{path} must have the axes ({', '.join(map(str, expected))}), got shape "
-            f"{array.shape}. Transpose it, or read it with multiled import --axes."
+def open_task(task: Task, root: Path, options: Mapping[str, Any]) -> TaskContents:
+    """Open a task with the options that a user gave, of which None stands for not given."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if "level" in given:
+        given["level"] = as_level(given["level"])
+    if not task.takes("led_order"):  # it is applied to the layout afterwards in any case
+        given.pop("led_order", None)
+    if unknown := sorted(name for name in given if not task.takes(name)):
+        raise OptionError(
+            f"The option {', '.join(unknown)} does not apply to {task}. Leave it out."
         )
-    return array
+    return task.open(root, **given)
+
+
+def as_level(level: object) -> int:
+    """Return a level, also from the text or the float that a config file gives."""
+    if (isinstance(level, str) and level.strip().isdecimal()) or (
+        isinstance(level, float) and level.is_integer()
+    ):
+        level = int(level)
+    try:
+        return whole_number("level", level, 2)
+    except TypeError as error:
+        raise OptionError(f"{error}. Use 2, 4, ... 128.") from None

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from multiled.datasets._formats.stored_array import StoredArray
+from multiled.datasets._formats.file_array import FileArray
 from multiled.datasets._preparing.importing.stacks import Stack
 from multiled.datasets._preparing.importing.values import finite
 from multiled.transforms._base.arrays import Array
@@ -30,7 +30,7 @@ class Fields:
     """Each `colors` stacks in a row make one acquisition, which has one field or many."""
 
     def __init__(
-        self, stacks: Sequence[Stack], colors: int, dark: StoredArray | None, fill_nan: float | None
+        self, stacks: Sequence[Stack], colors: int, dark: FileArray | None, fill_nan: float | None
     ) -> None:
         if len(stacks) % colors:
             raise ValueError(
@@ -64,11 +64,12 @@ class Fields:
         first = 0
         for acquisition, count in zip(self.acquisitions, self.counts, strict=True):
             with contextlib.ExitStack() as opened:
-                readers = [opened.enter_context(stack.open()) for stack in acquisition]
+                for stack in acquisition:
+                    opened.callback(stack.array.release)
                 for sample in range(0, count, together):
-                    for color, (stack, read) in enumerate(zip(acquisition, readers, strict=True)):
+                    for color, stack in enumerate(acquisition):
                         for led in range(0, self._leds, planes):
-                            values = read(
+                            values = stack.read(
                                 slice(sample, sample + together), slice(led, led + planes)
                             )
                             channel = color * self._leds + led
@@ -94,11 +95,11 @@ class Fields:
         # In floats, since unsigned counts would wrap around.
         return np.maximum(np.subtract(values, dark, dtype=np.float64), 0)
 
-    def _dark_frames(self, dark: StoredArray) -> Array:
+    def _dark_frames(self, dark: FileArray) -> Array:
         size = self.shape[2:]
         for count in (1, self._leds, self.shape[1]):
             if dark.shape in (size, (count, *size), (*size, count)):
-                frames = finite(dark.read_all(), None, lambda at: str(dark))
+                frames = finite(dark.load(), None, lambda at: str(dark))
                 return (
                     frames.reshape(-1, *size)
                     if dark.shape[-2:] == size

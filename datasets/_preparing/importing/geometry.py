@@ -167,7 +167,7 @@ def _ptylab(
     def number(file: int, key: str) -> float:
         """Return NaN, which spreads to all that depends on it, for what the file lacks."""
         array = files[file].get(key)
-        return float(array.read_all().item()) if array and math.prod(array.shape) == 1 else math.nan
+        return float(array.load().item()) if array and math.prod(array.shape) == 1 else math.nan
 
     # PtyLab keeps every length in metres.
     optics: dict[str, Any] = {

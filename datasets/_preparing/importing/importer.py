@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from multiled.datasets._data.splits import group_numbers
+from multiled.datasets._formats.file_array import MAX_SAMPLES
 from multiled.datasets._formats.folders import image_files
 from multiled.datasets._formats.lookup import one_array, split_key
-from multiled.datasets._formats.stored_array import MAX_SAMPLES
 from multiled.datasets._formats.tables import heading
 from multiled.datasets._preparing.importing.fields import Fields
 from multiled.datasets._preparing.importing.geometry import Geometry
@@ -32,7 +32,7 @@ from multiled.datasets._runtime.output_files import check_output, check_room
 from multiled.datasets._runtime.paths import PathLike, as_path
 from multiled.datasets._runtime.progress import progress_bar
 from multiled.datasets._store.writer import StoreContents, write_store
-from multiled.datasets._tasks.locate import as_level
+from multiled.datasets._tasks.task import as_level
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of, positive_number, whole_number
 from multiled.transforms._base.messages import warn

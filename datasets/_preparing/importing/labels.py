@@ -72,7 +72,7 @@ def read_labels(
 
 def _array_labels(spec: PathLike, count: int) -> FieldLabels:
     array = one_array(spec)
-    values = array.read_all()
+    values = array.load()
     values = values.reshape(-1) if values.size == count == max(values.shape, default=1) else values
     if values.ndim not in (1, 2) or len(values) != count or not np.isfinite(values).all():
         raise ValueError(

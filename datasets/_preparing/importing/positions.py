@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from multiled.datasets._formats.file_array import FileArray
 from multiled.datasets._formats.lookup import FORMATS, one_array, split_key
-from multiled.datasets._formats.stored_array import StoredArray
 from multiled.datasets._formats.tables import heading, is_number, read_table, read_text
 from multiled.datasets._runtime.paths import PathLike
 from multiled.transforms._base.arrays import Array
@@ -42,11 +42,11 @@ def read_positions(spec: PathLike, units: str | None) -> Array:
     return positions
 
 
-def array_positions(array: StoredArray, units: str | None) -> Array:
+def array_positions(array: FileArray, units: str | None) -> Array:
     shape = array.shape
     if len(shape) != 2 or not {2, 3} & set(shape):
         raise ValueError(f"{array} must have shape (LEDs, 2 or 3) to be positions, got {shape}")
-    positions = array.read_all().astype(np.float64)
+    positions = array.load().astype(np.float64)
     positions = positions if shape[1] in (2, 3) else positions.T
     if array.key == "encoder":  # PtyLab's: (row, column) in metres
         return positions[:, 1::-1] * MM_PER_UNIT[units or "m"]

@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from multiled.datasets._formats.file_array import FileArray, check_frame_size
 from multiled.datasets._formats.folders import Folder, read_folder
 from multiled.datasets._formats.lookup import arrays_in, by_key, listing, real_numbers
-from multiled.datasets._formats.stored_array import StoredArray, check_frame_size
 from multiled.transforms._base.arrays import Array
 
 _AXES = "NCYX"
 _USUAL_AXES = {3: ("CYX", "YXC"), 4: ("NCYX", "NYXC", "YXCN")}
 
-ReadStacks = Callable[[slice, slice], Array]
-
 
 class Stack(NamedTuple):
-    array: StoredArray
+    array: FileArray
     axes: str
     folder: Folder | None = None
 
@@ -40,19 +36,13 @@ class Stack(NamedTuple):
         of_sample = f" of sample {sample}" if "N" in self.axes else ""
         return f"{self.array} (frame {channel}{of_sample})"
 
-    @contextlib.contextmanager
-    def open(self) -> Iterator[ReadStacks]:
-        """Yield a function from ranges of samples and channels to an (n, c, H, W) array."""
+    def read(self, samples: slice, channels: slice) -> Array:
+        """Return ranges of samples and channels as (n, c, H, W)."""
         axes = self.axes + "".join(axis for axis in _AXES if axis not in self.axes)
-        with self.array.open() as read:
-
-            def read_stacks(samples: slice, channels: slice) -> Array:
-                ranges = {"N": samples, "C": channels}
-                values = read(tuple(ranges.get(axis, slice(None)) for axis in self.axes))
-                values = values.reshape(*values.shape, *[1] * (4 - values.ndim))
-                return values.transpose([axes.index(axis) for axis in _AXES])
-
-            yield read_stacks
+        ranges = {"N": samples, "C": channels}
+        values = self.array.read(*(ranges.get(axis, slice(None)) for axis in self.axes))
+        values = values.reshape(*values.shape, *[1] * (4 - values.ndim))
+        return values.transpose([axes.index(axis) for axis in _AXES])
 
 
 def checked_axes(text: str) -> str:
@@ -93,9 +83,9 @@ def open_stack(
 
 
 def _only_reading(
-    path: Path, arrays: list[StoredArray], axes: str | None, channels: int | None
+    path: Path, arrays: list[FileArray], axes: str | None, channels: int | None
 ) -> Stack:
-    def possible_axes(array: StoredArray) -> tuple[str, ...]:
+    def possible_axes(array: FileArray) -> tuple[str, ...]:
         if settled := axes or array.axes:
             return (settled,) if len(settled) == len(array.shape) else ()
         return _USUAL_AXES.get(len(array.shape), ())

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from multiled.datasets._formats.file_array import FileArray, check_frame_size
 from multiled.datasets._formats.folders import image_files
 from multiled.datasets._formats.lookup import one_array
-from multiled.datasets._formats.stored_array import StoredArray, check_frame_size
 from multiled.datasets._preparing.importing.fields import Fields
 from multiled.datasets._preparing.importing.tiles import Tiling
 from multiled.datasets._preparing.importing.values import ValueRange, finite
@@ -72,21 +72,22 @@ class Targets:
                 for sample, tiles in tiling.cut(field, label[None], self._zoom):
                     writer.put([sample], tiles)
 
-    def _images(self) -> Iterator[tuple[StoredArray, Array]]:
+    def _images(self) -> Iterator[tuple[FileArray, Array]]:
         for array in self.arrays:
-            rest = [slice(None)] * (len(array.shape) - 1)
             parts = (
                 [slice(None)]
                 if len(array.shape) == 2
                 else [slice(n, n + 1) for n in range(array.shape[0])]
             )
-            with array.open() as read:
+            try:
                 for part in parts:
-                    image = read((part, *rest)).reshape(self._shape)
+                    image = array.read(part).reshape(self._shape)
                     yield array, finite(image, self._fill_nan, lambda at, name=str(array): name)  # type: ignore[misc]
+            finally:
+                array.release()
 
 
-def _one_shape(arrays: Sequence[StoredArray], frame: tuple[int, ...]) -> tuple[int, ...]:
+def _one_shape(arrays: Sequence[FileArray], frame: tuple[int, ...]) -> tuple[int, ...]:
     shapes = [array.shape if len(array.shape) == 2 else array.shape[1:] for array in arrays]
     for array, shape in zip(arrays, shapes, strict=True):
         fit = label_frame(shape, (frame[0], frame[1]))

@@ -10,7 +10,7 @@ import torch
 
 from multiled.datasets._data.splits import SPLITS
 from multiled.datasets._engine.conversions import to_half
-from multiled.datasets._formats.stored_array import MAX_SAMPLES
+from multiled.datasets._formats.file_array import MAX_SAMPLES
 from multiled.datasets._preparing.simulation.digits import labels_beside, read_digits
 from multiled.datasets._preparing.simulation.microscope import OVERSAMPLE, intensities
 from multiled.datasets._preparing.simulation.scenes import SCENES, Scene
@@ -108,8 +108,7 @@ def simulate(
                     writer.put(
                         [sample], QuantizeStep(level, 0.0, 1.0).on_label(stain)[None].numpy()
                     )
-    files = require_task(task).files
-    if files is not None and files.present(root):
+    if require_task(task).source_files(root):
         warn(f"{root} has real files for {task}, which that name opens. Open {output} by its path.")
     return output
 

@@ -73,7 +73,7 @@ def test_plain_h5py_reads_it_as_documented(store):
         assert json.loads(file["metadata"][()])["layout"]["col"] == [0, 1, 1, 0]
         dataset = get_dataset(path, split="val")  # beside the user's own handle
         assert_same([items(dataset)[0]], [x[file["splits/val"][()]]])
-    assert dataset._pipeline.samples.stacks.mapping is not None
+    assert dataset._pipeline.samples.stacks.array.file is not None
     assert len(pickle.dumps(dataset)) < 4000
 
 

@@ -1,0 +1,116 @@
+"""An array in a user's file, known by its header until it is read, and the limits on it."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from multiled.datasets._formats.stored_array import Index, StoredArray
+from multiled.datasets._runtime.progress import size_text
+from multiled.transforms._base.arrays import Array
+
+MAX_FRAME_PIXELS = 8192 * 8192
+MAX_SAMPLES = 5_000_000
+# For what cannot be read a piece at a time: a MAT v5 variable, a dark stack, an array of labels.
+MAX_LOADED_BYTES = 4 * 10**9
+
+Read = Callable[[Index], Array]
+
+
+class FileArray(StoredArray):
+    """An array in a file, known by its header. Each process opens the file at its first read.
+
+    `opener` gives a context in which a function reads an index. It is used by one thread at a time.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        key: str | None,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        opener: Callable[[], AbstractContextManager[Read]],
+        axes: str | None = None,
+        chunks: tuple[int, ...] | None = None,
+    ) -> None:
+        super().__init__(path if key is None else f"{path}:{key}")
+        self.path, self.key, self.shape, self.dtype, self.chunks = path, key, shape, dtype, chunks
+        self.axes = axes  # where the format settles them
+        self._opener = opener
+        self._by_process: dict[int, _OpenFile] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_by_process": {}}
+
+    def _read(self, index: Index) -> Array:
+        opened = self._by_process.setdefault(os.getpid(), _OpenFile())
+        with opened.lock:
+            if opened.read is None:
+                opened.read = opened.files.enter_context(self._opener())
+                opened.close = weakref.finalize(opened, opened.files.close)
+            return opened.read(index)
+
+    def release(self) -> None:
+        if (opened := self._by_process.pop(os.getpid(), None)) and opened.close:
+            with opened.lock:
+                opened.close()
+
+    def load(self) -> Array:
+        """Return all of an array that is small enough for that, and close its file."""
+        check_size_to_load(self, math.prod(self.shape) * self.dtype.itemsize)
+        try:
+            return self.read()
+        finally:
+            self.release()
+
+
+@dataclasses.dataclass(eq=False)
+class _OpenFile:
+    lock: threading.Lock = dataclasses.field(default_factory=threading.Lock)
+    files: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
+    read: Read | None = None
+    close: Callable[[], object] | None = None
+
+
+class UnusableFileError(ValueError):
+    """A file was read, and is not what the import needs. The message names it."""
+
+
+def check_size_to_load(name: object, size: int) -> None:
+    if size > MAX_LOADED_BYTES:
+        raise UnusableFileError(
+            f"{name} claims {size_text(size)}, and the limit for what must be read whole is "
+            f"{size_text(MAX_LOADED_BYTES)}. Split it, or save stacks as MAT v7.3, HDF5 or .npy."
+        )
+
+
+def check_frame_size(name: object, size: tuple[int, ...]) -> None:
+    if not 0 < math.prod(size) <= MAX_FRAME_PIXELS:
+        raise UnusableFileError(
+            f"{name} claims frames of {' x '.join(map(str, size))} pixels, and the limit is "
+            f"1 to {MAX_FRAME_PIXELS} pixels. Check the file, or crop it."
+        )
+
+
+@contextlib.contextmanager
+def reading(path: object) -> Iterator[None]:
+    """Name the file in whatever a format's library raises, which for damage can be anything."""
+    try:
+        yield
+    except UnusableFileError:
+        raise
+    except Exception as error:
+        raise UnusableFileError(
+            f"{path} cannot be read; it may be damaged, truncated or of another format "
+            f"({type(error).__name__}: {error})"
+        ) from error

@@ -1,0 +1,53 @@
+"""Stores as tasks: by themselves, or in place of the task that they were prepared from."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from multiled.datasets._data.samples import TaskContents
+from multiled.datasets._store.provenance import check_sources
+from multiled.datasets._store.reader import Store
+from multiled.datasets._tasks.registry import registered_task
+from multiled.datasets._tasks.task import Task, open_task
+
+
+class StoreTask(Task):
+    """A store, under the name that the user gave for it."""
+
+    summary = "a store"
+    options: frozenset[str] | None = frozenset(["level"])
+
+    def __init__(self, name: str, store: Store) -> None:
+        self.name, self._store = name, store
+
+    def __str__(self) -> str:
+        return str(self._store.path)
+
+    def levels(self, root: Path) -> list[int]:
+        return self._store.levels
+
+    def open(self, root: Path, **options: Any) -> TaskContents:
+        path, origin = self._store.path, self._store.origin
+        if origin["kind"] == "prepared":
+            task = registered_task(origin["task"])
+            check_sources(path, origin["sources"], task.source_files(path.parent) if task else [])
+        return self._store.contents(options.get("level"))
+
+
+class PreparedTask(StoreTask):
+    """A task that has been prepared. Its store holds what it gives with no option but a level.
+
+    Any other call is answered by the task itself, as it was before.
+    """
+
+    def __init__(self, task: Task, store: Store) -> None:
+        super().__init__(task.name, store)
+        self._task = task
+        self.options = None if task.options is None else task.options | {"level"}
+
+    def open(self, root: Path, **options: Any) -> TaskContents:
+        in_store = {"level"} if self._store.levels or not self._task.takes("level") else set()
+        if set(options) <= in_store:
+            return super().open(root, **options)
+        return open_task(self._task, root, options)
