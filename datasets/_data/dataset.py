@@ -133,7 +133,7 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
         chosen = np.asarray(indices)
         if chosen.ndim != 1 or chosen.dtype.kind not in "biu" or not len(self.indices[chosen]):
             raise ValueError(f"indices must choose at least one sample by number, got {indices!r}")
-        return dataset_of(self._pipeline.subset(chosen))
+        return dataset_of(self._pipeline.over(self._pipeline.samples.subset(chosen)))
 
     def plot(self, index: int = 0, *, shift: str | None = None) -> Figure:
         """Return a figure of one sample, with its images where their LEDs sit on the board.

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from multiled.datasets._engine.conversions import convert_into, movable
+from multiled.datasets._engine.conversions import as_movable_tensor, movable
 from multiled.datasets._engine.source import Source
 from multiled.datasets._runtime import machine
 from multiled.datasets._runtime.progress import progress_bar, size_text
@@ -73,10 +73,7 @@ def device_copy(source: Source, device: torch.device, transfer_type: torch.dtype
                 'Use storage="auto".'
             ) from None
         for index in _blocks(source):
-            values = source.read(*index)
-            staged = torch.empty(values.shape, dtype=transfer_type, device="cpu")
-            convert_into(values, staged.numpy())
-            copy[index] = movable(staged)
+            copy[index] = as_movable_tensor(source.read(*index), transfer_type)
         source.device_copies[device, transfer_type] = copy
     return source.device_copies[device, transfer_type]
 

@@ -31,7 +31,7 @@ class _Unlocked:
         self.__array_interface__ = {**interface, "data": (interface["data"][0], False)}
 
 
-def unlocked(array: Array) -> Array:
+def _unlocked(array: Array) -> Array:
     """Return a view that torch accepts. Writing to it can crash, so it never leaves the package."""
     return np.asarray(_Unlocked(array))
 
@@ -42,7 +42,7 @@ def readable_tensor(values: Array) -> Tensor:
     if not (values.dtype.isnative and flags.aligned) or min(values.strides, default=0) < 0:
         values = np.array(values, dtype=values.dtype.newbyteorder("="), order="C")
     elif not flags.writeable:
-        values = unlocked(values)
+        values = _unlocked(values)
     return torch.from_numpy(values)
 
 
@@ -103,6 +103,13 @@ def working_type(stored: np.dtype[Any], wanted: torch.dtype) -> torch.dtype:
 def movable(stored: Tensor) -> Tensor:
     """Return uint16, which most of torch refuses, as an int16 view."""
     return stored.view(torch.int16) if stored.dtype == torch.uint16 else stored
+
+
+def as_movable_tensor(values: Array, dtype: torch.dtype) -> Tensor:
+    """Return a copy of stored values, converted to `dtype` and made `movable`."""
+    tensor = torch.empty(values.shape, dtype=dtype, device="cpu")
+    convert_into(values, tensor.numpy())
+    return movable(tensor)
 
 
 def widened(moved: Tensor, transfer_type: torch.dtype, working: torch.dtype) -> Tensor:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from multiled.datasets._data.pipeline import Destination
+from multiled.datasets._data.batches import Destination
 from multiled.datasets._loading.batch import Batch, map_tensors
 from multiled.datasets._runtime.buffers import BufferPool, shared_pool
 
@@ -51,6 +51,9 @@ class Host(Destination):
 
 class PinnedHost(Host):
     """Pinned memory, always from torch: only its allocator knows of copies still in flight."""
+
+    # Pinning in a thread that has not chosen a GPU would make a context on the first one.
+    workers_take_buffers = False
 
     def buffer(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
         return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=True)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from multiled.datasets._data.batches import BatchJob, PlannedBatches
 from multiled.datasets._data.dataset import LedDataset, pipeline_of
 from multiled.datasets._data.labels import as_extra, column_values
 from multiled.datasets._data.samples import Samples
@@ -24,7 +25,7 @@ from multiled.datasets._loading.sampler import Sampler
 from multiled.datasets._loading.schedule import Schedule
 from multiled.datasets._loading.state import STATE_VERSION, check_state, data_settings
 from multiled.datasets._runtime.machine import thread_share
-from multiled.datasets._runtime.threads import Job, in_plain_modes
+from multiled.datasets._runtime.modes import in_plain_modes
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import whole_number
 from multiled.transforms._program.draws import Draws
@@ -32,6 +33,8 @@ from multiled.transforms._program.draws import Draws
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 # Handing a batch with fewer stored values than this to a thread takes longer than making it.
 _WORTH_THREADS = 2**17
+# An epoch is planned in pieces of about this many planes, as a plan can have a number for each.
+_PLANNED_PLANES = 2**17
 
 
 class Loader:
@@ -94,6 +97,7 @@ class Loader:
         self._prefetch = whole_number("prefetch", prefetch)
         if dtype not in _DTYPES:
             raise ValueError(f"dtype must be one of {', '.join(map(str, _DTYPES))}; got {dtype!r}")
+        self._steps = self._pipeline.compiled(dtype)
         names = (extras,) if isinstance(extras, str) else extras
         self._extras = {name: _extra(samples, name, fill_missing) for name in names}
 
@@ -148,14 +152,15 @@ class Loader:
         # A generator, so the epoch is read at the first next(): Lightning sets it after iter().
         cursor = schedule.begin()
         samples, repeats, positions = schedule.batches_from(cursor)
-        starts = range(0, len(samples), self._batch_size)
-        spans = [slice(start, start + self._batch_size) for start in starts]
-        visits = [Draws(self._pipeline.seed, cursor.epoch, samples[s], repeats[s]) for s in spans]
-        plan = functools.partial(self._plan, self._destination.for_epoch())
-        with contextlib.closing(prefetched(visits, plan, self._threads(), self._prefetch)) as made:
+        draws, threads = Draws(self._pipeline.seed, cursor.epoch, samples, repeats), self._threads()
+        jobs = self._jobs(draws, self._destination.for_epoch(), threads)
+        with contextlib.closing(prefetched(jobs, len(positions), threads, self._prefetch)) as made:
+
+            def next_batch() -> Batch:
+                return next(made)()
 
             def deliver(position: int) -> Batch:
-                batch = in_plain_modes(next(made))
+                batch = in_plain_modes(next_batch)
                 cursor.position = position
                 return batch
 
@@ -195,14 +200,28 @@ class Loader:
         values = self._largest_batch * math.prod(self._pipeline.samples.stacks.shape[1:])
         return thread_share() if values >= _WORTH_THREADS else 0
 
-    def _plan(self, destination: Host, draws: Draws) -> Job[Handover]:
-        job = in_plain_modes(self._pipeline.job, draws, destination)
+    def _jobs(self, draws: Draws, destination: Host, threads: int) -> Iterator[BatchJob[Handover]]:
+        """Yield the job of each batch in an epoch."""
+        samples, size = self._pipeline.samples, self._batch_size
+        together = size * max(1, _PLANNED_PLANES // (size * samples.stacks.shape[1]))
 
-        def batch() -> Batch:
-            extras = {name: as_extra(all_[draws.samples]) for name, all_ in self._extras.items()}
-            return Batch(*job.finish(), extras)
+        def deliver(job: BatchJob[Handover]) -> Handover:
+            return destination.complete(lambda: self._batch(job))
 
-        return Job(job.parts, functools.partial(destination.complete, batch))
+        for first in range(0, len(draws.samples), together):
+            some = draws.subset(slice(first, first + together))
+            planned = PlannedBatches(
+                samples, self._steps, some, destination, self._largest_batch, threads
+            )
+            count = len(some.samples)
+            for start in range(0, count, size):
+                yield BatchJob(planned, slice(start, min(start + size, count)), deliver)
+
+    def _batch(self, job: BatchJob[Handover]) -> Batch:
+        batch = Batch(*job.tensors())
+        for name, values in self._extras.items():
+            batch.extras[name] = as_extra(values[job.planned.draws.samples[job.span]])
+        return batch
 
 
 def rehearsal(loader: Loader) -> Iterator[Batch]:

@@ -3,28 +3,29 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Iterator
 from typing import TypeVar
 
-from multiled.datasets._runtime.threads import Job, Running, Workers, in_plain_modes
+from multiled.datasets._runtime.threads import Job, Running, Workers
 
-T = TypeVar("T")
 R = TypeVar("R")
 
 
 def prefetched(
-    items: Sequence[T], plan: Callable[[T], Job[R]], threads: int, ahead: int
+    jobs: Iterator[Job[R]], count: int, threads: int, ahead: int
 ) -> Generator[R, None, None]:
-    """Yield the result of each item's job, with up to `ahead` more under way."""
-    if not threads or not items:
-        for item in items:
-            yield in_plain_modes(Job.run, plan(item))
+    """Yield the results of `count` jobs, with up to `ahead` more under way.
+
+    No variable holds a job or a result meanwhile, so a buffer is free once the user drops it.
+    """
+    if not threads or not count:
+        yield from map(Job.run, jobs)
         return
     running: collections.deque[Running[R]] = collections.deque()
     with Workers(threads) as workers:
-        for item in items:
-            running.append(workers.start(plan(item)))
-            if len(running) > ahead and (len(running) > 1 or item is not items[-1]):
+        for started in range(1, count + 1):
+            running.append(workers.start(next(jobs)))
+            if len(running) > ahead and (len(running) > 1 or started < count):
                 yield running.popleft().result()
         while len(running) > 1:
             yield running.popleft().result()

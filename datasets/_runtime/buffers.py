@@ -7,7 +7,6 @@ So a batch that the user keeps is never written again.
 from __future__ import annotations
 
 import collections
-import math
 import weakref
 
 import numpy as np
@@ -16,7 +15,19 @@ from torch import Tensor
 
 from multiled.transforms._base.arrays import Array
 
-_SAME_SIZE = {1: np.uint8, 2: np.float16, 4: np.float32, 8: np.float64}
+_SAME_SIZE = {dtype.itemsize: dtype for dtype in map(np.dtype, ("u1", "f2", "f4", "f8"))}
+
+
+class _Loan(weakref.ref[Array]):
+    """A weak reference to the array that was lent, with the buffer behind that."""
+
+    __slots__ = ("buffer",)
+    __hash__ = object.__hash__  # arrays have none
+    buffer: Array
+
+
+# A weak reference calls back only while it is alive itself.
+_open_loans: dict[_Loan, _Loan] = {}
 
 
 class BufferPool:
@@ -24,19 +35,22 @@ class BufferPool:
 
     def __init__(self, size: int, most_idle: int) -> None:
         self._size = size
-        self._idle: collections.deque[Array] = collections.deque(maxlen=most_idle)
+        self._returned: collections.deque[_Loan] = collections.deque(maxlen=most_idle)
 
     def lend(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
         try:
-            raw = self._idle.pop()
+            buffer = self._returned.pop().buffer
         except IndexError:  # never wait: the user may be keeping every batch
-            raw = aligned_bytes(self._size)
-        # Views of `lent` keep it alive only because its base is no ndarray.
-        lent = np.frombuffer(raw.data, _SAME_SIZE[dtype.itemsize], math.prod(shape))
-        # This can run on any thread and inside any lock, so it does nothing but append.
-        weakref.finalize(lent, self._idle.append, raw).atexit = False
-        tensor = torch.from_numpy(lent.reshape(shape))
-        return tensor if tensor.dtype == dtype else tensor.view(dtype)
+            buffer = aligned_bytes(self._size)
+        # Only the tensor's storage has this array, and every view of the batch has the storage.
+        lent = np.ndarray(shape, _SAME_SIZE[dtype.itemsize], buffer)
+        # The callbacks can run on any thread and inside any lock. Since they are no Python code,
+        # they are also quick, and a Ctrl-C cannot be lost in them.
+        loan = _Loan(lent, self._returned.append)
+        loan.buffer = buffer
+        _open_loans[_Loan(lent, _open_loans.pop)] = loan
+        tensor = torch.from_numpy(lent)
+        return tensor if tensor.dtype is dtype else tensor.view(dtype)
 
 
 _pools: weakref.WeakValueDictionary[tuple[int, int], BufferPool] = weakref.WeakValueDictionary()

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import dataclasses
 import functools
 import queue
 import threading
@@ -17,55 +16,82 @@ from typing import Any, Generic, TypeVar
 
 import torch
 
+from multiled.datasets._runtime.forks import fork_count, lock_held_over_forks
+
 T = TypeVar("T")
 R = TypeVar("R")
 
 # Two pools starting at once could each take the other's 1 for the default to restore.
-_STARTING = threading.Lock()
+_STARTING = lock_held_over_forks()
 
 
-@dataclasses.dataclass
 class Job(Generic[R]):
-    """Parts that can run in any order or at once, and what makes the result when they have."""
+    """A beginning, parts that can then run in any order or at once, and what makes the result."""
 
-    parts: Sequence[Callable[[], None]]
-    finish: Callable[[], R]
+    parts: Sequence[Any] = ()
+
+    def begin(self) -> None:
+        pass
+
+    def run_part(self, part: Any) -> None:
+        raise NotImplementedError
+
+    def finish(self) -> R:
+        raise NotImplementedError
 
     def run(self) -> R:
+        """Do it all in this thread."""
+        self.begin()
         for part in self.parts:
-            part()
+            self.run_part(part)
         return self.finish()
 
 
+class _Call(Job[R]):
+    def __init__(self, work: Callable[[T], R], item: T) -> None:
+        self._call = functools.partial(work, item)
+
+    def finish(self) -> R:
+        return self._call()
+
+
 class Running(Generic[R]):
-    """A job that threads have been given. Whichever ends the last part also finishes it."""
+    """A job that threads have been given. The first begins it, and the last finishes it."""
 
     def __init__(self, job: Job[R]) -> None:
-        self._parts, self._finish = collections.deque(job.parts or [lambda: None]), job.finish
-        self.left = len(self._parts)
-        self._counting, self._done = threading.Lock(), threading.Lock()
+        self._job, self._waiting_parts = job, collections.deque(job.parts)
+        self.turns = self._turns_left = max(1, len(job.parts))
+        self._has_begun, self._forks = False, fork_count()
+        self._lock, self._done = threading.Lock(), threading.Lock()
         self._done.acquire()
         self._error: BaseException | None = None
 
-    def run_a_part(self) -> None:
-        self._attempt(self._parts.popleft())
-        with self._counting:
-            self.left -= 1
-            if self.left:
+    def take_a_turn(self) -> None:
+        """Run one part. Threads call this `turns` times in all."""
+        with self._lock:
+            if not self._has_begun:
+                self._has_begun = True
+                self._attempt(self._job.begin)
+        if self._job.parts:
+            self._attempt(self._job.run_part, self._waiting_parts.popleft())
+        with self._lock:
+            self._turns_left -= 1
+            if self._turns_left:
                 return
-        self._result = self._attempt(self._finish)
+        self._result = self._attempt(self._job.finish)
         # A worker holds this object a moment longer, and must not hold the job's buffer with it.
-        del self._finish
+        del self._job
         self._done.release()
 
-    def _attempt(self, work: Callable[[], Any]) -> Any:
+    def _attempt(self, work: Callable[..., Any], *arguments: Any) -> Any:
         try:
-            return work() if self._error is None else None
+            return work(*arguments) if self._error is None else None
         except BaseException as error:  # raised again in the thread that waits
             self._error = error
 
     def result(self) -> R:
         """Wait for the result, which can be taken once."""
+        _refuse_if_forked(self._forks)
         self._done.acquire()
         if self._error is not None:
             raise self._error
@@ -73,11 +99,19 @@ class Running(Generic[R]):
         return result
 
 
+def _refuse_if_forked(forks_at_start: int) -> None:
+    if fork_count() != forks_at_start:
+        raise RuntimeError(
+            "This iteration began before the process was forked, and its threads stayed in the "
+            "parent. Iterate over the loader anew."
+        )
+
+
 class Workers:
     """A pool whose threads each compute on one core. A context manager."""
 
     def __init__(self, count: int) -> None:
-        self._count = count
+        self._count, self._forks = count, fork_count()
         self._waiting: queue.SimpleQueue[Running[Any] | None] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
         # Also called at exit, since a thread that is inside torch then would abort the process.
@@ -108,8 +142,9 @@ class Workers:
         self._close()
 
     def start(self, job: Job[R]) -> Running[R]:
+        _refuse_if_forked(self._forks)
         running = Running(job)
-        for _ in range(running.left):
+        for _ in range(running.turns):
             self._waiting.put(running)
         return running
 
@@ -117,7 +152,7 @@ class Workers:
         """Yield results in order, with few items in hand at a time."""
         running: collections.deque[Running[R]] = collections.deque()
         for item in items:
-            running.append(self.start(Job([], functools.partial(work, item))))
+            running.append(self.start(_Call(work, item)))
             if len(running) > 2 * self._count:
                 yield running.popleft().result()
         while running:
@@ -129,7 +164,7 @@ def _serve(waiting: queue.SimpleQueue[Running[Any] | None], ready: threading.Sem
     torch.set_num_threads(1)
     ready.release()
     while (running := waiting.get()) is not None:
-        running.run_a_part()
+        running.take_a_turn()
 
 
 def _stop(waiting: queue.SimpleQueue[Running[Any] | None], threads: list[threading.Thread]) -> None:
@@ -143,11 +178,3 @@ def _stop(waiting: queue.SimpleQueue[Running[Any] | None], threads: list[threadi
         # The garbage collector may close an abandoned iterator from one of its own workers.
         if thread.is_alive() and thread is not threading.current_thread():
             thread.join()
-
-
-def in_plain_modes(work: Callable[..., T], *arguments: Any) -> T:
-    """Call `work` outside the caller's inference mode and autocast, as a worker thread is."""
-    if not (torch.is_inference_mode_enabled() or torch.is_autocast_enabled("cpu")):
-        return work(*arguments)
-    with torch.inference_mode(False), torch.autocast("cpu", enabled=False):
-        return work(*arguments)

@@ -129,9 +129,7 @@ class TaskData:
         check_alike(chosen)
         # Bound before any data is loaded, so that a mistake is reported at once.
         pipelines = [self._bound(split, one) for split, one in zip(splits, chosen, strict=True)]
-        for pipeline in pipelines:
-            pipeline.samples = self._stored(pipeline.samples)
-        return [dataset_of(pipeline) for pipeline in pipelines]
+        return [dataset_of(one.over(self._stored(one.samples))) for one in pipelines]
 
     def _bound(self, split: str, samples: Samples) -> Pipeline:
         if self._brightness is None:

@@ -55,6 +55,7 @@ class CenterCrop(_Crop):
 class _CropStep(Rearrange):
     size: tuple[int, int]
     stream: int | None  # None for the centre
+    moves_only_pixels: ClassVar[bool] = True
 
     def edit(self, plan: Plan, draws: Draws) -> Plan:
         slack = np.subtract(plan.size, self.size)

@@ -15,7 +15,13 @@ from multiled.transforms._base.arrays import Array, read_only_copy
 from multiled.transforms._base.checks import whole_number
 from multiled.transforms._base.hashing import fingerprint
 from multiled.transforms._program.spec import NO_LABEL, BatchSpec
-from multiled.transforms._program.steps import Block, Pointwise, as_float, as_operand, constant
+from multiled.transforms._program.steps import (
+    LabelStep,
+    Standardize,
+    Step,
+    as_float,
+    constant,
+)
 from multiled.transforms._program.transform import BoundSteps, Transform, as_tensor
 
 _BLOCK_VALUES = 2**18
@@ -113,30 +119,22 @@ class Normalize(Transform):
     def _bind(self, spec: BatchSpec) -> BoundSteps:
         channels = len(spec.layout)
         self._check_channels(channels)
-        label = None
+        steps: list[Step] = [Standardize(np.full(channels, self.mean), np.full(channels, self.std))]
         if self.label_mean is not None and self.label_std is not None:
-            label = (self.label_mean, self.label_std)
             if spec.label_kind != NO_LABEL:
                 spec.require_image_label("Normalize with label statistics")
-        mean, std = (_per_plane(np.full(channels, values)) for values in (self.mean, self.std))
-        return [_NormalizeStep(mean, std, label)], spec
+            steps.append(_StandardizeLabel(self.label_mean, self.label_std))
+        return steps, spec
 
 
 @dataclasses.dataclass
-class _NormalizeStep(Pointwise):
-    mean: Array
-    std: Array
-    label: tuple[float, float] | None
-
-    def on_block(self, block: Block, channels: slice) -> None:
-        block -= as_operand(self.mean[channels], block)
-        block /= as_operand(self.std[channels], block)
+class _StandardizeLabel(LabelStep):
+    mean: float
+    std: float
 
     def on_label(self, y: Tensor) -> Tensor:
-        if self.label is None:
-            return y
         y = as_float(y)
-        return (y - self.label[0]) / constant(self.label[1], y)
+        return (y - self.mean) / constant(self.std, y)
 
 
 class _Moments:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from multiled.transforms._base.checks import whole_number
 from multiled.transforms._program.spec import BatchSpec
-from multiled.transforms._program.steps import Block, Pointwise, as_float, constant
+from multiled.transforms._program.steps import LabelStep, as_float, constant
 from multiled.transforms._program.transform import BoundSteps, Transform
 
 
@@ -39,13 +39,10 @@ class Quantize(Transform):
 
 
 @dataclasses.dataclass
-class QuantizeStep(Pointwise):
+class QuantizeStep(LabelStep):
     level: int
     low: float
     high: float
-
-    def on_block(self, block: Block, channels: slice) -> None:
-        """Leave the stack alone."""
 
     def on_label(self, y: Tensor) -> Tensor:
         y = as_float(y)

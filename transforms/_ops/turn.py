@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import ClassVar
 
 import numpy as np
 
@@ -67,7 +66,6 @@ class _TurnStep(Rearrange):
     turns: Array  # (T,): the choices
     sources: Array  # (T, C): the channel that each output comes from, under each choice
     stream: int
-    turns_pixels: ClassVar[bool] = True
 
     def edit(self, plan: Plan, draws: Draws) -> Plan:
         chosen = draws.below(len(self.turns), self.stream)

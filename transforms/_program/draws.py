@@ -18,6 +18,9 @@ class Draws(NamedTuple):
     samples: Array
     repeats: Array  # how often each sample has come before in this epoch
 
+    def subset(self, members: slice) -> Draws:
+        return self._replace(samples=self.samples[members], repeats=self.repeats[members])
+
     def keys(self, stream: int, which: int = 0) -> Array:
         """Return a uint64 for draw number `which` of the random transform numbered `stream`."""
         return hashed(self.seed, self.epoch, stream, which, self.repeats, self.samples)

@@ -23,7 +23,7 @@ TRANSPOSE, FLIP_ROWS, FLIP_COLS = 1, 2, 4
 
 @functools.cache
 def all_channels(count: int) -> Array:
-    """Return the channels of an unedited plan: one object, so that it is quick to recognise."""
+    """Return the channels of an unedited plan."""
     return read_only_copy([range(count)], np.int64)
 
 
@@ -36,6 +36,9 @@ class Plan(NamedTuple):
     turns: Array  # (B,)
     size: tuple[int, int]  # of the output
     frame: tuple[int, int]  # of the source
+    # Once a normalisation has been planned: the channel that each output was at that point,
+    # whose mean and std it gets, or BLANK for zeros that came later. Shaped as `channels` is.
+    statistics: Array | None = None
 
     @classmethod
     def unchanged(cls, samples: Array, shape: tuple[int, ...]) -> Plan:
@@ -55,8 +58,12 @@ class Plan(NamedTuple):
 
     def take(self, channels: Array) -> Plan:
         """Then pick (B, C') or (1, C') channels."""
-        picked = np.take_along_axis(self.channels, channels, axis=1)
-        return self._replace(channels=np.where(channels == BLANK, BLANK, picked))
+
+        def picked(table: Array) -> Array:
+            return np.where(channels == BLANK, BLANK, np.take_along_axis(table, channels, axis=1))
+
+        statistics = None if self.statistics is None else picked(self.statistics)
+        return self._replace(channels=picked(self.channels), statistics=statistics)
 
     def crop(self, corners: Array, size: tuple[int, int]) -> Plan:
         """Then cut out a window, at (B, 2) or (1, 2) corners."""
@@ -76,16 +83,18 @@ class Plan(NamedTuple):
         """Return the size of the source's window, before this turn."""
         return self.size[::-1] if turn & TRANSPOSE else self.size
 
-    def part(self, members: slice | Array) -> Plan:
+    def subset(self, members: slice | Array) -> Plan:
         """Return the plan for some of the batch's samples."""
-        channels = self.channels if len(self.channels) == 1 else self.channels[members]
-        return Plan(
-            self.samples[members],
-            channels,
-            self.corners[members],
-            self.turns[members],
-            self.size,
-            self.frame,
+
+        def rows(table: Array) -> Array:
+            return table if len(table) == 1 else table[members]
+
+        return self._replace(
+            samples=self.samples[members],
+            channels=rows(self.channels),
+            corners=self.corners[members],
+            turns=self.turns[members],
+            statistics=None if self.statistics is None else rows(self.statistics),
         )
 
     def by_turn(self) -> Iterator[tuple[int, Array]]:
@@ -116,7 +125,7 @@ def gather(source: Tensor, plan: Plan) -> Tensor:
     else:
         out = source.new_empty(plan.shape)
         for turn, members in groups:
-            out[index(members)] = turned(turn, plan.part(members))
+            out[index(members)] = turned(turn, plan.subset(members))
     if (blank := plan.channels == BLANK).any():
         out.masked_fill_(index(blank)[:, :, None, None], 0)
     return out

@@ -1,14 +1,14 @@
 """Steps are what transforms become once they are bound to a layout.
 
-A step acts on a whole batch, on any device, and may overwrite it. The three kinds below can
-also be carried out by a reader, a block at a time.
+A step acts on a whole batch, on any device, and may overwrite it. The kinds below can also
+be compiled into a read program, and are then done while the samples are read.
 """
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any, ClassVar, TypeAlias
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -17,10 +17,7 @@ from torch import Tensor
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._program.draws import Draws
 from multiled.transforms._program.image_labels import follow
-from multiled.transforms._program.plan import Plan, gather
-
-# A reader's array, or a batch on any device.
-Block: TypeAlias = "Array | Tensor"
+from multiled.transforms._program.plan import Plan, all_channels, gather
 
 
 class Step:
@@ -33,7 +30,8 @@ class Rearrange(Step):
     """A step that moves values and changes none: an edit of the read plan."""
 
     moves_label: bool = False
-    turns_pixels: ClassVar[bool] = False
+    # Then it gives the same before a `Mix` as after it.
+    moves_only_pixels: ClassVar[bool] = False
 
     def edit(self, plan: Plan, draws: Draws) -> Plan:
         raise NotImplementedError
@@ -51,20 +49,28 @@ class TakeChannels(Rearrange):
         return plan.take(self.channels[None])
 
 
-class Pointwise(Step):
-    """A step that changes each value by itself, in place."""
-
-    def on_block(self, block: Block, channels: slice) -> None:
-        """Change a (b, c, h, w) float block that holds these channels."""
-        raise NotImplementedError
+class LabelStep(Step):
+    """A step that changes each value of an image label by itself, and no value of the stack."""
 
     def on_label(self, y: Tensor) -> Tensor:
-        return y
+        raise NotImplementedError
 
     def run(self, x: Tensor, y: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
-        x = as_float(x)
-        self.on_block(x, slice(None))
-        return x, self.on_label(y)
+        return as_float(x), self.on_label(y)
+
+
+@dataclasses.dataclass
+class Standardize(Step):
+    """A step that gives ``(x - mean) / std``."""
+
+    mean: Array  # (C,)
+    std: Array
+
+    def edit(self, plan: Plan, draws: Draws) -> Plan:
+        return plan._replace(statistics=all_channels(len(self.mean)))
+
+    def run(self, x: Tensor, y: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
+        return standardized(as_float(x), self.mean, self.std), y
 
 
 @dataclasses.dataclass
@@ -73,23 +79,26 @@ class Mix(Step):
 
     weights: Array  # (K, C)
 
-    def add_block(self, block: Array, channels: slice, total: Array) -> None:
-        """Add the share of a (b, c, h, w) block to a (b, K, h, w) total, which the first starts."""
-        # Not by BLAS, whose sums depend on the batch size and the thread count.
-        terms = ("kc,bchw->bkhw", self.weights[:, channels].astype(block.dtype), block)
-        if channels.start == 0:
-            np.einsum(*terms, out=total)
-        else:
-            total += np.einsum(*terms)
-
     def run(self, x: Tensor, y: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
-        x = as_float(x)
-        total = x.new_zeros(len(x), len(self.weights), *x.shape[2:])
-        weights = constant(self.weights.T[:, :, None, None], x)
-        # Nor here, where a GPU may also multiply matrices in TF32.
-        for plane, weight in zip(torch.split(x, 1, dim=1), weights.unbind(), strict=True):
-            total.addcmul_(plane, weight)
-        return total, y
+        return mixed(as_float(x), self.weights), y
+
+
+def standardized(x: Tensor, mean: Array, std: Array) -> Tensor:
+    """Standardise floats in place, by (C,) or (B, C) statistics."""
+    return x.sub_(constant(mean[..., None, None], x)).div_(constant(std[..., None, None], x))
+
+
+def mixed(x: Tensor, weights: Array) -> Tensor:
+    """Return (K, C) weighted sums of floats' channels.
+
+    Not by a matrix product, whose sums depend on the batch size and the thread count, and which
+    a GPU may take in TF32.
+    """
+    total = x.new_zeros(len(x), len(weights), *x.shape[2:])
+    by_channel = constant(weights.T[:, :, None, None], x).unbind()
+    for plane, weight in zip(torch.split(x, 1, dim=1), by_channel, strict=True):
+        total.addcmul_(plane, weight)
+    return total
 
 
 def as_float(x: Tensor) -> Tensor:
@@ -103,11 +112,6 @@ def constant(values: Array | float, like: Tensor) -> Tensor:
     Dividing by this is exact on CUDA, which multiplies by the reciprocal of a Python number.
     """
     return torch.tensor(values, dtype=like.dtype, device=like.device)
-
-
-def as_operand(values: Array | float, block: Block) -> Any:
-    """Return numbers in the form that arithmetic with a block needs."""
-    return constant(values, block) if isinstance(block, Tensor) else np.asarray(values, block.dtype)
 
 
 def run_steps(steps: Iterable[Step], x: Tensor, y: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:

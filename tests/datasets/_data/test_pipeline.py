@@ -12,7 +12,7 @@ from support import ORDERS, PAIRS, assert_same, epoch, items, noise
 from torch.utils.data import DataLoader
 
 from multiled.datasets import LedDataset, Loader, make_loaders, register_task
-from multiled.datasets._engine import reader
+from multiled.datasets._engine import host_executor
 from multiled.transforms import (
     CenterCrop,
     DetectorNoise,
@@ -81,7 +81,7 @@ def unchanged(x, y):
     size=st.sampled_from([(6, 6), (7, 5)]),
     dtype=st.sampled_from(["f2", "f4", ">f2", "u2"]),
     form=st.sampled_from([np.asarray, np.asfortranarray, Lazy]),
-    sizes=st.tuples(*[st.sampled_from([1, 70, 1500, 2**20])] * 3),
+    sizes=st.tuples(*[st.sampled_from([1, 70, 1500, 2**20])] * 2),
     batch_size=st.integers(1, 5),
     workers=st.sampled_from([0, 2]),
     device=st.sampled_from([None, "cpu"]),
@@ -102,10 +102,9 @@ def test_fused_reading_equals_unfused(
         assert "does not fit" in str(error) or "square" in str(error)
         return
     expected = items(apart)
-    part, block, run = sizes
-    with mock.patch.multiple(
-        reader, _LEAST_PART=part, _MOST_PART=part, _BLOCK=block, _LONG_RUN=run
-    ):
+    part, streamed = sizes
+    limits = dict.fromkeys(["_LEAST_PART", "_MOST_PART", "_MOST_STAGED_PART"], part)
+    with mock.patch.multiple(host_executor, _LEAST_STREAMED=streamed, **limits):
         fused = dataset(form(x), [*early, last])
         if device:  # the route to a GPU, on the CPU
             fused._pipeline.samples = fused._pipeline.samples.replace(on_device=True)
