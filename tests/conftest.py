@@ -5,6 +5,10 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from multiled.datasets._data import batches
+from multiled.datasets._engine import torch_executor
+from multiled.datasets._engine.kernel.call import KernelCall
+from multiled.datasets._engine.kernel.loading import kernel
 from multiled.datasets._tasks import registry
 from multiled.scripts import main
 
@@ -17,6 +21,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    kernel()  # once, before the workers start, and outside any test's time or output
 
 
 def pytest_runtest_setup(item):
@@ -41,6 +49,21 @@ def real_data():
     if not _REAL_DATA:
         pytest.skip("MULTILED_REAL_DATA is not set to the folder of real acquisitions")
     return _REAL_DATA
+
+
+@pytest.fixture
+def only_the_kernel(monkeypatch):
+    """Fail if torch does any of the work on the stacks, or if the kernel does none."""
+    calls, fill = [], KernelCall.fill
+
+    def refuse(*arguments):
+        raise AssertionError("torch did the kernel's work")
+
+    monkeypatch.setattr(KernelCall, "fill", lambda *one: calls.append(1) or fill(*one))
+    monkeypatch.setattr(torch_executor, "decode", refuse)
+    monkeypatch.setattr(batches, "run_steps", refuse)
+    yield
+    assert calls, "the kernel was not used"
 
 
 @pytest.fixture

@@ -24,13 +24,14 @@ from support import (
 
 from multiled.datasets import (
     LedDataset,
+    Loader,
     get_dataset,
     import_data,
     make_loaders,
     register_task,
     simulate,
 )
-from multiled.transforms import Illuminate, LedLayout, SelectLeds, Shift
+from multiled.transforms import Illuminate, LedLayout, Normalize, Rot90, SelectLeds, Shift
 
 SPIRAL = "spiral-right-down"
 OPTICS = {"na": 0.1, "pitch": 4, "height": 90.88}
@@ -86,6 +87,36 @@ def test_tiles_through_a_registered_task_equal_numpy_slicing(
     assert_same(epoch(val), (expected[rows["val"]], rows["val"]))
     with pytest.warns(UserWarning, match="led_order"):
         make_loaders("real", led_order="raster" if order == SPIRAL else "spiral", **options)
+
+
+def star(folder):
+    return tifffile.imread(folder / "dpc_star/testDataset_dpc.tif")[:, :180, :180]
+
+
+@pytest.mark.parametrize("stored_type", [None, "f2"])
+@pytest.mark.parametrize(
+    ("read", "side", "colors", "order"),
+    [(blood, 13, 1, "raster"), (smear, 15, 3, SPIRAL), (star, 2, 1, "raster")],
+)
+def test_real_stacks_go_through_the_kernel_shifted_turned_and_normalised(
+    real_data, only_the_kernel, read, side, colors, order, stored_type
+):
+    """The star's four patterns are no grid, and stand in for one as real uint16 counts."""
+    x = tiles(read(real_data), 45)
+    x = x.astype(stored_type or x.dtype)
+    moved = shifted(x, side, side, "N", 1, "fill", order).astype("f4")
+    board = channel_map(side, side, order)
+    on_board = moved.reshape(len(x), colors, -1, 45, 45)[:, :, board]
+    turned = np.empty((len(x), colors, side * side, 45, 45), "f4")
+    turned[:, :, board] = np.rot90(np.rot90(on_board, axes=(2, 3)), axes=(4, 5))
+    turned = turned.reshape(x.shape)
+    mean, std = turned.mean(axis=(0, 2, 3)), turned.std(axis=(0, 2, 3)) + np.float32(0.01)
+
+    layout = LedLayout.grid(side, side, colors, order, orientation="right-down")
+    transform = [Shift("N1", "fill"), Rot90(1), Normalize(mean, std)]
+    dataset = LedDataset(x, np.arange(len(x)), layout=layout, transform=transform)
+    loader = Loader(dataset, 3, shuffle=True, extras="index")
+    assert_serves(loader, (turned - mean[:, None, None]) / std[:, None, None], np.arange(len(x)))
 
 
 @pytest.mark.filterwarnings("ignore:.*declared to be in raster")

@@ -1,5 +1,6 @@
 """LED geometry, and transforms that respect it."""
 
+from multiled.transforms import _released_modules  # noqa: F401
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._ops.crop import CenterCrop, RandomCrop
 from multiled.transforms._ops.illuminate import Illuminate

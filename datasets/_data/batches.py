@@ -56,7 +56,6 @@ class PlannedBatches:
         steps: CompiledSteps,
         draws: Draws,
         destination: Destination,
-        batch_size: int,
         threads: int,
     ) -> None:
         self._samples, self._steps, self.draws = samples, steps, draws
@@ -67,7 +66,7 @@ class PlannedBatches:
         if destination.device is not None:  # the host only gathers, and sends the fewest bytes
             program = ReadProgram.copying(source, self._transfer_type)
         self._host_type = program.output_type
-        self.host = HostExecutor(source, program, self._plan, batch_size)
+        self.host = HostExecutor(source, program, self._plan)
         self._is_resident = samples.on_device and destination.device is not None
         self.parts = functools.cache(
             functools.partial(_parts, self.host, self._is_resident, threads)

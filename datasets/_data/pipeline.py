@@ -60,5 +60,5 @@ class Pipeline:
         samples, destination = self.samples, Destination()
         compiled = compile_steps(steps, samples.stacks, samples.scale, destination.dtype)
         draws = Draws(seed, epoch, np.array([index]), np.zeros(1, np.int64))
-        planned = PlannedBatches(samples, compiled, draws, destination, batch_size=1, threads=0)
+        planned = PlannedBatches(samples, compiled, draws, destination, threads=0)
         return in_plain_modes(BatchJob(planned, slice(0, 1), BatchJob.tensors).run)

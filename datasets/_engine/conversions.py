@@ -13,12 +13,12 @@ from multiled.transforms._program.steps import constant
 
 HALF_MAX = 65504
 # Types that go to a device as they are stored. Others are widened on the host.
-TRANSFER_TYPES = {
-    "float16": torch.float16,
-    "uint8": torch.uint8,
-    "int8": torch.int8,
-    "int16": torch.int16,
-    "uint16": torch.uint16,
+TRANSFER_TYPES: dict[np.dtype[Any], torch.dtype] = {
+    np.dtype(np.float16): torch.float16,
+    np.dtype(np.uint8): torch.uint8,
+    np.dtype(np.int8): torch.int8,
+    np.dtype(np.int16): torch.int16,
+    np.dtype(np.uint16): torch.uint16,
 }
 
 

@@ -25,7 +25,7 @@ class Source:
         self.needs_rounding = rounds and not np.can_cast(stored, np.float16)
         # The type of the values once they are rounded, and the one in which they go to a device.
         self.dtype = np.dtype(np.float16) if self.needs_rounding else stored.newbyteorder("=")
-        self.transfer_type = TRANSFER_TYPES.get(self.dtype.name)
+        self.transfer_type = TRANSFER_TYPES.get(self.dtype)
         # Filled for storage="device".
         self.device_copies: dict[tuple[torch.device, torch.dtype], torch.Tensor] = {}
 

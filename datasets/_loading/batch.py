@@ -23,8 +23,8 @@ class Batch(_Pair):
     extras: dict[str, Any]
 
     def __new__(cls, x: Tensor, y: Tensor, extras: Mapping[str, Any] | None = None) -> Batch:
-        batch = super().__new__(cls, x, y)
-        batch.extras = dict(extras or {})
+        batch = tuple.__new__(cls, (x, y))
+        batch.extras = dict(extras) if extras else {}
         return batch
 
     def _replace(self, **changes: Any) -> Batch:
@@ -43,6 +43,27 @@ class Batch(_Pair):
     def pin_memory(self) -> Batch:
         """Return the batch in pinned memory, or as it is where there is no CUDA."""
         return map_tensors(self, Tensor.pin_memory) if torch.cuda.is_available() else self
+
+
+def cut_into_batches(together: Batch, size: int) -> list[Batch]:
+    """Cut host tensors into batches of `size`, without a copy.
+
+    Each piece has a storage of its own. Plain views would each be saved with all the others, and
+    editing one would spoil the others for autograd.
+    """
+    starts = range(0, together.batch_size, size)
+
+    def pieces(values: Tensor | list[str]) -> list[Any]:
+        if isinstance(values, list):
+            return [values[start : start + size] for start in starts]
+        array = values.numpy()
+        return [torch.from_numpy(array[start : start + size]) for start in starts]
+
+    batches = list(map(Batch, pieces(together.x), pieces(together.y)))
+    for name, values in together.extras.items():
+        for batch, piece in zip(batches, pieces(values), strict=True):
+            batch.extras[name] = piece
+    return batches
 
 
 def map_tensors(batch: Batch, change: Callable[[Tensor], Tensor]) -> Batch:

@@ -17,7 +17,7 @@ from multiled.datasets._data.dataset import LedDataset, pipeline_of
 from multiled.datasets._data.labels import as_extra, column_values
 from multiled.datasets._data.samples import Samples
 from multiled.datasets._loading import destinations
-from multiled.datasets._loading.batch import Batch
+from multiled.datasets._loading.batch import Batch, cut_into_batches
 from multiled.datasets._loading.destinations import Handover, Host
 from multiled.datasets._loading.order import Order
 from multiled.datasets._loading.prefetch import prefetched
@@ -33,6 +33,8 @@ from multiled.transforms._program.draws import Draws
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 # Handing a batch with fewer stored values than this to a thread takes longer than making it.
 _WORTH_THREADS = 2**17
+# A batch that the user keeps also keeps the memory of those that were made with it.
+_MOST_TOGETHER = 16
 # An epoch is planned in pieces of about this many planes, as a plan can have a number for each.
 _PLANNED_PLANES = 2**17
 
@@ -125,8 +127,9 @@ class Loader:
             "shard": self._schedule.shard,
         }
         kind, target = destinations.choose(device, pin_memory, samples.on_device)
+        self._job_size = self._batch_size * (self._batches_together(dtype) if kind is Host else 1)
         # In use at once: the batch in hand, the one being delivered, and those ahead.
-        self._destination = kind(dtype, self._largest_batch, self._prefetch + 2, target)
+        self._destination = kind(dtype, self._largest_job, self._prefetch + 2, target)
 
     @property
     def dataset(self) -> LedDataset:
@@ -154,18 +157,21 @@ class Loader:
         samples, repeats, positions = schedule.batches_from(cursor)
         draws, threads = Draws(self._pipeline.seed, cursor.epoch, samples, repeats), self._threads()
         jobs = self._jobs(draws, self._destination.for_epoch(), threads)
-        with contextlib.closing(prefetched(jobs, len(positions), threads, self._prefetch)) as made:
+        job_count, positions_left = math.ceil(len(samples) / self._job_size), iter(positions)
+        with contextlib.closing(prefetched(jobs, job_count, threads, self._prefetch)) as made:
 
-            def next_batch() -> Batch:
-                return next(made)()
+            def next_batches() -> list[Batch]:
+                """Return a job's batches, with the first one last."""
+                if self._job_size == self._batch_size:
+                    return [next(made)()]
+                return cut_into_batches(next(made)(), self._batch_size)[::-1]
 
-            def deliver(position: int) -> Batch:
-                batch = in_plain_modes(next_batch)
-                cursor.position = position
-                return batch
-
-            # No variable here holds a batch, so its buffer is free once the user drops it.
-            yield from map(deliver, positions)
+            for _ in range(job_count):
+                batches = in_plain_modes(next_batches)
+                while batches:
+                    cursor.position = next(positions_left)
+                    # No variable holds it, so its buffer is free once the user drops it.
+                    yield batches.pop()
         cursor.position = len(schedule.order)
 
     def state_dict(self) -> dict[str, Any]:
@@ -191,18 +197,36 @@ class Loader:
         return data_settings(self._pipeline)
 
     @property
-    def _largest_batch(self) -> int:
-        return min(self._batch_size, len(self._schedule.order))
+    def _largest_job(self) -> int:
+        return min(self._job_size, len(self._schedule.order))
+
+    def _batches_together(self, dtype: torch.dtype) -> int:
+        """Return how many batches to make as one, so that small ones share Python's time.
+
+        It is 1 where making a batch can fail, since an error must come at its own batch.
+        """
+        stacks, steps = self._pipeline.samples.stacks, self._steps
+        can_fail = steps.later_steps or steps.program.rounds or stacks.array.memory is None
+        if can_fail or dtype != torch.float32:
+            return 1
+        channels = max(stacks.shape[1], len(self._pipeline.layout))
+        label_values = math.prod(self._pipeline.samples.labels.shape)
+        values = self._batch_size * (channels * math.prod(stacks.shape[2:]) + label_values)
+        # A short epoch has nothing to gain.
+        batches = len(self._schedule.order) // self._batch_size
+        return max(1, min(_WORTH_THREADS // values, batches // _MOST_TOGETHER, _MOST_TOGETHER))
 
     def _threads(self) -> int:
         if self._num_workers is not None:
             return self._num_workers
-        values = self._largest_batch * math.prod(self._pipeline.samples.stacks.shape[1:])
+        values = min(self._batch_size, self._largest_job) * math.prod(
+            self._pipeline.samples.stacks.shape[1:]
+        )
         return thread_share() if values >= _WORTH_THREADS else 0
 
     def _jobs(self, draws: Draws, destination: Host, threads: int) -> Iterator[BatchJob[Handover]]:
-        """Yield the job of each batch in an epoch."""
-        samples, size = self._pipeline.samples, self._batch_size
+        """Yield an epoch's jobs."""
+        samples, size = self._pipeline.samples, self._job_size
         together = size * max(1, _PLANNED_PLANES // (size * samples.stacks.shape[1]))
 
         def deliver(job: BatchJob[Handover]) -> Handover:
@@ -210,9 +234,7 @@ class Loader:
 
         for first in range(0, len(draws.samples), together):
             some = draws.subset(slice(first, first + together))
-            planned = PlannedBatches(
-                samples, self._steps, some, destination, self._largest_batch, threads
-            )
+            planned = PlannedBatches(samples, self._steps, some, destination, threads)
             count = len(some.samples)
             for start in range(0, count, size):
                 yield BatchJob(planned, slice(start, min(start + size, count)), deliver)

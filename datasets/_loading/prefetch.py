@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 from collections.abc import Generator, Iterator
 from typing import TypeVar
 
@@ -23,12 +24,16 @@ def prefetched(
         return
     running: collections.deque[Running[R]] = collections.deque()
     with Workers(threads) as workers:
-        for started in range(1, count + 1):
-            running.append(workers.start(next(jobs)))
-            if len(running) > ahead and (len(running) > 1 or started < count):
-                yield running.popleft().result()
-        while len(running) > 1:
-            yield running.popleft().result()
-        last = [running.pop().result()]
+
+        def keep_running(most: int) -> None:
+            running.extend(map(workers.start, itertools.islice(jobs, most - len(running))))
+
+        for left in reversed(range(count)):
+            keep_running(max(ahead, 1))
+            done = [running.popleft().result()]
+            # Only now, as the user holds the batch before this one for as long as we wait.
+            keep_running(ahead)
+            if left:
+                yield done.pop()
     # The threads end first, because a consumer that counts batches never asks for another.
-    yield last.pop()
+    yield done.pop()

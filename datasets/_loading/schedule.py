@@ -79,6 +79,8 @@ class Schedule:
         length = len(self.order)
         samples, repeats = self.order.of_epoch(cursor.epoch)
         places, positions = self._share().steps(cursor.position, length)
+        if not len(places) or places[-1] < length:
+            return EpochBatches(samples[places], repeats[places], positions)
         # Padding starts the order again, with draws of its own.
         laps, places = np.divmod(places, length)
         return EpochBatches(samples[places], repeats[places] + laps * length, positions)

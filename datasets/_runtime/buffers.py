@@ -7,6 +7,7 @@ So a batch that the user keeps is never written again.
 from __future__ import annotations
 
 import collections
+import time
 import weakref
 
 import numpy as np
@@ -16,6 +17,11 @@ from torch import Tensor
 from multiled.transforms._base.arrays import Array
 
 _SAME_SIZE = {dtype.itemsize: dtype for dtype in map(np.dtype, ("u1", "f2", "f4", "f8"))}
+
+
+# A batch is begun just as the user's loop is about to drop an earlier one. To wait a moment, in
+# seconds, for that buffer costs far less than the page faults of a large new one.
+_LARGE, _MOMENT = 2**26, 0.003
 
 
 class _Loan(weakref.ref[Array]):
@@ -34,14 +40,19 @@ class BufferPool:
     """Buffers of one size, of which at most `most_idle` are kept while nobody uses them."""
 
     def __init__(self, size: int, most_idle: int) -> None:
-        self._size = size
+        self._size, self._made, self._usually_enough = size, 0, most_idle - 1
         self._returned: collections.deque[_Loan] = collections.deque(maxlen=most_idle)
 
     def lend(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+        if self._size >= _LARGE and self._made >= self._usually_enough:
+            deadline = time.monotonic() + _MOMENT
+            while not self._returned and time.monotonic() < deadline:
+                time.sleep(_MOMENT / 30)
         try:
             buffer = self._returned.pop().buffer
-        except IndexError:  # never wait: the user may be keeping every batch
+        except IndexError:  # wait no longer: the user may be keeping every batch
             buffer = aligned_bytes(self._size)
+            self._made += 1
         # Only the tensor's storage has this array, and every view of the batch has the storage.
         lent = np.ndarray(shape, _SAME_SIZE[dtype.itemsize], buffer)
         # The callbacks can run on any thread and inside any lock. Since they are no Python code,

@@ -12,7 +12,7 @@ from multiled.datasets import get_dataset
 def test_help_loads_no_heavy_library():
     result = run_python("-X", "importtime", "-m", "multiled.scripts", "--help")
     assert "simulate" in result.stdout
-    assert not {"torch", "numpy", "h5py"} & {
+    assert not {"torch", "numba", "numpy", "h5py"} & {
         line.split("|")[-1].strip() for line in result.stderr.splitlines()
     }
 

@@ -1,4 +1,8 @@
-"""The kernel's arguments, as plain numbers and arrays. Addresses and strides are in bytes."""
+"""The kernel's arguments. Addresses and strides are in bytes.
+
+Every field is a 64-bit number or a tuple of them, so that Python can pack a record as the compiled
+code lays it out.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +11,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from multiled.transforms._base.arrays import Array
-
 # The types that the kernel reads, in the order of their numbers.
 STORED_TYPES = tuple(map(np.dtype, ("f2", "u1", "u2", "f4", "f8", "i1", "i2", "i4", "u4", "i8")))
-STORED_FLOAT32 = STORED_TYPES.index(np.dtype("f4"))
+STORED_FLOAT16, STORED_UINT8, STORED_UINT16, STORED_FLOAT32 = range(4)
 # Likewise those that it converts to.
 OUTPUT_TYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 FLOAT32, FLOAT16, BFLOAT16, FLOAT64 = range(4)
@@ -19,38 +21,53 @@ FLOAT32, FLOAT16, BFLOAT16, FLOAT64 = range(4)
 AS_STORED, WEIGHTED_SUM = 4, 5
 
 # What the kernel returns.
-DONE, OVERFLOW, OUT_OF_BOUNDS = range(3)
+DONE, OVERFLOW, OUT_OF_BOUNDS, OUT_OF_MEMORY = range(4)
+
+
+class Table(NamedTuple):
+    """A C-contiguous matrix."""
+
+    address: int
+    rows: int
+    cols: int
 
 
 class Memory(NamedTuple):
-    """An (N, C, H, W) array, which the caller keeps alive."""
+    """An (N, C, H, W) array."""
 
     address: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
+    shape: tuple[int, int, int, int]
+    strides: tuple[int, int, int, int]
     type: int
     itemsize: int
 
 
 class Program(NamedTuple):
-    rounds: bool
+    rounds: int
     divisor: float
     scale: float
-    mean_and_std: Array  # (S, 2) float32, with no rows if nothing is normalised
-    weights: Array  # (K, C) float32, with no rows if nothing is mixed
+    mean_and_std: Table  # (S, 2) float32, with no rows if nothing is normalised
+    weights: Table  # (K, C) float32, with no rows if nothing is mixed
     output_type: int
     output_size: int
-    streams: bool  # whether to write past the cache
 
 
 class PlanTables(NamedTuple):
-    """A `Plan` as C-contiguous int64 arrays."""
+    """A `Plan` as tables of int64."""
 
-    windows: Array  # (B, 4): sample, top, left and turn
-    channels: Array  # (B, C) or (1, C)
-    statistics: Array  # likewise: rows of mean_and_std
+    windows: Table  # (B, 4): sample, top, left and turn
+    channels: Table  # (B, C) or (1, C)
+    statistics: Table  # likewise: rows of mean_and_std
     height: int
     width: int
+
+
+class Setup(NamedTuple):
+    """What all the calls for one plan share."""
+
+    source: Memory
+    program: Program
+    plan: PlanTables
 
 
 class Part(NamedTuple):
@@ -71,4 +88,12 @@ class Output(NamedTuple):
     size: int
     sample_stride: int
     channel_stride: int
+    streams_from: int  # the address from which to write past the cache
     plan_row: int  # the row of the plan that the batch starts at
+
+
+class Work(NamedTuple):
+    """What one call does."""
+
+    part: Part
+    output: Output

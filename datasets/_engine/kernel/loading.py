@@ -1,112 +1,112 @@
-"""Compiles the kernel once for a machine, and loads it once for a process."""
+"""Compiles the kernel once for a machine, and loads it once for a process.
+
+The machine code is cached here, and not by numba's ``cache=True``. Loading from that cache takes
+nearly a second in every process, since it starts the whole compiler. It also misses a change to
+any file but the outermost function's, and two processes that fill it at once for different
+processors can each be left with the other's code.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import hashlib
 import logging
-import pickle
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
-
-from multiled.datasets._engine.kernel.arguments import Memory, Output, Part, PlanTables, Program
 from multiled.datasets._runtime.forks import lock_held_over_forks
+from multiled.datasets._runtime.output_files import atomic_file
 from multiled.transforms._program import plan
 
-Kernel: TypeAlias = Callable[[Memory, Program, PlanTables, Part, Output], int]
+# From a packed `Setup` and a packed `Work` to a status. ctypes releases the GIL for the call.
+Kernel: TypeAlias = Callable[[bytes, bytes], int]
+_C_FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_char_p)
+_ENTRY_NAME = "multiled_read"
+# The settings by which numba compiles for another processor than this one.
+_PROCESSOR_SETTINGS = ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "NUMBA_ENABLE_AVX")
 
-_DAMAGED = (EOFError, pickle.UnpicklingError)
 _LOADING = lock_held_over_forks()
 # Unless the user has set logging up, its warnings are printed to stderr as they are.
 _LOG = logging.getLogger("multiled")
 
 
 def kernel() -> Kernel | None:
-    """Return the kernel, or None if the user has switched numba's compiler off."""
+    """Return the kernel, or None if it has to be compiled and the user has switched numba off."""
     with _LOADING:
-        compiled = _loaded()
-    # Not numba's dispatcher, which takes longer to find the arguments' types than a small batch.
-    return None if compiled is None else compiled.entry_point
+        return _loaded()
 
 
 @functools.cache
-def _loaded() -> Any:
-    """Return numba's result of compiling, which owns the machine code."""
-    import numba
+def _loaded() -> Kernel | None:
+    import llvmlite.binding as llvm
 
-    if numba.config.DISABLE_JIT:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    paths = [folder / f"kernel-{_version(llvm)}.bin" for folder in _cache_folders()]
+    if (code := _cached(paths) or _compiled(paths)) is None:
         return None
-    from numba.core.caching import FunctionCache, NullCache
-    from numba.core.registry import cpu_target
-
-    from multiled.datasets._engine.kernel.read import read
-
-    context, signature = cpu_target.target_context, tuple(map(numba.typeof, _example_arguments()))
-    read.__qualname__ = f"read_{_version(context)}"
-    try:
-        cache, note = FunctionCache(read), "It is kept for later runs."
-    except RuntimeError:
-        cache, note = (
-            NullCache(),
-            "To keep it for later runs, set NUMBA_CACHE_DIR to a writable folder.",
-        )
-    with contextlib.suppress(*_DAMAGED):
-        if (cached := cache.load_overload(signature, _ContextForLoading(context))) is not None:
-            return cached
-
-    _LOG.warning("multiled is compiling its kernel, which takes a few seconds. %s", note)
-    function: Any = numba.njit(signature, nogil=True, error_model="numpy", no_cfunc_wrapper=True)(
-        read
-    )
-    try:
-        cache.flush()  # in case its index is damaged
-        cache.save_overload(signature, function.overloads[signature])
-    except OSError as error:
-        _LOG.warning("multiled could not keep its kernel for later runs: %s", error)
-    return function.overloads[signature]
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    address = engine.get_function_address(_ENTRY_NAME)
+    engine.detach()  # never freed, since a worker may still be in the kernel at exit
+    function: Kernel = _C_FUNCTION(address)
+    return function
 
 
-class _ContextForLoading:
-    """numba's target context, without the start-up that only compiling needs.
+def _cache_folders() -> list[Path]:
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        return [Path(chosen).absolute() / "multiled"]
+    import platformdirs
 
-    That start-up imports all that numba can compile, scipy.linalg included. It takes twice as
-    long as the rest of loading the kernel, which is why ``cache=True`` will not do.
-    """
-
-    def __init__(self, context: Any) -> None:
-        self._context = context
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._context, name)
-
-    def refresh(self) -> None:
-        from numba.core.runtime import rtsys
-
-        rtsys.initialize(self._context)
+    return [Path(__file__).with_name("__pycache__"), platformdirs.user_cache_path("multiled")]
 
 
-def _version(context: Any) -> str:
-    """Return a hash of all that the machine code depends on, which names it in numba's cache.
-
-    numba itself watches only the file of the outermost function. And two processes that compile
-    one name at once, for different processors, can each be left with the other's code.
-    """
-    digest = hashlib.sha256(repr(context.codegen().magic_tuple()).encode())
+def _version(llvm: Any) -> str:
+    """Return a hash of all that the machine code depends on."""
+    features = ""
+    with contextlib.suppress(RuntimeError):  # LLVM cannot list them on every system
+        features = llvm.get_host_cpu_features().flatten()
+    processor = (llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    settings = [os.environ.get(name) for name in _PROCESSOR_SETTINGS]
+    digest = hashlib.sha256(repr((llvm.llvm_version_info, processor, settings)).encode())
     for path in (*sorted(Path(__file__).parent.glob("*.py")), Path(plan.__file__)):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:16]
 
 
-def _example_arguments() -> tuple[Memory, Program, PlanTables, Part, Output]:
-    numbers, integers = np.zeros((0, 2), np.float32), np.zeros((0, 4), np.int64)
-    return (
-        Memory(0, (0, 0, 0, 0), (0, 0, 0, 0), 0, 0),
-        Program(False, 1.0, 1.0, numbers, numbers, 0, 0, False),
-        PlanTables(integers, integers, integers, 0, 0),
-        Part(0, 0, 0, 0, 0, 0),
-        Output(0, 0, 0, 0, 0),
+def _cached(paths: list[Path]) -> bytes | None:
+    """Return the code of the first file that is whole. Each starts with its code's SHA-256."""
+    for path in paths:
+        with contextlib.suppress(OSError):
+            content = path.read_bytes()
+            if content[:32] == hashlib.sha256(content[32:]).digest():
+                return content[32:]
+    return None
+
+
+def _compiled(paths: list[Path]) -> bytes | None:
+    import numba
+
+    if numba.config.DISABLE_JIT:
+        return None
+    _LOG.warning("multiled is compiling its kernel for this machine, which takes a few seconds.")
+    from multiled.datasets._engine.kernel.compiling import object_code
+
+    code = object_code(_ENTRY_NAME)
+    for path in paths:
+        with contextlib.suppress(OSError):
+            with atomic_file(path, force=True) as file:
+                file.write(hashlib.sha256(code).digest() + code)
+            return code
+    _LOG.warning(
+        "multiled cannot keep its kernel in %s, and will compile it again next time. "
+        "Set NUMBA_CACHE_DIR to a writable folder.",
+        " or ".join(str(path.parent) for path in paths),
     )
+    return code

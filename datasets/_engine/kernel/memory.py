@@ -1,33 +1,39 @@
 """Intrinsics that move bytes, by address. They check nothing, and need no alignment.
 
-An intrinsic is called from compiled code without its first parameter, and returns its signature
-and a function that writes its LLVM instructions. Those here are portable: LLVM picks the
-processor's own instructions for them.
+They are portable: LLVM picks the processor's own instructions for them.
 """
 
 from __future__ import annotations
 
 import contextlib
+import typing
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic as numba_intrinsic
 
-from multiled.datasets._engine.kernel.floats import INT32
+from multiled.datasets._engine.kernel.arguments import Table
+from multiled.datasets._engine.kernel.floats import INT32, INT64
+from multiled.datasets._engine.kernel.marks import intrinsic
+
+R = TypeVar("R")
 
 CACHE_LINE = 64
 # The side of the squares that are transposed in registers.
 TILE = 8
 _BYTE = ir.IntType(8)
 
-intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = numba_intrinsic
-
 
 def takes_integers(result: Any, count: int) -> Any:
     return result(*[types.int64] * count)
+
+
+def processor(context: Any) -> tuple[str, str]:
+    """Return the triple and the features of the processor that numba is compiling for."""
+    triple, _, features = context.codegen().magic_tuple()
+    return triple, features
 
 
 def load_from(builder: Any, address: Any, value_type: Any) -> Any:
@@ -61,15 +67,51 @@ def _item_types(builder: Any, itemsize: Any) -> Iterator[Any]:
     return (ir.IntType(8 * size) for size in cases(builder, itemsize, (1, 2, 4, 8)))
 
 
-@contextlib.contextmanager
-def _each(builder: Any, count: Any, *starts_and_strides: tuple[Any, Any]) -> Iterator[list[Any]]:
-    """Write a loop of `count` turns, and yield the addresses that it is at."""
-    with cgutils.for_range(builder, count) as loop:
-        yield [builder.add(at, builder.mul(loop.index, step)) for at, step in starts_and_strides]
+def _offset(builder: Any, address: Any, count: Any, stride: Any) -> Any:
+    return builder.add(address, builder.mul(count, stride))
+
+
+def _numba_type(annotation: Any) -> Any:
+    if annotation in (int, float):
+        return types.int64 if annotation is int else types.float64
+    if fields := typing.get_args(annotation):
+        return types.BaseTuple.from_types(list(map(_numba_type, fields)))
+    fields = tuple(typing.get_type_hints(annotation).values())
+    return types.BaseTuple.from_types(list(map(_numba_type, fields)), annotation)
+
+
+def record_loader(record: type[R]) -> Callable[[int], R]:
+    """Return an intrinsic that reads a packed record of `arguments` from an address."""
+    record_type = _numba_type(record)
+
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return load_from(builder, arguments[0], context.get_value_type(record_type))
+
+    return intrinsic(lambda typing_context, address: (takes_integers(record_type, 1), write))
+
+
+def _entry_loader(entry_type: Any) -> Callable[[Table, int, int], Any]:
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        table, row, col = arguments
+        address, _, cols = cgutils.unpack_tuple(builder, table)
+        offset = builder.mul(
+            builder.add(builder.mul(row, cols), col), INT64(entry_type.bitwidth // 8)
+        )
+        return load_from(builder, builder.add(address, offset), context.get_value_type(entry_type))
+
+    signature = entry_type(_numba_type(Table), types.int64, types.int64)
+    return intrinsic(lambda typing_context, table, row, col: (signature, write))
+
+
+# Each takes a table, a row and a column.
+integer_in, float_in = _entry_loader(types.int64), _entry_loader(types.float32)
+# C's own, since numba's arrays would need numba's runtime wherever the kernel is loaded.
+malloc = types.ExternalFunction("malloc", takes_integers(types.int64, 1))
+free = types.ExternalFunction("free", takes_integers(types.void, 1))
 
 
 @intrinsic
-def copy_bytes(typing: Any, source: Any, target: Any, size: Any) -> Any:
+def copy_bytes(typing_context: Any, source: Any, target: Any, size: Any) -> Any:
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         start, destination = (builder.inttoptr(one, _BYTE.as_pointer()) for one in arguments[:2])
         cgutils.raw_memcpy(builder, destination, start, arguments[2], 1)
@@ -78,7 +120,7 @@ def copy_bytes(typing: Any, source: Any, target: Any, size: Any) -> Any:
 
 
 @intrinsic
-def clear_bytes(typing: Any, target: Any, size: Any) -> Any:
+def clear_bytes(typing_context: Any, target: Any, size: Any) -> Any:
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         cgutils.memset(builder, builder.inttoptr(arguments[0], _BYTE.as_pointer()), arguments[1], 0)
 
@@ -87,81 +129,107 @@ def clear_bytes(typing: Any, target: Any, size: Any) -> Any:
 
 @intrinsic
 def copy_strided(
-    typing: Any, source: Any, stride: Any, target: Any, count: Any, itemsize: Any
+    typing_context: Any, source: Any, stride: Any, target: Any, count: Any, itemsize: Any
 ) -> Any:
     """Copy items that lie `stride` apart, so that they lie side by side."""
 
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         source, stride, target, count, itemsize = arguments
         for item in _item_types(builder, itemsize):
-            with _each(builder, count, (source, stride), (target, itemsize)) as (start, place):
-                store_at(builder, place, load_from(builder, start, item))
+            with cgutils.for_range(builder, count) as loop:
+                value = load_from(builder, _offset(builder, source, loop.index, stride), item)
+                store_at(builder, _offset(builder, target, loop.index, itemsize), value)
 
     return takes_integers(types.void, 5), write
 
 
+@contextlib.contextmanager
+def _each_tile(builder: Any, count: Any) -> Iterator[Any]:
+    """Write a loop over the starts of tiles. The last overlaps, so as to end at `count`."""
+    last = builder.sub(count, INT64(TILE))
+    with cgutils.for_range_slice(builder, INT64(0), count, INT64(TILE)) as (start, _):
+        yield builder.select(builder.icmp_signed("<", start, last), start, last)
+
+
 @intrinsic
-def copy_mirrored(typing: Any, source: Any, target: Any, itemsize: Any) -> Any:
-    """Copy TILE items in reverse."""
+def copy_mirrored(typing_context: Any, source: Any, target: Any, count: Any, itemsize: Any) -> Any:
+    """Copy TILE or more items that lie at `source` and, side by side, before it."""
 
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        source, target, itemsize = arguments
+        source, target, count, itemsize = arguments
         for item in _item_types(builder, itemsize):
-            row = load_from(builder, source, ir.VectorType(item, TILE))
-            store_at(builder, target, shuffled(builder, row, row, reversed(range(TILE))))
+            size = item.width // 8
+            lowest = _offset(builder, source, INT64(TILE - 1), INT64(-size))
+            with _each_tile(builder, count) as col:
+                row = load_from(
+                    builder, _offset(builder, lowest, col, INT64(-size)), ir.VectorType(item, TILE)
+                )
+                mirrored = shuffled(builder, row, row, reversed(range(TILE)))
+                store_at(builder, _offset(builder, target, col, INT64(size)), mirrored)
 
-    return takes_integers(types.void, 3), write
+    return takes_integers(types.void, 4), write
 
 
 @intrinsic
 def copy_transposed(
-    typing: Any, source: Any, source_stride: Any, target: Any, target_stride: Any, itemsize: Any
+    typing_context: Any,
+    source: Any,
+    source_stride: Any,
+    target: Any,
+    target_stride: Any,
+    count: Any,
+    itemsize: Any,
 ) -> Any:
-    """Transpose a square of TILE rows of TILE items."""
+    """Transpose `count` rows of TILE items into TILE rows. There must be TILE rows or more."""
+
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        source, source_stride, target, target_stride, count, itemsize = arguments
+        for item in _item_types(builder, itemsize):
+            with _each_tile(builder, count) as first:
+                start = _offset(builder, source, first, source_stride)
+                place = _offset(builder, target, first, INT64(item.width // 8))
+                addresses = (
+                    _offset(builder, start, INT64(row), source_stride) for row in range(TILE)
+                )
+                rows = [load_from(builder, at, ir.VectorType(item, TILE)) for at in addresses]
+                for row, values in enumerate(_transposed(builder, rows)):
+                    store_at(builder, _offset(builder, place, INT64(row), target_stride), values)
+
+    return takes_integers(types.void, 6), write
+
+
+def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
+    """Each round interleaves the upper half of the rows with the lower, as a riffle does cards."""
     half = TILE // 2
     zips = [
         [lane + side for lane in range(at, at + half) for side in (0, TILE)] for at in (0, half)
     ]
-
-    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        source, source_stride, target, target_stride, itemsize = arguments
-
-        def row_address(start: Any, stride: Any, row: int) -> Any:
-            return builder.add(start, builder.mul(stride, stride.type(row)))
-
-        for item in _item_types(builder, itemsize):
-            addresses = (row_address(source, source_stride, row) for row in range(TILE))
-            rows = [load_from(builder, at, ir.VectorType(item, TILE)) for at in addresses]
-            # Each round interleaves the upper half of the rows with the lower, as a riffle does.
-            for _ in range(TILE.bit_length() - 1):
-                pairs = zip(rows[:half], rows[half:], strict=True)
-                rows = [shuffled(builder, *pair, lanes) for pair in pairs for lanes in zips]
-            for row, values in enumerate(rows):
-                store_at(builder, row_address(target, target_stride, row), values)
-
-    return takes_integers(types.void, 5), write
+    for _ in range(TILE.bit_length() - 1):
+        pairs = zip(rows[:half], rows[half:], strict=True)
+        rows = [shuffled(builder, *pair, lanes) for pair in pairs for lanes in zips]
+    return rows
 
 
 @intrinsic
-def prefetch(typing: Any, address: Any) -> Any:
+def prefetch(typing_context: Any, address: Any) -> Any:
     """Start to fetch a cache line. It is only a hint, so any address is harmless."""
 
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         pointer = builder.inttoptr(arguments[0], _BYTE.as_pointer())
         function_type = ir.FunctionType(ir.VoidType(), [pointer.type, INT32, INT32, INT32])
         function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
-        for_reading, into_second_level, data = INT32(0), INT32(2), INT32(1)
-        builder.call(function, [pointer, for_reading, into_second_level, data])
+        for_reading, into_every_level, data = INT32(0), INT32(3), INT32(1)
+        builder.call(function, [pointer, for_reading, into_every_level, data])
 
     return takes_integers(types.void, 1), write
 
 
 @intrinsic
-def store_fence(typing: Any) -> Any:
+def store_fence(typing_context: Any) -> Any:
     """Make streamed stores visible to other threads, which the usual locks need not do."""
 
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        if context.codegen().magic_tuple()[0].startswith("x86_64"):
+        if processor(context)[0].startswith("x86_64"):
             function_type = ir.FunctionType(ir.VoidType(), [])
             sfence = "llvm.x86.sse.sfence"
             builder.call(cgutils.get_or_insert_function(builder.module, function_type, sfence), [])

@@ -6,14 +6,13 @@ band of rows at a time through scratch memory that stays in the first-level cach
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
-
 import numpy as np
 
 from multiled.datasets._engine.kernel import memory
 from multiled.datasets._engine.kernel.arguments import (
     DONE,
     OUT_OF_BOUNDS,
+    OUT_OF_MEMORY,
     OVERFLOW,
     STORED_FLOAT32,
     WEIGHTED_SUM,
@@ -22,235 +21,184 @@ from multiled.datasets._engine.kernel.arguments import (
     Part,
     PlanTables,
     Program,
+    Setup,
+    Table,
+    Work,
 )
 from multiled.datasets._engine.kernel.bounds import fits
-from multiled.datasets._engine.kernel.memory import CACHE_LINE, TILE
+from multiled.datasets._engine.kernel.marks import compiled, compiled_apart
+from multiled.datasets._engine.kernel.memory import CACHE_LINE, TILE, float_in, integer_in
+from multiled.datasets._engine.kernel.planes import (
+    Scratch,
+    planes_of,
+    rows_to_prefetch,
+    run_of_rows,
+)
 from multiled.datasets._engine.kernel.runs import (
     SPARE_BYTES,
     Conversion,
-    Window,
-    compiled,
+    Run,
+    Statistics,
     convert,
-    gather,
 )
-from multiled.transforms._base.arrays import Array
-from multiled.transforms._program.plan import BLANK, FLIP_COLS, FLIP_ROWS, TRANSPOSE
+from multiled.transforms._program.plan import BLANK
 
 _BAND_VALUES = 4096
 # How far ahead to prefetch within a contiguous run, in bytes.
 _LOOKAHEAD = 2048
+_SAMPLES_AHEAD = 4
+_NEVER = 2**63 - 1  # an address to stream from
 _ZERO, _ONE = np.float32(0), np.float32(1)
 
 
-class _Scratch(NamedTuple):
-    """Addresses in a part's own memory."""
-
-    spare: int
-    band: int  # stored values, gathered
-    sums: int  # a float32 band for each pattern of a mix
-    band_rows: int
+_load_setup, _load_work = memory.record_loader(Setup), memory.record_loader(Work)
 
 
-class _Planes(NamedTuple):
-    """One sample's windows."""
-
-    first: Window  # in channel 0
-    channel_stride: int
-    width: int
-    itemsize: int
-    contiguous: bool
-    # Where channel 0's window starts in memory, if it has no gaps, however it is turned; else 0.
-    gapless_start: int
-
-
-def read(source: Memory, program: Program, plan: PlanTables, part: Part, output: Output) -> int:
-    """Carry out a part of a plan, and return DONE, OVERFLOW or OUT_OF_BOUNDS."""
+@compiled
+def read(setup_address: int, work_address: int) -> int:
+    """Carry out a part of a plan, and return DONE or what went wrong."""
+    (source, program, plan), (part, output) = _load_setup(setup_address), _load_work(work_address)
     if not fits(source, program, plan, part, output):
         return OUT_OF_BOUNDS
     band_rows = max(_BAND_VALUES // plan.width // TILE, 1) * TILE
     band_values = min(band_rows, part.end_row - part.first_row) * plan.width
     band_bytes = _whole_lines(band_values * source.itemsize)
-    sums_bytes = 4 * band_values * len(program.weights)
-    owner = np.empty(CACHE_LINE + SPARE_BYTES + band_bytes + sums_bytes, np.uint8)
-    spare = _whole_lines(int(np.int64(owner.ctypes.data)))
+    sums_bytes = 4 * band_values * program.weights.rows
+    allocated = memory.malloc(CACHE_LINE + SPARE_BYTES + band_bytes + sums_bytes)
+    if not allocated:
+        return OUT_OF_MEMORY
+    spare = _whole_lines(allocated)
     memory.clear_bytes(spare, SPARE_BYTES)
-    scratch = _Scratch(spare, spare + SPARE_BYTES, spare + SPARE_BYTES + band_bytes, band_rows)
-    if len(program.weights):
+    scratch = Scratch(spare, spare + SPARE_BYTES, spare + SPARE_BYTES + band_bytes, band_rows)
+    if program.weights.rows:
         overflow = _mix_planes(source, program, plan, part, output, scratch)
     else:
         overflow = _copy_planes(source, program, plan, part, output, scratch)
     memory.store_fence()
-    owner[0] = 0  # numba frees an array after its last use, whatever has its address
+    memory.free(allocated)
     return OVERFLOW if overflow else DONE
 
 
-@compiled
+@compiled_apart
 def _copy_planes(
-    source: Memory,
-    program: Program,
-    plan: PlanTables,
-    part: Part,
-    output: Output,
-    scratch: _Scratch,
+    source: Memory, program: Program, plan: PlanTables, part: Part, output: Output, scratch: Scratch
 ) -> bool:
-    conversion = _conversion(source, program, program.output_type, program.output_size, scratch)
+    conversion = _conversion(source, program, output, scratch)
     rows, row_bytes = part.end_row - part.first_row, plan.width * program.output_size
     overflow = False
     for member in range(part.first_sample, part.end_sample):
         plan_row = output.plan_row + member
-        planes, channels = _planes(source, plan, plan_row), _table_row(plan.channels, plan_row)
+        _prefetch_sample(source, plan, min(plan_row + _SAMPLES_AHEAD, plan.windows.rows - 1))
+        planes = planes_of(source, plan, plan_row)
         # Then neighbouring channels are one run, which matters for small frames.
         planes_adjoin = (
             planes.contiguous
-            and not len(program.mean_and_std)
+            and not program.mean_and_std.rows
             and planes.channel_stride == rows * planes.first.row_stride
             and output.channel_stride == rows * row_bytes
         )
         place = part.first_channel
         while place < part.end_channel:
-            channel, end = plan.channels[channels, place], place + 1
-            if planes_adjoin and channel != BLANK:
-                while (
-                    end < part.end_channel and plan.channels[channels, end] == channel + end - place
-                ):
-                    end += 1
-            following = plan.channels[channels, min(end, part.end_channel - 1)]
-            mean, std = _mean_and_std(program.mean_and_std, plan.statistics, plan_row, place)
-            plane = output.address + member * output.sample_stride + place * output.channel_stride
+            channel, end = _entry(plan.channels, plan_row, place), place + 1
             in_place = planes.contiguous and channel != BLANK
+            while in_place and planes_adjoin and end < part.end_channel:
+                if _entry(plan.channels, plan_row, end) != channel + end - place:
+                    break
+                end += 1
+            following = _entry(plan.channels, plan_row, min(end, part.end_channel - 1))
+            statistics = _statistics(program, plan, plan_row, place)
+            plane = output.address + member * output.sample_stride + place * output.channel_stride
             step = rows if in_place else scratch.band_rows
             for row in range(part.first_row, part.end_row, step):
                 band_rows = min(step, part.end_row - row)
-                run = _run(planes, channel, row, band_rows, scratch)
-                upcoming = run + _LOOKAHEAD if in_place else _same_rows(planes, following, row, run)
-                target, count = plane + row * row_bytes, (end - place) * band_rows * plan.width
-                overflow |= convert(conversion, run, target, count, mean, std, _ONE, upcoming)
+                start = run_of_rows(planes, channel, row, band_rows, scratch)
+                length = (end - place) * band_rows * plan.width
+                upcoming = rows_to_prefetch(planes, following, row, start)
+                if in_place and length * source.itemsize > _LOOKAHEAD:
+                    upcoming = start + _LOOKAHEAD
+                run = Run(start, plane + row * row_bytes, length, upcoming, _ONE)
+                overflow |= convert(conversion, run, statistics)
             place = end
     return overflow
 
 
-@compiled
+@compiled_apart
 def _mix_planes(
-    source: Memory,
-    program: Program,
-    plan: PlanTables,
-    part: Part,
-    output: Output,
-    scratch: _Scratch,
+    source: Memory, program: Program, plan: PlanTables, part: Part, output: Output, scratch: Scratch
 ) -> bool:
     """Every sum adds its channels in order, so no division of the work can change it."""
-    to_sum = _conversion(source, program, np.int64(WEIGHTED_SUM), np.int64(4), scratch)
+    to_sum = _conversion(source, program, output, scratch)
     kind, size = program.output_type, program.output_size
-    to_output = Conversion(STORED_FLOAT32, 4, False, _ONE, _ONE, kind, size, False, scratch.spare)
-    patterns, overflow = len(program.weights), False
+    to_output = Conversion(STORED_FLOAT32, 4, False, _ONE, _ONE, kind, size, _NEVER, scratch.spare)
+    patterns, overflow = program.weights.rows, False
     for member in range(part.first_sample, part.end_sample):
         plan_row = output.plan_row + member
-        planes, channels = _planes(source, plan, plan_row), _table_row(plan.channels, plan_row)
+        planes = planes_of(source, plan, plan_row)
         for row in range(part.first_row, part.end_row, scratch.band_rows):
             band_rows = min(scratch.band_rows, part.end_row - row)
-            count = band_rows * plan.width
-            memory.clear_bytes(scratch.sums, 4 * count * patterns)
+            length = band_rows * plan.width
+            memory.clear_bytes(scratch.sums, 4 * length * patterns)
             for place in range(part.first_channel, part.end_channel):
-                run = _run(planes, plan.channels[channels, place], row, band_rows, scratch)
-                following = plan.channels[channels, min(place + 1, part.end_channel - 1)]
-                upcoming = _same_rows(planes, following, row, run)
-                mean, std = _mean_and_std(program.mean_and_std, plan.statistics, plan_row, place)
+                channel = _entry(plan.channels, plan_row, place)
+                following = _entry(plan.channels, plan_row, min(place + 1, part.end_channel - 1))
+                start = run_of_rows(planes, channel, row, band_rows, scratch)
+                upcoming = rows_to_prefetch(planes, following, row, start)
+                statistics = _statistics(program, plan, plan_row, place)
                 for pattern in range(patterns):
-                    total, weight = (
-                        scratch.sums + 4 * count * pattern,
-                        program.weights[pattern, place],
-                    )
-                    overflow |= convert(to_sum, run, total, count, mean, std, weight, upcoming)
+                    total = scratch.sums + 4 * length * pattern
+                    weight = float_in(program.weights, pattern, place)
+                    run = Run(start, total, length, upcoming, weight)
+                    overflow |= convert(to_sum, run, statistics)
             band = output.address + member * output.sample_stride + row * plan.width * size
             for pattern in range(patterns):
-                total, target = (
-                    scratch.sums + 4 * count * pattern,
-                    band + pattern * output.channel_stride,
-                )
-                overflow |= convert(to_output, total, target, count, _ZERO, _ONE, _ONE, total)
+                total = scratch.sums + 4 * length * pattern
+                run = Run(total, band + pattern * output.channel_stride, length, total, _ONE)
+                overflow |= convert(to_output, run, Statistics(False, _ZERO, _ONE))
     return overflow
 
 
 @compiled
-def _planes(source: Memory, plan: PlanTables, plan_row: int) -> _Planes:
-    sample, top = plan.windows[plan_row, 0], plan.windows[plan_row, 1]
-    left, turn = plan.windows[plan_row, 2], plan.windows[plan_row, 3]
-    sample_stride, channel_stride, row_stride, col_stride = source.strides
-    corner = source.address + sample * sample_stride + top * row_stride + left * col_stride
-    window_width = plan.height if turn & TRANSPOSE else plan.width
-    gapless = col_stride == source.itemsize and row_stride == window_width * col_stride
-    address = corner
-    if turn & TRANSPOSE:
-        row_stride, col_stride = col_stride, row_stride
-    if turn & FLIP_ROWS:
-        address, row_stride = address + (plan.height - 1) * row_stride, -row_stride
-    if turn & FLIP_COLS:
-        address, col_stride = address + (plan.width - 1) * col_stride, -col_stride
-    contiguous = col_stride == source.itemsize and row_stride == plan.width * col_stride
-    first = Window(address, row_stride, col_stride)
-    return _Planes(
-        first, channel_stride, plan.width, source.itemsize, contiguous, corner if gapless else 0
-    )
+def _prefetch_sample(source: Memory, plan: PlanTables, plan_row: int) -> None:
+    """Fetch the start of a sample, which in a shuffle no processor can foresee."""
+    start = source.address + integer_in(plan.windows, plan_row, 0) * source.strides[0]
+    for offset in range(0, min(source.strides[0] + CACHE_LINE, _LOOKAHEAD), CACHE_LINE):
+        memory.prefetch(start + offset)
 
 
 @compiled
-def _run(planes: _Planes, channel: int, row: int, rows: int, scratch: _Scratch) -> int:
-    """Return where some rows of a channel lie one after another, in their stored type."""
-    if channel == BLANK:
-        memory.clear_bytes(scratch.band, rows * planes.width * planes.itemsize)
-        return scratch.band
-    address, row_stride, col_stride = planes.first
-    address += channel * planes.channel_stride + row * row_stride
-    if planes.contiguous:
-        return address
-    gather(
-        Window(address, row_stride, col_stride), rows, planes.width, planes.itemsize, scratch.band
-    )
-    return scratch.band
-
-
-@compiled
-def _same_rows(planes: _Planes, channel: int, row: int, otherwise: int) -> int:
-    """Return what to prefetch of a channel while the band at `row` of another is converted."""
-    if channel == BLANK or not planes.gapless_start:
-        return otherwise
-    return (
-        planes.gapless_start
-        + channel * planes.channel_stride
-        + row * planes.width * planes.itemsize
-    )
-
-
-@compiled
-def _conversion(
-    source: Memory, program: Program, kind: Any, size: Any, scratch: _Scratch
-) -> Conversion:
+def _conversion(source: Memory, program: Program, output: Output, scratch: Scratch) -> Conversion:
+    """Return the conversion of stored values: to the output, or to terms of its sums."""
+    kind, size, streams_from = program.output_type, program.output_size, output.streams_from
+    if program.weights.rows:
+        kind, size, streams_from = WEIGHTED_SUM, 4, _NEVER
     divisor, scale = np.float32(program.divisor), np.float32(program.scale)
-    streams = program.streams and kind != WEIGHTED_SUM
     return Conversion(
         source.type,
         source.itemsize,
-        program.rounds,
+        program.rounds != 0,
         divisor,
         scale,
         kind,
         size,
-        streams,
+        streams_from,
         scratch.spare,
     )
 
 
 @compiled
-def _mean_and_std(
-    table: Array, statistics: Array, plan_row: int, place: int
-) -> tuple[np.float32, np.float32]:
-    row = statistics[_table_row(statistics, plan_row), place] if len(table) else BLANK
-    return (_ZERO, _ONE) if row == BLANK else (table[row, 0], table[row, 1])
+def _statistics(program: Program, plan: PlanTables, plan_row: int, place: int) -> Statistics:
+    table = program.mean_and_std
+    row = _entry(plan.statistics, plan_row, place) if table.rows else BLANK
+    if row == BLANK:
+        return Statistics(False, _ZERO, _ONE)
+    return Statistics(True, float_in(table, row, 0), float_in(table, row, 1))
 
 
 @compiled
-def _table_row(table: Array, plan_row: int) -> int:
-    return 0 if len(table) == 1 else plan_row
+def _entry(table: Table, plan_row: int, place: int) -> int:
+    """Return an entry of a table that has a row for each sample, or one that all share."""
+    entry: int = integer_in(table, 0 if table.rows == 1 else plan_row, place)
+    return entry
 
 
 @compiled

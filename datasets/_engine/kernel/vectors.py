@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import models, register_model
 
-from multiled.datasets._engine.kernel import floats
+from multiled.datasets._engine.kernel import floats, memory
 from multiled.datasets._engine.kernel.arguments import (
     BFLOAT16,
     FLOAT16,
@@ -19,14 +19,8 @@ from multiled.datasets._engine.kernel.arguments import (
     STORED_TYPES,
 )
 from multiled.datasets._engine.kernel.floats import DOUBLE, FLOAT, INT32, INT64
-from multiled.datasets._engine.kernel.memory import (
-    CACHE_LINE,
-    cases,
-    intrinsic,
-    load_from,
-    shuffled,
-    store_at,
-)
+from multiled.datasets._engine.kernel.marks import intrinsic
+from multiled.datasets._engine.kernel.memory import CACHE_LINE, cases, load_from, shuffled, store_at
 
 # Several registers' worth, so that the branches on types and steps cost little for each value.
 # Even as float16, it is a whole cache line.
@@ -48,12 +42,11 @@ _VECTOR = _VectorType("multiled.vector")
 
 
 def _half_in_hardware(context: Any) -> bool:
-    triple, _, features = context.codegen().magic_tuple()
-    return floats.has_half_instructions(triple, features)
+    return floats.has_half_instructions(*memory.processor(context))
 
 
 @intrinsic
-def load(typing: Any, address: Any, stored_type: Any, will_round: Any) -> Any:
+def load(typing_context: Any, address: Any, stored_type: Any, will_round: Any) -> Any:
     """Read LANES stored values as float32. `will_round` says that `round_to_half` follows."""
 
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -81,7 +74,7 @@ def load(typing: Any, address: Any, stored_type: Any, will_round: Any) -> Any:
 
 
 @intrinsic
-def store(typing: Any, address: Any, values: Any, output_type: Any, streams: Any) -> Any:
+def store(typing_context: Any, address: Any, values: Any, output_type: Any, streams: Any) -> Any:
     """Write a vector in an output type. If it `streams`, the address must start a cache line.
 
     An ordinary store first reads the line that it writes. A streaming one does not, and leaves
@@ -112,7 +105,7 @@ def store(typing: Any, address: Any, values: Any, output_type: Any, streams: Any
 
 
 @intrinsic
-def round_to_half(typing: Any, values: Any) -> Any:
+def round_to_half(typing_context: Any, values: Any) -> Any:
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         in_hardware = _half_in_hardware(context)
         return floats.from_half(
@@ -123,7 +116,7 @@ def round_to_half(typing: Any, values: Any) -> Any:
 
 
 @intrinsic
-def overflowing_lanes(typing: Any, values: Any) -> Any:
+def overflowing_lanes(typing_context: Any, values: Any) -> Any:
     """Return a bit for each value that overflows float16, with the first lane's the lowest."""
 
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -134,7 +127,7 @@ def overflowing_lanes(typing: Any, values: Any) -> Any:
 
 
 @intrinsic
-def repeated(typing: Any, number: Any) -> Any:
+def repeated(typing_context: Any, number: Any) -> Any:
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         first = builder.insert_element(_FLOATS(ir.Undefined), arguments[0], INT32(0))
         return shuffled(builder, first, first, [0] * LANES)
@@ -148,7 +141,7 @@ def _arithmetic(instruction: str) -> Callable[..., Any]:
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return getattr(builder, instruction)(*arguments)
 
-    return intrinsic(lambda typing, left, right: (_VECTOR(_VECTOR, _VECTOR), write))
+    return intrinsic(lambda typing_context, left, right: (_VECTOR(_VECTOR, _VECTOR), write))
 
 
 add, subtract, multiply, divide = map(_arithmetic, ("fadd", "fsub", "fmul", "fdiv"))

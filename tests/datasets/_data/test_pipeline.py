@@ -43,6 +43,7 @@ EARLY = [
     SelectLeds(radius=1.6),
     Normalize(0.25, 3, label_mean=0.5, label_std=2),
     Quantize(4),
+    Normalize(-1, 0.7),
     DetectorNoise(100, 0.1, 0.1),
 ]
 LAST = [
@@ -79,7 +80,7 @@ def unchanged(x, y):
         st.sampled_from(PAIRS),
     ),
     size=st.sampled_from([(6, 6), (7, 5)]),
-    dtype=st.sampled_from(["f2", "f4", ">f2", "u2"]),
+    dtype=st.sampled_from(["f2", "f4", ">f2", "u2", "g"]),
     form=st.sampled_from([np.asarray, np.asfortranarray, Lazy]),
     sizes=st.tuples(*[st.sampled_from([1, 70, 1500, 2**20])] * 2),
     batch_size=st.integers(1, 5),
@@ -102,9 +103,9 @@ def test_fused_reading_equals_unfused(
         assert "does not fit" in str(error) or "square" in str(error)
         return
     expected = items(apart)
-    part, streamed = sizes
+    part, cached = sizes
     limits = dict.fromkeys(["_LEAST_PART", "_MOST_PART", "_MOST_STAGED_PART"], part)
-    with mock.patch.multiple(host_executor, _LEAST_STREAMED=streamed, **limits):
+    with mock.patch.multiple(host_executor, _CACHED_BYTES=cached, **limits):
         fused = dataset(form(x), [*early, last])
         if device:  # the route to a GPU, on the CPU
             fused._pipeline.samples = fused._pipeline.samples.replace(on_device=True)
