@@ -1,8 +1,12 @@
-"""Other ways to load the same batches. Each gets the train split as float16 (N, C, H, W)."""
+"""Other ways to load the same batches. Each gets the train split as float16 (N, C, H, W).
+
+The peers are optional, and are imported by name, as `Contender.modules` lists them.
+"""
 
 from __future__ import annotations
 
 import dataclasses
+import importlib
 import os
 from collections.abc import Callable
 from functools import partial
@@ -119,10 +123,11 @@ def write_raw(work: Workload, folder: Path) -> None:
 
 class _TensorDictBatches:
     def __init__(self, work: Workload, folder: Path):
-        from tensordict import MemoryMappedTensor
-
+        tensordict = importlib.import_module("tensordict")
         shape = torch.Size(train_shape(work))
-        self.x = MemoryMappedTensor.from_filename(folder / "x.memmap", torch.float16, shape)
+        self.x = tensordict.MemoryMappedTensor.from_filename(
+            folder / "x.memmap", torch.float16, shape
+        )
         self.y = train_labels(work)
 
     def __len__(self):
@@ -140,11 +145,10 @@ def open_tensordict(work: Workload, folder: Path, workers: int) -> Decoding:
 
 
 def write_litdata(work: Workload, folder: Path) -> None:
-    from litdata.streaming import Cache
-
+    streaming = importlib.import_module("litdata.streaming")
     # Its default chunk is 64 MB, and a chunk should hold at least a sample.
     sample_bytes = 2 * int(np.prod(train_shape(work)[1:]))
-    cache = Cache(str(folder), chunk_bytes=max(64 * 10**6, sample_bytes + 10**6))
+    cache = streaming.Cache(str(folder), chunk_bytes=max(64 * 10**6, sample_bytes + 10**6))
     pairs = zip(train_samples(work), train_labels(work), strict=True)
     for index, (x, y) in enumerate(pairs):
         cache[index] = (torch.from_numpy(x.copy()), y.clone() if y.ndim else int(y))
@@ -153,12 +157,11 @@ def write_litdata(work: Workload, folder: Path) -> None:
 
 
 def open_litdata(work: Workload, folder: Path, workers: int) -> Decoding:
-    from litdata import StreamingDataLoader, StreamingDataset
-
-    dataset = StreamingDataset(str(folder), shuffle=True, drop_last=False)
-    return Decoding(
-        StreamingDataLoader(dataset, batch_size=work.batch_size, num_workers=workers), work.divisor
-    )
+    litdata = importlib.import_module("litdata")
+    dataset = litdata.StreamingDataset(str(folder), shuffle=True, drop_last=False)
+    options = {"num_workers": workers, "persistent_workers": workers > 0}
+    loader = litdata.StreamingDataLoader(dataset, batch_size=work.batch_size, **options)
+    return Decoding(loader, work.divisor)
 
 
 @dataclasses.dataclass(frozen=True)

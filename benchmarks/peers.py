@@ -1,6 +1,6 @@
-"""Measures multiled and its peers on the same data, warm and cold, at two sizes. Linux only.
+"""Measures multiled and its peers on the same data, warm and cold. Linux only.
 
-At the defaults it needs about 45 GB of disk for a while, and deletes what it writes.
+At the defaults it needs about 15 GB of disk for a while, and deletes what it writes.
 """
 
 from __future__ import annotations
@@ -8,32 +8,21 @@ from __future__ import annotations
 import argparse
 import importlib.metadata
 import importlib.util
-import math
-import shutil
 import statistics
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 
 import contenders
-import psutil
+import numpy as np
 import references
 from contenders import Contender
-from timing import (
-    disk_rate,
-    evict,
-    files_in,
-    header,
-    in_new_process,
-    machine,
-    measure,
-    number,
-    row,
-    warm,
-)
+from processes import Process, Subject, rates_in_turns
+from timing import disk_rate, evict, files_in, header, machine, number, row, warm
 from workloads import Workload
 
-from multiled.datasets import prepare
+from multiled.datasets import LedDataset, prepare
 
 
 def open_files(work: Workload, folder: Path, workers: None):
@@ -52,122 +41,98 @@ def open_usual(work: Workload, folder: Path, workers: int):
     return references.usual_script(work, workers)
 
 
-def open_ceiling(work: Workload, folder: Path, workers: None):
-    return references.Ceiling(work, folder / "x.npy")
+STORE = Contender("multiled, store", write_store, open_store, (None,))
+OURS = [Contender("multiled, `.npy`", None, open_files, (None,)), STORE]
+OTHERS = [Contender("usual script", None, open_usual, (0, 1)), *contenders.PEERS]
 
 
-USUAL = Contender("usual script", None, open_usual, (0, 1))
-CEILING = Contender("ceiling", contenders.write_npy, open_ceiling, (None,))
-EVERYONE = [
-    Contender("multiled, `.npy`", None, open_files, (None,)),
-    Contender("multiled, store", write_store, open_store, (None,)),
-    USUAL,
-    *contenders.PEERS,
-    CEILING,
-]
-
-
-def fits_in_memory(work: Workload) -> bool:
-    # The usual script holds the array twice while it reorders the axes.
-    copies = 1 if work.task == "hela" else 2
-    return copies * 2 * work.stacks().size < 0.8 * psutil.virtual_memory().total
-
-
-def compare(work: Workload, contender: Contender, folder: Path, chosen: dict, epochs: int) -> list:
-    """Return a row. The worker count is the best one at the task's first size."""
+def measure(
+    work: Workload, contender: Contender, folder: Path, turns: int
+) -> tuple[float, Subject]:
+    """Print a contender's row at its best worker count, and return its rate there."""
+    folder.mkdir()
     if contender.write is not None:
-        in_new_process(contender.write, work, folder)
+        with Process(Subject(partial(contender.write, work, folder))) as process:
+            process.ask("result")
     files = files_in(work.root if contender.write is None else folder)
-    check = None if contender is CEILING else work.check
-
-    def run(workers, epochs):
-        return measure(
-            partial(contender.open, work, folder, workers), epochs, check, contender.modules
-        )
-
     warm(files)
-    timings = {
-        workers: run(workers, epochs) for workers in chosen.get(contender.name, contender.workers)
-    }
-    workers = max(timings, key=lambda one: timings[one].rate)
-    chosen[contender.name], timing = [workers], timings[workers]
+    runs = []
+    for workers in contender.workers:
+        subject = Subject(partial(contender.open, work, folder, workers), contender.modules)
+        with Process(subject) as process:
+            times = process.ask("first_epoch")
+            rate = statistics.median(process.ask("rate", False) for _ in range(turns))
+            runs.append((rate, workers, subject, (*times, process.memory / 1e6)))
+            process.ask("check", work.check)  # once the memory has been noted, as it takes some
+    rate, workers, subject, figures = max(runs, key=lambda run: run[0])
     evict(files_in(work.root) + files)
-    cold = run(workers, 0)
-    return [
-        "auto" if workers is None else workers,
-        *map(number, (timing.first_batch, timing.first_epoch, timing.rate, timing.memory / 1e6)),
-        *map(number, (cold.first_batch, cold.first_epoch)),
-    ]
+    with Process(subject) as process:
+        _, cold = process.ask("first_epoch")
+    row(
+        contender.name, "auto" if workers is None else workers, *map(number, (rate, *figures, cold))
+    )
+    return rate, subject
 
 
-def cold_against_the_disk(work: Workload, rounds: int) -> None:
-    """The disk's rate wanders, so the two take turns."""
+def cold_against_the_disk(store: Path, subject: Subject, rounds: int) -> None:
+    """The disk's rate wanders, so the two take turns, and it is credited with its best."""
     ours, disk = [], []
     for _ in range(rounds):
-        disk.append(disk_rate(work.stacks_file))
-        evict(files_in(work.root))
-        first_epoch = measure(partial(references.multiled, work), 0).first_epoch
-        ours.append(work.stacks_file.stat().st_size / first_epoch)
-    shown = [
-        f"{statistics.median(rates) / 1e6:,.0f} MB/s "
-        f"({min(rates) / 1e6:,.0f} to {max(rates) / 1e6:,.0f})"
-        for rates in (ours, disk)
-    ]
-    share = statistics.median(ours) / statistics.median(disk)
-    print(f"\nCold, opening included: multiled {shown[0]}; the disk {shown[1]}; {share:.0%}.")
-
-
-def table(work: Workload, folder: Path, chosen: dict, options) -> None:
-    print(f"\n### {work.task}, {work.samples:,} samples, batch {work.batch_size}")
-    header(
-        "loader",
-        "workers",
-        "first batch, s",
-        "first epoch, s",
-        "samples/s",
-        "memory, MB",
-        "cold: first batch, s",
-        "cold: first epoch, s",
+        disk.append(disk_rate(store))
+        evict([store])
+        with Process(subject) as process:
+            ours.append(store.stat().st_size / process.ask("first_epoch")[1])
+    rate, best = statistics.median(ours) / 1e6, max(disk) / 1e6
+    print(
+        f"Cold, from opening: {number(rate)} MB/s, {rate / best:.0%} of the disk's {number(best)}."
     )
-    for contender in EVERYONE:
-        if not all(map(importlib.util.find_spec, contender.modules)):
-            row(contender.name, "not installed", *[""] * 6)
-        elif contender is USUAL and not fits_in_memory(work):
-            row(contender.name, "does not fit in memory", *[""] * 6)
-        else:
-            with tempfile.TemporaryDirectory(dir=folder) as own:
-                row(contender.name, *compare(work, contender, Path(own), chosen, options.epochs))
-    cold_against_the_disk(work, options.rounds)
+
+
+def table(work: Workload, folder: Path, options: argparse.Namespace) -> None:
+    print(f"\n### {work.task}, {work.samples:,} samples, batch {work.batch_size}")
+    figures = ("first batch, s", "first epoch, s", "memory, MB", "cold epoch, s")
+    header("loader", "workers", "samples/s", *figures)
+    folders = {one.name: folder / str(place) for place, one in enumerate(OURS + OTHERS)}
+    found = {
+        one.name: measure(work, one, folders[one.name], options.turns) for one in OURS + OTHERS
+    }
+    # The rows above are minutes apart, so the two best peers now take turns with multiled.
+    best = sorted((one.name for one in OTHERS), key=lambda name: found[name][0])[-2:]
+    subjects = {name: found[name][1] for name in (STORE.name, *best)}
+    rates = rates_in_turns(subjects, options.rounds, options.turns)
+    ours, peer = rates[STORE.name], max(best, key=rates.get)
+    print(
+        f"\nIn turns: {number(ours)}/s, {number(ours / rates[peer])} x the "
+        f"{number(rates[peer])} of {peer}."
+    )
+    if work.task == "hela":  # the others' epochs read only a part of their stores
+        cold_against_the_disk(folders[STORE.name] / "hela.h5", subjects[STORE.name], options.rounds)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", default=["hela", "mnist", "malaria"])
-    parser.add_argument(
-        "--times", nargs="+", type=float, default=[1, 10], help="of the usual samples"
-    )
-    parser.add_argument("--epochs", type=int, default=15, help="at most, after the first")
-    parser.add_argument("--rounds", type=int, default=3, help="of cold reads against the disk")
+    parser.add_argument("--times", type=float, default=1, help="the usual number of samples")
+    parser.add_argument("--rounds", type=int, default=3, help="of new processes")
+    parser.add_argument("--turns", type=int, default=3, help="of each loader in a round")
     parser.add_argument("--side", type=int, default=256, help="HeLa's frames, for a trial run")
     parser.add_argument("--folder", help="where to put the temporary folder")
     options = parser.parse_args()
-    installed = [
-        name for name in ("h5py", "tensordict", "litdata") if importlib.util.find_spec(name)
-    ]
-    print(
-        machine(), *(f"{name} {importlib.metadata.version(name)}" for name in installed), sep=", "
-    )
+    peers = ["h5py", *(name for peer in contenders.PEERS for name in peer.modules)]
+    if missing := [name for name in peers if not importlib.util.find_spec(name)]:
+        sys.exit(
+            f"A table without {' and '.join(missing)} would prove nothing. Run make bench-peers."
+        )
+    LedDataset(np.ones((1, 1, 1, 1)))  # so that no row includes the first compile
+    print(machine(), *(f"{name} {importlib.metadata.version(name)}" for name in peers), sep=", ")
     for task in options.tasks:
-        chosen: dict = {}
-        for times in options.times:
-            with tempfile.TemporaryDirectory(prefix="multiled-", dir=options.folder) as name:
-                folder, size = Path(name), {"side": options.side} if task == "hela" else {}
-                if task == "hela":  # room for the task's files and one peer's copy
-                    each = 24 * 675 * options.side**2 * 2
-                    times = min(times, math.floor(shutil.disk_usage(folder).free / (2.2 * each)))
-                table(
-                    Workload.standard(task, folder, times, **size).write(), folder, chosen, options
-                )
+        with tempfile.TemporaryDirectory(prefix="multiled-", dir=options.folder) as name:
+            size = {"side": options.side} if task == "hela" else {}
+            table(
+                Workload.standard(task, Path(name), options.times, **size).write(),
+                Path(name),
+                options,
+            )
 
 
 if __name__ == "__main__":

@@ -7,7 +7,8 @@ import torch
 from torch.utils.data import DataLoader, Dataset, SubsetRandomSampler
 from workloads import Workload
 
-from multiled.datasets import get_train_val_loader, make_loaders, shift_data
+from multiled.datasets import LedDataset, Loader, make_loaders
+from multiled.transforms import Illuminate, LedLayout, Normalize, RandomCrop, RandomDihedral
 
 
 def multiled(work: Workload, root=None, **options):
@@ -16,10 +17,28 @@ def multiled(work: Workload, root=None, **options):
     )[0]
 
 
-def drop_in(work: Workload):
-    torch.set_num_threads(1)
-    config = {"task": work.task, "batch_size": work.batch_size, "data_dir": work.root}
-    return get_train_val_loader(config, pin_memory=True)[0]
+def transformed(work: Workload, name: str):
+    """The transforms are made here, in the process of whichever version is measured."""
+    transform = {
+        "turned": [RandomDihedral(), Normalize(np.full(675, 0.5), np.full(675, 0.3))],
+        "summed": Illuminate("all"),
+        "center": Illuminate("center"),
+        "cropped": RandomCrop(min(64, work.side)),
+    }[name]
+    layout = LedLayout.grid(15, 15, 3, orientation="right-down")
+    return multiled(work, layout=layout, transform=transform)
+
+
+def tiny_samples():
+    """64 of these take so little work that a batch's time is nearly all Python's."""
+    x = np.random.default_rng(0).random((64_000, 4, 4, 4)).astype(np.float16)
+    return Loader(LedDataset(x, np.arange(len(x)) % 10), 64, shuffle=True)
+
+
+def ceiling(path, batch_size: int, channels: int | None = None):
+    from ceiling import Ceiling  # only now, or multiled would find numba imported for free
+
+    return Ceiling(path, batch_size, channels)
 
 
 class _InMemory(Dataset):
@@ -34,36 +53,16 @@ class _InMemory(Dataset):
         return x / self.divisor if self.divisor != 1 else x, self.y[index]
 
 
-def usual_script(work: Workload, workers: int, shift="", contiguous=True, pin_memory=False):
-    """The whole array in memory as float16, ``.float()`` per sample, and a stock DataLoader.
-
-    Making the array `contiguous` slows the opening and speeds every epoch, so each is compared
-    with the variant that is better at it.
-    """
+def usual_script(work: Workload, workers: int, pin_memory=False):
+    """The whole array in memory as float16, ``.float()`` per sample, and a stock DataLoader."""
     stored = np.load(work.stacks_file, mmap_mode="r")
     x = np.empty(stored.shape, np.float16)
     step = max(1, len(x) // 100)
     for start in range(0, len(x), step):
         x[start : start + step] = stored[start : start + step]
-    x = torch.from_numpy(shift_data(shift, x) if shift else work.as_stacks(x))
-    dataset = _InMemory(
-        x.contiguous() if contiguous else x, torch.from_numpy(work.labels()), work.divisor
-    )
+    x = torch.from_numpy(work.as_stacks(x))
+    dataset = _InMemory(x.contiguous(), torch.from_numpy(work.labels()), work.divisor)
     sampler = SubsetRandomSampler(work.train_rows.tolist())
     return DataLoader(
         dataset, work.batch_size, sampler=sampler, num_workers=workers, pin_memory=pin_memory
     )
-
-
-class Ceiling:
-    """Mapped float16 into one reused buffer, on all cores: no shuffle, no labels, no safety."""
-
-    def __init__(self, work: Workload, path, channels=None):
-        self.x = torch.from_numpy(np.load(path, mmap_mode="r+"))[:, :channels]
-        self.out = torch.empty(work.batch_size, *self.x.shape[1:])
-        self.divisor = work.divisor
-
-    def __iter__(self):
-        for stored in self.x.split(len(self.out)):
-            out = self.out[: len(stored)].copy_(stored)
-            yield (out.div_(self.divisor) if self.divisor != 1 else out,)

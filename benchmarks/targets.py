@@ -1,138 +1,156 @@
-"""Measures multiled against its speed and memory targets, as ratios in one run.
+"""Measures multiled against release 0.1.0 and against its targets, as ratios in one run.
 
-It writes about 9 GB of random data to a temporary folder, and deletes it.
+It writes about 7 GB of random data to a temporary folder, and deletes it.
 """
 
 from __future__ import annotations
 
 import argparse
 import os
-import shutil
 import statistics
 import subprocess
 import tempfile
 import time
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import references
-from timing import files_in, header, in_new_process, machine, measure, number, row, warm
+from processes import Process, Subject, rates_in_turns, unpack_release
+from timing import files_in, header, machine, number, row, warm
 from workloads import Workload
 
-from multiled.datasets import import_data, prepare
-from multiled.transforms import Illuminate, LedLayout, Normalize, RandomCrop, RandomDihedral
+from multiled.datasets import LedDataset, import_data, prepare
 
 MB = 10**6
 
 
-def ratio(what: str, ours: float, other: float, unit: str, target: str) -> None:
-    bound, value = float(target.split()[-1]), ours / other
-    met = value >= bound if "least" in target else value <= bound
-    shown = (f"{number(one)} {unit}" for one in (ours, other))
-    row(what, *shown, number(value), target, "met" if met else "**missed**")
+def report(what: str, ours: float, other: float, unit: str, least=None, most=None) -> None:
+    ratio = ours / other
+    target = f"at least {least}" if least else f"at most {number(most)}" if most else ""
+    met = ratio >= least if least else ratio <= most if most else None
+    result = {True: "met", False: "**missed**", None: ""}[met]
+    row(what, f"{number(ours)} {unit}", f"{number(other)} {unit}", number(ratio), target, result)
 
 
-def in_turns(openers: dict, epochs: int, figure: str = "rate", rounds: int = 3) -> dict:
-    """Return the median figure of each loader. They take turns, since a machine's speed drifts."""
-    runs = [{name: measure(one, epochs) for name, one in openers.items()} for _ in range(rounds)]
-    return {name: statistics.median(getattr(run[name], figure) for run in runs) for name in openers}
+class Benchmarks:
+    def __init__(self, folder: Path, options: argparse.Namespace) -> None:
+        self._folder, self._side, self._release = folder, options.side, unpack_release(folder)
+        self._rounds = options.rounds
+        self._rates = partial(rates_in_turns, rounds=options.rounds, turns=options.turns)
 
+    def _written(self, task: str, **changes) -> Workload:
+        work = Workload.standard(task, self._folder, **changes).write()
+        warm(files_in(work.root))
+        return work
 
-def rates_beside_the_usual(work: Workload, epochs: int, more: dict, **options) -> dict:
-    openers = {"ours": partial(references.multiled, work, **options), **more}
-    openers |= {n: partial(references.usual_script, work, n, **options) for n in (0, 1)}
-    rates = in_turns(openers, epochs)
-    return {**rates, "usual": max(rates[0], rates[1])}
+    def _both(self, open_loader) -> dict[str, Subject]:
+        return {"ours": Subject(open_loader), "release": Subject(open_loader, code=self._release)}
 
+    def _against_release(self, what, open_loader, least=None, reads_values=False, **others) -> dict:
+        rates = self._rates(self._both(open_loader) | others, reads_values=reads_values)
+        report(what, rates["ours"], rates["release"], "/s", least)
+        return rates
 
-def first_batches(*openers) -> list[float]:
-    times = in_turns(dict(enumerate(openers)), -1, "first_batch", rounds=5)
-    return [1000 * one for one in times.values()]
+    def _task(self, name: str, work: Workload, least: float, **others) -> dict:
+        """Print the rows that every task has."""
+        plain = partial(references.multiled, work)
+        with Process(Subject(plain)) as process:
+            process.ask("first_epoch")
+            process.ask("check", work.check)
+        rates = self._against_release(name, plain, least, **others)
+        self._against_release(f"{name}, every value read", plain, 1, reads_values=True)
+        usual = {
+            workers: Subject(partial(references.usual_script, work, workers)) for workers in (0, 1)
+        }
+        beside = rates_in_turns({"ours": Subject(plain), **usual}, rounds=1, turns=3)
+        report(f"{name}, against the usual script", beside["ours"], max(beside[0], beside[1]), "/s")
+        return rates
 
+    def _openings(self, open_loader) -> list[list[float]]:
+        """Return ours and the release's seconds to the first batch and epoch's end, and MB."""
+        found = {"ours": [], "release": []}
+        for _ in range(2 * self._rounds + 1):
+            for name, subject in self._both(open_loader).items():
+                with Process(subject) as process:
+                    times = process.ask("first_epoch")
+                    process.ask("rate", False)
+                    found[name].append([*times, process.memory / MB])
+        return np.median(list(found.values()), axis=1).T.tolist()
 
-def hela(folder: Path, side: int) -> None:
-    work = Workload.standard("hela", folder, side=side).write()
-    warm(files_in(work.root))
-    for shift, channels in (("", 675), ("N2", 585)):
-        name = f"hela {shift}".strip()
-        more = {"ceiling": partial(references.Ceiling, work, work.stacks_file, channels)}
-        if not shift:
-            more["drop-in"] = partial(references.drop_in, work)
-        rates = rates_beside_the_usual(work, 11, more, shift=shift)
-        ratio(
-            f"{name}, against the usual script", rates["ours"], rates["usual"], "/s", "at least 15"
+    def hela(self) -> None:
+        work = self._written("hela", side=self._side)
+        ceiling = partial(references.ceiling, work.stacks_file, work.batch_size)
+        rates = self._task("HeLa", work, 1.7, ceiling=Subject(ceiling))
+        report("HeLa, against the ceiling", rates["ours"], rates["ceiling"], "/s", 0.85)
+        shifted = partial(references.multiled, work, shift="N2")
+        rates = self._against_release(
+            "HeLa `N2`", shifted, 1.7, ceiling=Subject(partial(ceiling, 585))
         )
-        ratio(
-            f"{name}, against the ceiling", rates["ours"], rates["ceiling"], "/s", "at least 0.85"
-        )
-        if not shift:
-            ratio(
-                "hela, drop-in on one torch thread",
-                rates["drop-in"],
-                rates["usual"],
-                "/s",
-                "at least 15",
+        report("HeLa `N2`, against the ceiling", rates["ours"], rates["ceiling"], "/s", 0.85)
+
+    def transforms(self) -> None:
+        work = self._written("hela", side=self._side)
+        for name, what, least in (
+            ("turned", "`RandomDihedral` and `Normalize`", 2.5),
+            ("summed", '`Illuminate("all")`', 2.2),
+            ("center", '`Illuminate("center")`', None),
+            ("cropped", "`RandomCrop(64)`", None),
+        ):
+            self._against_release(
+                f"HeLa, {what}", partial(references.transformed, work, name), least
             )
 
-    small, large = (
-        Workload.standard("hela", folder / "sparse", times, side=side).write(sparse=True)
-        for times in (1, 10)
-    )
-    allowed = 4 * work.batch_size * 675 * side**2 * 4 / MB + 200
-    for one in (work, large):
-        memory = measure(partial(references.multiled, one), 1).memory / MB
-        what = f"hela, memory at {one.samples} samples, against 4 batches and 200 MB"
-        ratio(what, memory, allowed, "MB", "at most 1")
-    # Both are sparse, so that they differ in nothing but size. The margin is for timing noise.
-    times = first_batches(*(partial(references.multiled, one) for one in (large, small)))
-    ratio("hela, first batch at 10 x the samples", *times, "ms", "at most 1.1")
+    def mnist(self) -> None:
+        self._task("MNIST", self._written("mnist"), 2.2)
 
+    def malaria(self) -> None:
+        self._task("malaria", self._written("malaria"), 2.5)
 
-def transforms(folder: Path, side: int) -> None:
-    work = Workload.standard("hela", folder, side=side).write()
-    prepare("hela", work.root, progress=False).rename(folder / "hela.h5")
-    warm(files_in(folder))
-    normalize = Normalize(np.full(675, 0.5), np.full(675, 0.3))
-    cases = {
-        "from a store": ({"root": folder}, 0.9),
-        '`Illuminate("center")`': ({"transform": Illuminate("center")}, 50),
-        "64 x 64 `RandomCrop`": ({"transform": RandomCrop(min(64, side))}, 5),
-        '`Illuminate("all")`': ({"transform": Illuminate("all")}, 0.8),
-        "`RandomDihedral` and `Normalize`": ({"transform": [RandomDihedral(), normalize]}, 0.4),
-    }
-    plain = partial(
-        references.multiled, work, layout=LedLayout.grid(15, 15, 3, orientation="right-down")
-    )
-    openers = {name: partial(plain, **options) for name, (options, _) in cases.items()}
-    rates = in_turns({"plain": plain, **openers}, 11)
-    for name, (_, least) in cases.items():
-        ratio(
-            f"hela, {name}, against plain `.npy`",
-            rates[name],
-            rates["plain"],
-            "/s",
-            f"at least {least}",
-        )
+    def tiny(self) -> None:
+        self._against_release("batches of 64 tiny samples", references.tiny_samples, 4)
 
+    def opening(self) -> None:
+        work = self._written("hela", side=self._side)
+        first_batch, first_epoch, memory = self._openings(partial(references.multiled, work))
+        report("HeLa, first epoch", *first_epoch, "s", most=1)
+        report("HeLa, private memory", *memory, "MB", most=1)
+        tiny_first_batch, _, _ = self._openings(references.tiny_samples)
+        for name, (ours, release) in (("HeLa", first_batch), ("tiny samples", tiny_first_batch)):
+            report(
+                f"{name}, first batch, against the release + 0.7 s",
+                ours,
+                release + 0.7,
+                "s",
+                most=1,
+            )
+        with mock.patch.dict(os.environ, NUMBA_CACHE_DIR=str(self._folder / "empty")):
+            compiling, _ = seconds_and_memory(LedDataset, np.ones((1, 1, 1, 1)))
+        report("the first compile, against 10 s", compiling, 10, "s", most=1)
 
-def mnist(folder: Path, side: int) -> None:
-    work = Workload.standard("mnist", folder).write()
-    warm(files_in(work.root))
-    rates = rates_beside_the_usual(work, 11, {})
-    ratio("mnist, against the usual script", rates["ours"], rates["usual"], "/s", "at least 7")
-    ours = partial(references.multiled, work)
-    times = first_batches(ours, partial(references.usual_script, work, 0, contiguous=False))
-    ratio("mnist from float32, first batch", *times, "ms", "at most 0.5")
-    memory, array = measure(ours, 3, work.check).memory / MB, work.stacks().size * 2 / MB
-    ratio("mnist, memory against the float16 array", memory, array, "MB", "at most 1.2")
+    def writing(self) -> None:
+        work = self._written("hela", side=self._side, stored_type="float32", samples=12)
+        copies, prepares = [], []
+        for _ in range(self._rounds):
+            warm(files_in(work.root))
+            copy = ["cp", "--reflink=never", work.stacks_file, work.root / "copy"]
+            copies.append(seconds(subprocess.run, copy, check=True))
+            (work.root / "copy").unlink()
+            os.sync()
+            prepares.append(seconds_and_memory(prepare, "hela", work.root, progress=False)[0])
+            (work.root / "hela.h5").unlink()
+        medians = map(statistics.median, (prepares, copies))
+        report("`prepare` of float32 HeLa, against `cp`", *medians, "s", most=2)
 
-
-def malaria(folder: Path, side: int) -> None:
-    work = Workload.standard("malaria", folder).write()
-    warm(files_in(work.root))
-    rates = rates_beside_the_usual(work, 31, {})
-    ratio("malaria, against the usual script", rates["ours"], rates["usual"], "/s", "at least 5")
+        peaks, source, store = [], work.root / "counts.npy", work.root / "counts.h5"
+        for fields in (60, 6):
+            shape = (fields, 225, self._side, self._side)
+            np.save(source, np.random.default_rng(0).integers(4096, size=shape, dtype="u2"))
+            peaks.append(
+                seconds_and_memory(import_data, source, store, force=True, progress=False)[1]
+            )
+        report("`import`, memory against a tenth of the input", *peaks, "MB", most=1.1)
 
 
 def seconds(function, *arguments, **options) -> float:
@@ -141,51 +159,27 @@ def seconds(function, *arguments, **options) -> float:
     return time.perf_counter() - start
 
 
-def writing(folder: Path, side: int) -> None:
-    work = Workload.standard("hela", folder, side=side, stored_type="float32").write()
-    copies, prepares = [], []
-    for _ in range(3):
-        warm(files_in(work.root))
-        copy = ["cp", "--reflink=never", work.stacks_file, folder / "copy"]
-        copies.append(seconds(subprocess.run, copy, check=True))
-        (folder / "copy").unlink()
-        os.sync()
-        prepares.append(
-            in_new_process(partial(seconds, prepare, "hela", work.root, progress=False))[0]
-        )
-        (work.root / "hela.h5").unlink()
-    ratio(
-        "`prepare` of float32 hela, against `cp`",
-        *map(statistics.median, (prepares, copies)),
-        "s",
-        "at most 2",
-    )
-    shutil.rmtree(work.root)
-
-    peaks = []
-    for fields in (60, 6):
-        counts = np.random.default_rng(0).integers(4096, size=(fields, 225, side, side), dtype="u2")
-        np.save(folder / "counts.npy", counts)
-        del counts
-        run = partial(
-            import_data, folder / "counts.npy", folder / "x.h5", force=True, progress=False
-        )
-        peaks.append(in_new_process(run)[1] / MB)
-    ratio("import, memory at 10 x the input", *peaks, "MB", "at most 1.1")
+def seconds_and_memory(function, *arguments, **options) -> tuple[float, float]:
+    """Return what a call takes in a new process, in seconds and MB."""
+    with Process(Subject(partial(seconds, function, *arguments, **options))) as process:
+        return process.ask("result"), process.memory / MB
 
 
 def main() -> None:
-    groups = {group.__name__: group for group in (hela, transforms, mnist, malaria, writing)}
+    groups = [name for name in vars(Benchmarks) if not name.startswith("_")]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=list(groups), default=list(groups))
+    parser.add_argument("--only", nargs="+", choices=groups, default=groups)
+    parser.add_argument("--rounds", type=int, default=3, help="of new processes")
+    parser.add_argument("--turns", type=int, default=7, help="of each loader in a round")
     parser.add_argument("--folder", help="where to put the temporary folder")
     parser.add_argument("--side", type=int, default=256, help="HeLa's frames, for a trial run")
     options = parser.parse_args()
+    LedDataset(np.ones((1, 1, 1, 1)))  # so that no other row includes the first compile
     print(machine())
     header("work", "multiled", "compared with", "ratio", "target", "result")
     for name in options.only:
         with tempfile.TemporaryDirectory(prefix="multiled-", dir=options.folder) as folder:
-            groups[name](Path(folder), options.side)
+            getattr(Benchmarks(Path(folder), options), name)()
 
 
 if __name__ == "__main__":

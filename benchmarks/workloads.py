@@ -29,7 +29,9 @@ class Workload:
             "mnist": cls("mnist", 20_000, 64, folder),
             "malaria": cls("malaria", 1021, 64, folder),
         }[task]
-        work = dataclasses.replace(usual, samples=max(4, round(usual.samples * times)), **changes)
+        work = dataclasses.replace(
+            usual, **{"samples": max(4, round(usual.samples * times))} | changes
+        )
         return dataclasses.replace(work, root=folder / f"{task}-{work.samples}-{work.stored_type}")
 
     @property
