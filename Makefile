@@ -25,7 +25,8 @@ lint: $(VENV)/installed-test $(VENV)/installed-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
-	cd build/__editable__.multiled-* && $(BIN)/mypy --config-file ../../pyproject.toml --strict -p multiled
+	cd "$$(ls -dt build/__editable__.multiled-* | head -n 1)" && \
+		$(BIN)/mypy --config-file ../../pyproject.toml --strict -p multiled
 
 demo: $(VENV)/installed
 	$(BIN)/multiled demo

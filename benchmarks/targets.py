@@ -18,7 +18,7 @@ from unittest import mock
 import numpy as np
 import references
 from processes import Process, Subject, rates_in_turns, unpack_release
-from timing import files_in, header, machine, number, row, warm
+from timing import files_in, header, machine, number, row, touch_free_memory, warm
 from workloads import Workload
 
 from multiled.datasets import LedDataset, import_data, prepare
@@ -74,6 +74,7 @@ class Benchmarks:
         for _ in range(2 * self._rounds + 1):
             for name, subject in self._both(open_loader).items():
                 with Process(subject) as process:
+                    touch_free_memory(4 * 10**9)
                     times = process.ask("first_epoch")
                     process.ask("rate", False)
                     found[name].append([*times, process.memory / MB])

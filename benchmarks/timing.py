@@ -53,6 +53,14 @@ def warm(files: Iterable[Path]) -> None:
         read_through(path)
 
 
+def touch_free_memory(size: int) -> None:
+    """A virtual machine's first touch of a page costs far less if it was in use a moment ago.
+
+    Without this, a first epoch would depend on how much the process before it had freed.
+    """
+    np.ones(size, np.uint8)
+
+
 def disk_rate(path: Path) -> float:
     """Return the best of cold reads through the page cache and past it, on 1 to 8 threads."""
     rates = []

@@ -79,8 +79,7 @@ class Workload:
             return labels.astype(np.float16).astype(np.float32)
         return labels.argmax(axis=1) if self.task == "mnist" else labels
 
-    def write(self, sparse: bool = False) -> Workload:
-        """Write the files. A sparse one has zeros for stacks, and takes no room."""
+    def write(self) -> Workload:
         self.root.mkdir(parents=True)
         count, random = self.samples, np.random.default_rng(0)
         shape = {
@@ -89,14 +88,13 @@ class Workload:
             "malaria": (count, 28, 28, 96),
         }[self.task]
         header_size = open_memmap(self.stacks_file, "w+", self.stored_type, shape).offset
-        if not sparse:
-            slab = (random.random(shape[1:], np.float32) * self.divisor).astype(self.stored_type)
-            with self.stacks_file.open("r+b") as file:
-                file.seek(header_size)
-                for number in range(shape[0]):
-                    file.write(np.roll(slab, number).data)
-            digits = np.arange(count)[:, None] // BASE ** np.arange(3) % BASE
-            self.as_stacks(open_memmap(self.stacks_file, "r+"))[:, 0, 0, :3] = digits
+        slab = (random.random(shape[1:], np.float32) * self.divisor).astype(self.stored_type)
+        with self.stacks_file.open("r+b") as file:
+            file.seek(header_size)
+            for number in range(shape[0]):
+                file.write(np.roll(slab, number).data)
+        digits = np.arange(count)[:, None] // BASE ** np.arange(3) % BASE
+        self.as_stacks(open_memmap(self.stacks_file, "r+"))[:, 0, 0, :3] = digits
         if self.task == "hela":
             images = random.random((count, self.side, self.side)).astype(self.stored_type)
             np.save(self.labels_file, images)

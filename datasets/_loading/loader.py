@@ -12,31 +12,20 @@ from typing import Any
 import numpy as np
 import torch
 
-from multiled.datasets._data.batches import BatchJob, PlannedBatches
 from multiled.datasets._data.dataset import LedDataset, pipeline_of
-from multiled.datasets._data.labels import as_extra, column_values
+from multiled.datasets._data.labels import column_values
 from multiled.datasets._data.samples import Samples
-from multiled.datasets._loading import destinations
-from multiled.datasets._loading.batch import Batch, cut_into_batches
-from multiled.datasets._loading.destinations import Handover, Host
+from multiled.datasets._loading.batch import Batch
+from multiled.datasets._loading.maker import BatchMaker
 from multiled.datasets._loading.order import Order
-from multiled.datasets._loading.prefetch import prefetched
 from multiled.datasets._loading.sampler import Sampler
 from multiled.datasets._loading.schedule import Schedule
 from multiled.datasets._loading.state import STATE_VERSION, check_state, data_settings
-from multiled.datasets._runtime.machine import thread_share
-from multiled.datasets._runtime.modes import in_plain_modes
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import whole_number
 from multiled.transforms._program.draws import Draws
 
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
-# Handing a batch with fewer stored values than this to a thread takes longer than making it.
-_WORTH_THREADS = 2**17
-# A batch that the user keeps also keeps the memory of those that were made with it.
-_MOST_TOGETHER = 16
-# An epoch is planned in pieces of about this many planes, as a plan can have a number for each.
-_PLANNED_PLANES = 2**17
 
 
 class Loader:
@@ -52,6 +41,7 @@ class Loader:
     dtype : the float type of `x` and of image labels
     num_workers : threads; 0 works in the caller's, and None chooses. It never changes a batch.
     prefetch : batches to make ahead of the one in use
+        Tiny batches are made up to 16 at a time, and then count as one.
     balanced : give each class the same count in every batch, by repeating the rarer ones
         Counts differ by one if the number of classes does not divide `batch_size`.
     extras : names of columns to bring along in ``batch.extras``; ``index`` is the sample's
@@ -93,15 +83,10 @@ class Loader:
         self._dataset, self._pipeline = dataset, pipeline_of(dataset)
         samples = self._pipeline.samples
         self._batch_size = whole_number("batch_size", batch_size, 1)
-        self._num_workers = (
-            None if num_workers is None else whole_number("num_workers", num_workers)
-        )
-        self._prefetch = whole_number("prefetch", prefetch)
         if dtype not in _DTYPES:
             raise ValueError(f"dtype must be one of {', '.join(map(str, _DTYPES))}; got {dtype!r}")
-        self._steps = self._pipeline.compiled(dtype)
         names = (extras,) if isinstance(extras, str) else extras
-        self._extras = {name: _extra(samples, name, fill_missing) for name in names}
+        extra_columns = {name: _extra(samples, name, fill_missing) for name in names}
 
         seed = whole_number("seed", seed, None)
         order = Order(len(samples), shuffle, seed, _classes_to_balance(samples, balanced))
@@ -126,10 +111,17 @@ class Loader:
             "balanced": bool(balanced),
             "shard": self._schedule.shard,
         }
-        kind, target = destinations.choose(device, pin_memory, samples.on_device)
-        self._job_size = self._batch_size * (self._batches_together(dtype) if kind is Host else 1)
-        # In use at once: the batch in hand, the one being delivered, and those ahead.
-        self._destination = kind(dtype, self._largest_job, self._prefetch + 2, target)
+        self._maker = BatchMaker(
+            self._pipeline,
+            extra_columns,
+            self._batch_size,
+            len(order),
+            dtype=dtype,
+            device=device,
+            pin_memory=pin_memory,
+            num_workers=None if num_workers is None else whole_number("num_workers", num_workers),
+            prefetch=whole_number("prefetch", prefetch),
+        )
 
     @property
     def dataset(self) -> LedDataset:
@@ -155,23 +147,16 @@ class Loader:
         # A generator, so the epoch is read at the first next(): Lightning sets it after iter().
         cursor = schedule.begin()
         samples, repeats, positions = schedule.batches_from(cursor)
-        draws, threads = Draws(self._pipeline.seed, cursor.epoch, samples, repeats), self._threads()
-        jobs = self._jobs(draws, self._destination.for_epoch(), threads)
-        job_count, positions_left = math.ceil(len(samples) / self._job_size), iter(positions)
-        with contextlib.closing(prefetched(jobs, job_count, threads, self._prefetch)) as made:
+        draws = Draws(self._pipeline.seed, cursor.epoch, samples, repeats)
+        with contextlib.closing(self._maker.batches(draws)) as batches:
 
-            def next_batches() -> list[Batch]:
-                """Return a job's batches, with the first one last."""
-                if self._job_size == self._batch_size:
-                    return [next(made)()]
-                return cut_into_batches(next(made)(), self._batch_size)[::-1]
+            def deliver(position: int) -> Batch:
+                batch = next(batches)
+                cursor.position = position
+                return batch
 
-            for _ in range(job_count):
-                batches = in_plain_modes(next_batches)
-                while batches:
-                    cursor.position = next(positions_left)
-                    # No variable holds it, so its buffer is free once the user drops it.
-                    yield batches.pop()
+            # No variable here holds a batch, so its buffer is free once the user drops it.
+            yield from map(deliver, positions)
         cursor.position = len(schedule.order)
 
     def state_dict(self) -> dict[str, Any]:
@@ -195,55 +180,6 @@ class Loader:
     @functools.cached_property
     def _data_settings(self) -> dict[str, Any]:
         return data_settings(self._pipeline)
-
-    @property
-    def _largest_job(self) -> int:
-        return min(self._job_size, len(self._schedule.order))
-
-    def _batches_together(self, dtype: torch.dtype) -> int:
-        """Return how many batches to make as one, so that small ones share Python's time.
-
-        It is 1 where making a batch can fail, since an error must come at its own batch.
-        """
-        stacks, steps = self._pipeline.samples.stacks, self._steps
-        can_fail = steps.later_steps or steps.program.rounds or stacks.array.memory is None
-        if can_fail or dtype != torch.float32:
-            return 1
-        channels = max(stacks.shape[1], len(self._pipeline.layout))
-        label_values = math.prod(self._pipeline.samples.labels.shape)
-        values = self._batch_size * (channels * math.prod(stacks.shape[2:]) + label_values)
-        # A short epoch has nothing to gain.
-        batches = len(self._schedule.order) // self._batch_size
-        return max(1, min(_WORTH_THREADS // values, batches // _MOST_TOGETHER, _MOST_TOGETHER))
-
-    def _threads(self) -> int:
-        if self._num_workers is not None:
-            return self._num_workers
-        values = min(self._batch_size, self._largest_job) * math.prod(
-            self._pipeline.samples.stacks.shape[1:]
-        )
-        return thread_share() if values >= _WORTH_THREADS else 0
-
-    def _jobs(self, draws: Draws, destination: Host, threads: int) -> Iterator[BatchJob[Handover]]:
-        """Yield an epoch's jobs."""
-        samples, size = self._pipeline.samples, self._job_size
-        together = size * max(1, _PLANNED_PLANES // (size * samples.stacks.shape[1]))
-
-        def deliver(job: BatchJob[Handover]) -> Handover:
-            return destination.complete(lambda: self._batch(job))
-
-        for first in range(0, len(draws.samples), together):
-            some = draws.subset(slice(first, first + together))
-            planned = PlannedBatches(samples, self._steps, some, destination, threads)
-            count = len(some.samples)
-            for start in range(0, count, size):
-                yield BatchJob(planned, slice(start, min(start + size, count)), deliver)
-
-    def _batch(self, job: BatchJob[Handover]) -> Batch:
-        batch = Batch(*job.tensors())
-        for name, values in self._extras.items():
-            batch.extras[name] = as_extra(values[job.planned.draws.samples[job.span]])
-        return batch
 
 
 def rehearsal(loader: Loader) -> Iterator[Batch]:
