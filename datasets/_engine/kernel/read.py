@@ -1,7 +1,7 @@
 """The kernel's outer loops, over the samples, planes and rows of a part.
 
 A plane that is contiguous in the source is converted straight into the batch. Any other goes a
-band of rows at a time through scratch memory that stays in the first-level cache, as do sums.
+band of rows at a time through scratch memory that stays in the cache, as do sums.
 """
 
 from __future__ import annotations
@@ -43,7 +43,9 @@ from multiled.datasets._engine.kernel.runs import (
 )
 from multiled.transforms._program.plan import BLANK
 
-_BAND_VALUES = 4096
+# The values in a band, or in all of a mix's sums together. Long runs read fastest, and these
+# still fit in the second-level cache.
+_BAND_VALUES = 2**16
 # How far ahead to prefetch within a contiguous run, in bytes.
 _LOOKAHEAD = 2048
 _SAMPLES_AHEAD = 4
@@ -60,7 +62,8 @@ def read(setup_address: int, work_address: int) -> int:
     (source, program, plan), (part, output) = _load_setup(setup_address), _load_work(work_address)
     if not fits(source, program, plan, part, output):
         return OUT_OF_BOUNDS
-    band_rows = max(_BAND_VALUES // plan.width // TILE, 1) * TILE
+    row_values = plan.width * max(program.weights.rows, 1)
+    band_rows = max(_BAND_VALUES // row_values // TILE, 1) * TILE
     band_values = min(band_rows, part.end_row - part.first_row) * plan.width
     band_bytes = _whole_lines(band_values * source.itemsize)
     sums_bytes = 4 * band_values * program.weights.rows

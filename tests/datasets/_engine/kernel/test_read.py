@@ -44,6 +44,20 @@ def test_sums_are_within_rounding_and_the_same_however_they_are_divided(case, wa
     assert_same_bits(by_kernel(mixing, plan.subset(slice(-1, None)), stacks), found[-1:])
 
 
+@pytest.mark.parametrize("size", [(301, 301), (9, 9001), (9001, 9)])
+@pytest.mark.parametrize("turn", range(8))
+def test_frames_of_several_bands(size, turn):
+    stacks = np.random.default_rng(0).integers(2**12, size=(1, 2, *size), dtype="u2")
+    plan = (
+        Plan.unchanged(np.arange(1), stacks.shape)
+        .take(np.array([[1, -1, 0]]))
+        .turn(np.array([turn]))
+    )
+    # Sums of whole numbers this small are exact.
+    for program in (program_of(), program_of(weights=np.array([[1, 2, 3], [-4, 5, 6]]))):
+        assert_same_bits(by_kernel(program, plan, stacks), by_torch(program, plan, stacks))
+
+
 def between_guard_pages(shape, dtype, at_the_end):
     """Return an array beside a page whose first touch would kill the process."""
     size, page = int(np.prod(shape)) * np.dtype(dtype).itemsize, mmap.PAGESIZE
