@@ -12,6 +12,7 @@ from torch import Tensor
 from multiled.datasets._engine.conversions import convert_into, working_type
 from multiled.datasets._engine.source import Source
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.checks import spellings_of
 from multiled.transforms._program.spec import NO_LABEL, UNDECLARED
 
 
@@ -121,13 +122,13 @@ def as_columns(columns: Mapping[str, Any] | None) -> dict[str, Source]:
 
 def column_values(columns: Mapping[str, Source], name: str, rows: Array) -> Array:
     """Return some rows of a column, as numbers or text."""
-    if name not in columns:
+    if len(found := spellings_of(name, columns)) != 1:
         raise ValueError(
             f"There is no column {name!r}; "
             f"this data has {', '.join(map(repr, columns)) or 'none'}. "
             "Columns come from LedDataset(columns=...), or from the CSV of import --labels."
         )
-    values: Array = columns[name].array.read()[rows]
+    values: Array = columns[found[0]].array.read()[rows]
     return np.char.decode(values, "utf-8") if values.dtype.kind == "S" else values
 
 

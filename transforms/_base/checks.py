@@ -30,7 +30,14 @@ def positive_number(name: str, value: object, *, allow_zero: bool = False) -> fl
 def one_of(name: str, value: object, options: Iterable[str]) -> str:
     """Return the option that `value` names, whatever its case and surrounding space."""
     known = list(options)
-    typed = value.strip().lower() if isinstance(value, str) else None
-    if typed is None or typed not in known:
-        raise ValueError(f"{name} must be one of {', '.join(known)}; got {value!r}")
-    return typed
+    if len(found := spellings_of(value, known)) != 1:
+        raise ValueError(f"{name} must be one of {', '.join(found or known)}; got {value!r}")
+    return found[0]
+
+
+def spellings_of(value: object, names: Iterable[str]) -> list[str]:
+    """Return the name that is `value` to the letter, or else all that differ only in case."""
+    if not isinstance(value, str):
+        return []
+    alike = [name for name in names if name.strip().casefold() == value.strip().casefold()]
+    return [value] if value in alike else alike

@@ -12,7 +12,12 @@ from multiled.transforms._base.checks import one_of, whole_number
 from multiled.transforms._base.hashing import fingerprint, hashed
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.layout import LedLayout
-from multiled.transforms._ops.led_sets import bright_field, checked_by, named_set, nearest
+from multiled.transforms._ops.led_sets import (
+    bright_field,
+    checked_by,
+    named_set,
+    next_to_the_right,
+)
 from multiled.transforms._program.spec import BatchSpec
 from multiled.transforms._program.steps import Mix, TakeChannels
 from multiled.transforms._program.transform import BoundSteps, Transform, spec_without_data
@@ -93,18 +98,14 @@ class Illuminate(Transform):
             return np.ones(count)
         if name == "random":
             return np.asarray(hashed(self.seed, np.arange(count)) / 2.0**64)
-        if name not in ("dpc", "off_axis"):
+        if name == "off_axis":
+            return next_to_the_right(spec, self)
+        if name != "dpc":
             return named_set(spec, name, self.by, self)
         xy = spec.places(self)
         side = np.where(abs(xy[:, 0]) > coordinates.place_tolerance(xy), np.sign(xy[:, 0]), 0)
-        if name == "dpc":
-            limited = self.by is not None or coordinates.knows_bright_field(spec.layout)
-            return np.asarray(0.0 - side * (bright_field(spec, self.by, self) if limited else 1))
-        candidates = (side > 0) & ~nearest(xy, (0.0, 0.0))
-        if not candidates.any():
-            return np.zeros(count)
-        distance = np.where(candidates, np.hypot(*xy.T), np.inf)
-        return nearest(xy, tuple(xy[distance.argmin()]))
+        limited = self.by is not None or coordinates.knows_bright_field(spec.layout)
+        return np.asarray(0.0 - side * (bright_field(spec, self.by, self) if limited else 1))
 
 
 def checked_weights(values: Any) -> Array:

@@ -22,7 +22,7 @@ def named_set(spec: BatchSpec, name: str, by: str | None, needed_by: object) -> 
     if name in named:
         return np.isin(np.arange(len(spec.layout)), named[name])
     if name == "center":
-        return nearest(spec.places(needed_by), (0.0, 0.0))
+        return central(spec, needed_by)
     bright = bright_field(spec, by, needed_by)
     return bright if name == "brightfield" else ~bright & real_leds(spec)
 
@@ -33,10 +33,50 @@ def real_leds(spec: BatchSpec) -> Array:
     return np.isin(channels, spec.layout.named.get("real", channels))
 
 
-def nearest(xy: Array, target: tuple[float, float]) -> Array:
-    """Return the LEDs nearest to a place. Several tie on a board with no LED there."""
-    distance = np.hypot(*(xy - target).T)
-    return np.asarray(distance <= np.nanmin(distance) + coordinates.place_tolerance(xy))
+def central(spec: BatchSpec, needed_by: object) -> Array:
+    """Return the LED on the optical axis. Several tie on a board with no LED there."""
+    places, board = _places_and_board(spec, needed_by)
+    found = _are_at(places, board[_nearest_to_axis(board)], board)
+    return _required(found, "the central LED", spec, needed_by)
+
+
+def next_to_the_right(spec: BatchSpec, needed_by: object) -> Array:
+    """Return the LED to the right of the central one."""
+    places, board = _places_and_board(spec, needed_by)
+    right = board[(board[:, 0] > coordinates.place_tolerance(board)) & ~_nearest_to_axis(board)]
+    if not len(right):
+        return np.zeros(len(places), dtype=bool)
+    found = _are_at(places, right[[np.hypot(*right.T).argmin()]], board)
+    return _required(found, "the LED to the right of the centre", spec, needed_by)
+
+
+def _places_and_board(spec: BatchSpec, needed_by: object) -> tuple[Array, Array]:
+    """Return the channels' places, and those of all the board's LEDs, dropped ones included."""
+    layout, places = spec.layout, spec.places(needed_by)
+    if layout.board is None or layout.center is None:
+        board = coordinates.places(spec.unselected or layout, needed_by)
+        return places, board[~np.isnan(board[:, 0])]
+    cells = np.indices(layout.board).reshape(2, -1).T
+    return coordinates.grid_offsets(layout, needed_by), (cells - np.array(layout.center))[:, ::-1]
+
+
+def _nearest_to_axis(board: Array) -> Array:
+    distance = np.hypot(*board.T)
+    return np.asarray(distance <= distance.min() + coordinates.place_tolerance(board))
+
+
+def _are_at(places: Array, wanted: Array, board: Array) -> Array:
+    distance = np.linalg.norm(places[:, None] - wanted, axis=2)
+    return np.asarray((distance <= coordinates.place_tolerance(board)).any(axis=1))
+
+
+def _required(found: Array, what: str, spec: BatchSpec, needed_by: object) -> Array:
+    if not found.any():
+        raise ValueError(
+            f"{needed_by} needs {what}, which is not among the channels of {spec.layout!r}. "
+            "Shift by less or in fill mode, keep it in any selection, or choose LEDs by number."
+        )
+    return found
 
 
 def of_color(spec: BatchSpec, color: int | str) -> Array:

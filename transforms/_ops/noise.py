@@ -17,6 +17,8 @@ from multiled.transforms._program.transform import BoundSteps, Transform
 class DetectorNoise(Transform):
     """Add a camera's noise. Put it after `Illuminate`, since a camera sees the sum.
 
+    Called by itself, it passes gradients to `x`.
+
     Parameters
     ----------
     photons : shot noise, as the number of photons that a value of 1 stands for
@@ -64,8 +66,11 @@ class _NoiseStep(Step):
 
         seen = signal
         if self.photons is not None:
-            counts = torch.poisson(signal.abs() * self.photons, generator)
-            seen = counts.div_(self.photons).copysign_(signal)
+            fixed = signal.detach()
+            counts = torch.poisson(fixed.abs() * self.photons, generator)
+            seen = counts.div_(self.photons).copysign_(fixed)
+            if signal.requires_grad:  # a count has no gradient, so it gets that of its mean
+                seen = seen + (signal - fixed)
         if self.proportional:
             seen = seen + gaussian().mul_(self.proportional).mul_(signal)
         if self.read:

@@ -62,7 +62,7 @@ class Normalize(Transform):
     ) -> Normalize:
         """Measure a training data set, or its first `k` samples, a sample at a time in float64.
 
-        `std` is the population's. It is 1 for fewer than two samples, and for a constant channel.
+        `std` is the population's. It is 1 for a constant channel, and with no samples.
         With ``labels=True`` the image labels are measured, and then normalised, too.
         """
         if not hasattr(dataset, "__getitem__"):
@@ -79,12 +79,12 @@ class Normalize(Transform):
             stacks.add(as_tensor(x).reshape(len(x) if per_channel else 1, -1))
             if labels:
                 images.add(as_tensor(y).reshape(1, -1))
-        mean, std = stacks.result(count)
+        mean, std = stacks.result()
         if not per_channel or count == 0:
             mean, std = mean[0], std[0]
         if not labels:
             return cls(mean, std)
-        (label_mean,), (label_std,) = images.result(count)
+        (label_mean,), (label_std,) = images.result()
         return cls(mean, std, label_mean=label_mean, label_std=label_std)
 
     def inverse(self, x: Tensor) -> Tensor:
@@ -154,11 +154,11 @@ class _Moments:
             self.squares = self.squares + within + step**2 * (self.count * new / total)
             self.mean, self.count = self.mean + step * (new / total), total
 
-    def result(self, samples: int) -> tuple[Array, Array]:
+    def result(self) -> tuple[Array, Array]:
         mean, std = self.mean.numpy(), (self.squares / max(self.count, 1)).sqrt().numpy()
         if not np.isfinite(std).all():
             raise ValueError("Normalize.fit met NaN or infinity in the data. Replace them first.")
-        varies = (std > 1e-12 * abs(mean)) & (samples > 1)
+        varies = std > 1e-12 * abs(mean)
         return mean, np.where(varies, std, 1.0)
 
 

@@ -62,8 +62,8 @@ class Shift(Transform):
             step = np.multiply(_SOURCE[way], count)
             if self.mode == "crop":
                 kept = board.still_on_after(-step)
-                channels, spec = channels[kept], spec.selected(kept)
-                left = board.placed[kept]
+                channels, left = channels[kept], board.placed[kept]
+                spec = spec.selected(kept) if left.any() else spec
             else:
                 sources = board.neighbours(step[None])[0]
                 channels = np.where(sources == BLANK, BLANK, channels[sources])

@@ -27,13 +27,20 @@ class BatchSpec(NamedTuple):
     origin: Array | None = None
     # Only random transforms are counted, so adding a fixed one leaves the draws alone.
     random_stream: int = 0
+    # The layout before the first selection; None if there has been none.
+    unselected: LedLayout | None = None
 
     def selected(self, channels: Array) -> BatchSpec:
         origin = channels if self.origin is None else self.origin[channels]
-        return self._replace(layout=subset(self.layout, channels), origin=origin)
+        unselected = self.unselected or self.layout
+        return self._replace(
+            layout=subset(self.layout, channels), origin=origin, unselected=unselected
+        )
 
     def with_unknown_channels(self, count: int) -> BatchSpec:
-        return self._replace(layout=LedLayout.plain(count), brightness=None, origin=None)
+        return self._replace(
+            layout=LedLayout.plain(count), brightness=None, origin=None, unselected=None
+        )
 
     def after_random(self) -> BatchSpec:
         return self._replace(random_stream=self.random_stream + 1)

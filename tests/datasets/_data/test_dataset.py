@@ -167,3 +167,8 @@ def test_a_view_of_a_users_map_pickles_as_its_file_unless_it_is_private(tmp_path
     private = np.load(tmp_path / "x.npy", "c")
     private[0] = 7
     assert pickle.loads(pickle.dumps(LedDataset(private)))[0][0].min() == 7
+
+
+def test_a_column_is_found_in_any_case():
+    dataset = LedDataset(WHOLE, columns={"Patient": list("abcde")})
+    assert next(iter(Loader(dataset, 2, extras="patient"))).extras == {"patient": ["a", "b"]}

@@ -135,3 +135,42 @@ def test_the_learned_pattern_is_drawn_where_the_leds_sit():
     assert discs.get_offsets().tolist() == [[0, 0], [1, 0], [1, 1], [0, 1]]
     assert_array_equal(discs.get_array(), layer.weights[1, 4:].detach())
     assert not torch.equal(*layer.weights)
+
+
+ANGLES = np.arange(7) * 2 * np.pi / 7
+RING_AROUND_ONE = LedLayout.from_positions(
+    [(0, 0), *zip(np.cos(ANGLES), np.sin(ANGLES), strict=True)]
+)
+
+
+@pytest.mark.parametrize(
+    ("layout", "dropping", "pattern"),
+    [
+        (LedLayout.grid(5, 5), Shift("W4"), "center"),
+        (LedLayout.grid(4, 4, 3, "spiral"), Shift("N3"), "center"),
+        (LedLayout.grid(5, 5), SelectLeds([0, 7, 13]), "center"),
+        (LedLayout.grid(5, 5), Shift("W4"), "off_axis"),
+        (RING_AROUND_ONE, SelectLeds([1, 2, 3]), "center"),
+    ],
+)
+def test_a_dropped_led_is_never_replaced_by_the_next_best(layout, dropping, pattern):
+    with pytest.raises(ValueError, match="not among the channels"):
+        LedDataset(
+            noise(1, len(layout), 2, 2), layout=layout, transform=[dropping, Illuminate(pattern)]
+        )
+
+
+def test_the_centre_stays_the_centre_after_a_crop():
+    cropped = Shift("W2").output_layout(LedLayout.grid(5, 5))
+    assert np.flatnonzero(Illuminate("center").weights(cropped)).tolist() == [6]
+    assert np.flatnonzero(Illuminate("off_axis").weights(cropped)).tolist() == [7]
+
+
+def test_a_named_set_is_found_in_any_case_unless_that_is_ambiguous():
+    layout = LedLayout(
+        color=np.zeros(6, int), named={"DPC_Left": [0, 2], "ab": [1], "AB": [3, 4, 5]}
+    )
+    counts = [len(SelectLeds(name).output_layout(layout)) for name in ("dpc_left", "ab", "AB")]
+    assert counts == [2, 1, 3]
+    with pytest.raises(ValueError, match="one of ab, AB; got 'Ab'"):
+        SelectLeds("Ab").output_layout(layout)

@@ -122,3 +122,16 @@ def test_the_order_check_reads_little():
 
     LedDataset(Huge(), layout=LedLayout.grid(5, 5), transform=Shift("N1"))
     assert 0 < Huge.read <= 4 * 25 * 32 * 32
+
+
+@pytest.mark.parametrize("mode", ["crop", "fill"])
+@pytest.mark.parametrize("code", ["N5", "S3S2", "W9N1"])
+def test_too_large_a_shift_is_named_for_a_layout_with_optics(code, mode):
+    with pytest.raises(ValueError, match="leaves no LED"):
+        Shift(code, mode).output_layout(LedLayout.grid(5, 5, wavelength=530))
+
+
+def test_a_shift_counts_from_the_rows_that_have_leds():
+    layout = LedLayout.from_cells([1, 2, 3], [0, 0, 0], board=(5, 1))
+    assert Shift("S1").output_layout(layout).row.tolist() == [2, 3]
+    assert Shift("N1").output_layout(layout).row.tolist() == [1, 2]

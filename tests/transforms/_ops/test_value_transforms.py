@@ -56,11 +56,12 @@ def test_fit_matches_numpy_near_1000_in_float16(per_channel, k):
     assert_allclose(fitted.inverse(torch.tensor(found)), x, atol=1e-3)
 
 
-def test_too_few_samples_and_a_constant_channel_give_scale_one():
+def test_a_lone_field_is_measured_and_a_constant_channel_gives_scale_one():
     x = noise(4, 2, 7, 7)
     x[:, 1] = 0.1
     none, one, every = (Normalize.fit(LedDataset(x), k) for k in (0, 1, None))
-    assert (none.mean, none.std) == (0, 1) and one.std.tolist() == [1, 1]
+    assert (none.mean, none.std) == (0, 1)
+    assert_allclose(one.std, [x[0, 0].std(), 1], rtol=1e-6)
     assert_allclose(one.mean, x[0].mean((1, 2)), rtol=1e-6)
     assert every.std[1] == 1 and (every(x)[0][:, 1] == 0).all()
 
@@ -82,3 +83,13 @@ def test_bad_statistics_are_refused():
         Normalize([0, 0], 1)(noise(1, 3, 2, 2))
     with pytest.raises(ValueError, match="NaN"):
         Normalize.fit(LedDataset(noise(2, 1, 2, 2) * np.nan))
+
+
+@pytest.mark.parametrize("read", [0, 0.1])
+def test_noise_passes_the_gradient_of_its_mean_and_keeps_its_values(read):
+    x, camera = torch.tensor(noise(3, 2, 4, 4), requires_grad=True), DetectorNoise(100, read)
+    seen, _ = camera(2 * x)
+    seen.sum().backward()
+    assert (x.grad == 2).all() and torch.equal(seen, camera(2 * x.detach())[0])
+    (gradient,) = torch.autograd.grad(DetectorNoise(100, read, 0.1)(x)[0].sum(), x)
+    assert gradient.mean().item() == pytest.approx(1, abs=0.05)
