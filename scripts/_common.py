@@ -7,7 +7,9 @@ import typer
 
 Root = Annotated[
     str | None,
-    typer.Option(metavar="DIR", help="The data's folder; else $MULTILED_DATA, else ./data."),
+    typer.Option(
+        "--root", metavar="DIR", help="The data's folder; else $MULTILED_DATA, else ./data."
+    ),
 ]
 Force = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
 TaskOrFile = Annotated[str, typer.Argument(metavar="TASK|FILE", help="A task's name, or a store.")]

@@ -7,8 +7,9 @@ import typer
 from multiled.scripts._common import Force, say
 
 
-def _option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, show_default=False)
+def _option(flag: str, metavar: str, text: str) -> Any:
+    # The flag is spelt out, as some versions of typer take a metavar such as NA for its name.
+    return typer.Option(flag, metavar=metavar, help=text, show_default=False)
 
 
 def command(
@@ -21,56 +22,89 @@ def command(
         ),
     ],
     output: Annotated[str, typer.Option("--output", "-o", metavar="OUT.h5", help="The store.")],
-    colors: Annotated[int, _option("N", "Each N sources in a row are one field's colours.")] = 1,
-    key: Annotated[str | None, _option("NAME", "Which array, if a file has several.")] = None,
-    axes: Annotated[str | None, _option("AXES", "Such as YXC or NCYX, if ambiguous.")] = None,
-    grid: Annotated[str | None, _option("RxC", "The LED grid, such as 15x15.")] = None,
+    colors: Annotated[
+        int, _option("--colors", "N", "Each N sources in a row are one field's colours.")
+    ] = 1,
+    key: Annotated[
+        str | None, _option("--key", "NAME", "Which array, if a file has several.")
+    ] = None,
+    axes: Annotated[
+        str | None, _option("--axes", "AXES", "Such as YXC or NCYX, if ambiguous.")
+    ] = None,
+    grid: Annotated[str | None, _option("--grid", "RxC", "The LED grid, such as 15x15.")] = None,
     order: Annotated[
-        str | None, _option("NAME", "raster, column, snake, or such as spiral-right-down.")
+        str | None,
+        _option("--order", "NAME", "raster, column, snake, or such as spiral-right-down."),
     ] = None,
     name_pattern: Annotated[
-        str | None, _option("REGEX", "Finds the groups row and col in file names.")
+        str | None,
+        _option("--name-pattern", "REGEX", "Finds the groups row and col in file names."),
     ] = None,
     positions: Annotated[
-        str | None, _option("FILE", "LED positions: CSV, JSON or FILE:KEY.")
+        str | None, _option("--positions", "FILE", "LED positions: CSV, JSON or FILE:KEY.")
     ] = None,
     units: Annotated[
-        str | None, _option("UNIT", "Of the positions: mm (default), m, cm or um.")
+        str | None, _option("--units", "UNIT", "Of the positions: mm (default), m, cm or um.")
     ] = None,
-    na: Annotated[float | None, _option("NA", "The objective's numerical aperture.")] = None,
-    pitch: Annotated[float | None, _option("MM", "Between neighbouring LEDs.")] = None,
-    height: Annotated[float | None, _option("MM", "From the board to the sample.")] = None,
+    na: Annotated[
+        float | None, _option("--na", "NA", "The objective's numerical aperture.")
+    ] = None,
+    pitch: Annotated[float | None, _option("--pitch", "MM", "Between neighbouring LEDs.")] = None,
+    height: Annotated[
+        float | None, _option("--height", "MM", "From the board to the sample.")
+    ] = None,
     wavelength: Annotated[
-        list[str] | None, _option("NM", "One for each colour, such as 630,532,475.")
+        list[str] | None, _option("--wavelength", "NM", "One for each colour, such as 630,532,475.")
     ] = None,
-    pixel_size: Annotated[float | None, _option("UM", "A pixel's side at the sample.")] = None,
+    pixel_size: Annotated[
+        float | None, _option("--pixel-size", "UM", "A pixel's side at the sample.")
+    ] = None,
     orientation: Annotated[
         str | None,
-        _option("NAME", "Where growing column and row point in the image, such as right-down."),
+        _option(
+            "--orientation",
+            "NAME",
+            "Where growing column and row point in the image, such as right-down.",
+        ),
     ] = None,
-    tile: Annotated[int | None, _option("N", "Cut fields into tiles of N x N pixels.")] = None,
-    stride: Annotated[int | None, _option("N", "The step between tiles; else the tile.")] = None,
-    dark: Annotated[str | None, _option("FILE", "A dark frame to subtract, down to 0.")] = None,
-    fill_nan: Annotated[float | None, _option("V", "Replace NaN with V.")] = None,
+    tile: Annotated[
+        int | None, _option("--tile", "N", "Cut fields into tiles of N x N pixels.")
+    ] = None,
+    stride: Annotated[
+        int | None, _option("--stride", "N", "The step between tiles; else the tile.")
+    ] = None,
+    dark: Annotated[
+        str | None, _option("--dark", "FILE", "A dark frame to subtract, down to 0.")
+    ] = None,
+    fill_nan: Annotated[float | None, _option("--fill-nan", "V", "Replace NaN with V.")] = None,
     labels: Annotated[
-        str | None, _option("FILE", "A CSV of source and label, or an array.")
+        str | None, _option("--labels", "FILE", "A CSV of source and label, or an array.")
     ] = None,
     targets: Annotated[
         list[str] | None,
-        _option("PATH", "Image labels: a folder, an array, or once for each field."),
+        _option("--targets", "PATH", "Image labels: a folder, an array, or once for each field."),
     ] = None,
     level: Annotated[
-        list[int] | None, _option("N", "Quantise the targets to N values; may repeat.")
+        list[int] | None, _option("--level", "N", "Quantise the targets to N values; may repeat.")
     ] = None,
     group: Annotated[
-        str | None, _option("COLUMN", "A column of --labels whose groups stay in one split.")
+        str | None,
+        _option("--group", "COLUMN", "A column of --labels whose groups stay in one split."),
     ] = None,
-    val_fraction: Annotated[float | None, _option("F", "The share for val; else 0.2.")] = None,
-    test_fraction: Annotated[float, _option("F", "The share for test; else none.")] = 0.0,
-    split_seed: Annotated[int, _option("S", "Fixes which fields are held out.")] = 0,
-    dtype: Annotated[str, _option("TYPE", "For floats: float16 (default) or float32.")] = "float16",
+    val_fraction: Annotated[
+        float | None, _option("--val-fraction", "F", "The share for val; else 0.2.")
+    ] = None,
+    test_fraction: Annotated[
+        float, _option("--test-fraction", "F", "The share for test; else none.")
+    ] = 0.0,
+    split_seed: Annotated[
+        int, _option("--split-seed", "S", "Fixes which fields are held out.")
+    ] = 0,
+    dtype: Annotated[
+        str, _option("--dtype", "TYPE", "For floats: float16 (default) or float32.")
+    ] = "float16",
     scale: Annotated[
-        float | None, _option("S", "Record a factor that loaders multiply by.")
+        float | None, _option("--scale", "S", "Record a factor that loaders multiply by.")
     ] = None,
     force: Force = False,
 ) -> None:

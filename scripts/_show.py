@@ -13,12 +13,20 @@ def command(
         str, typer.Option("--output", "-o", metavar="OUT.png", help="The picture to write.")
     ],
     root: Root = None,
-    index: Annotated[int, typer.Option(metavar="I", help="Which sample of the split.")] = 0,
-    split: Annotated[str, typer.Option(metavar="NAME", help="train, val, test or all.")] = "all",
-    shift: Annotated[str, typer.Option(metavar="CODE", help="Mark what this shift drops.")] = "",
-    level: Annotated[int | None, typer.Option(metavar="N", help="The label's level.")] = None,
+    index: Annotated[
+        int, typer.Option("--index", metavar="I", help="Which sample of the split.")
+    ] = 0,
+    split: Annotated[
+        str, typer.Option("--split", metavar="NAME", help="train, val, test or all.")
+    ] = "all",
+    shift: Annotated[
+        str, typer.Option("--shift", metavar="CODE", help="Mark what this shift drops.")
+    ] = "",
+    level: Annotated[
+        int | None, typer.Option("--level", metavar="N", help="The label's level.")
+    ] = None,
     led_order: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Read the grid in this order.")
+        str | None, typer.Option("--led-order", metavar="NAME", help="Read the grid in this order.")
     ] = None,
 ) -> None:
     """Draw a sample's images where their LEDs sit on the board."""

@@ -10,11 +10,18 @@ from multiled.scripts._common import Force, Root, say
 def command(
     task: Annotated[str, typer.Argument(metavar="TASK", help="malaria, mnist, hela or pan.")],
     root: Root = None,
-    samples: Annotated[int | None, typer.Option(metavar="N", help="How many samples.")] = None,
-    size: Annotated[int | None, typer.Option(metavar="PX", help="The frames' side.")] = None,
-    seed: Annotated[int, typer.Option(metavar="S", help="Fixes specimens and noise.")] = 0,
+    samples: Annotated[
+        int | None, typer.Option("--samples", metavar="N", help="How many samples.")
+    ] = None,
+    size: Annotated[
+        int | None, typer.Option("--size", metavar="PX", help="The frames' side.")
+    ] = None,
+    seed: Annotated[
+        int, typer.Option("--seed", metavar="S", help="Fixes specimens and noise.")
+    ] = 0,
     source: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Real digits for mnist, as IDX or CSV.")
+        str | None,
+        typer.Option("--source", metavar="FILE", help="Real digits for mnist, as IDX or CSV."),
     ] = None,
     force: Force = False,
 ) -> None:
