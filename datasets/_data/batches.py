@@ -84,6 +84,7 @@ class PlannedBatches:
     def finish(self, span: slice, x: Tensor) -> tuple[Tensor, Tensor]:
         """Return a batch's `x` and `y`, given the `x` that the host has read for it."""
         steps, destination, labels = self._steps, self.destination, self._samples.labels
+        self.check()  # again, as the file may have changed while it was read
         y = labels.read(self._plan.samples[span], destination.dtype)
         if steps.moves_label:
             y = follow(y, self._plan.subset(span))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import errno
 import math
 import os
 import threading
@@ -102,6 +103,13 @@ def check_frame_size(name: object, size: tuple[int, ...]) -> None:
         )
 
 
+def raise_if_system_error(error: Exception) -> None:
+    """Raise an error that says nothing about a file's content, as too many open files does."""
+    # A damaged address makes a library seek to where no file can reach.
+    if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL, errno.EOVERFLOW):
+        raise error
+
+
 @contextlib.contextmanager
 def reading(path: object) -> Iterator[None]:
     """Name the file in whatever a format's library raises, which for damage can be anything."""
@@ -110,6 +118,7 @@ def reading(path: object) -> Iterator[None]:
     except UnusableFileError:
         raise
     except Exception as error:
+        raise_if_system_error(error)
         raise UnusableFileError(
             f"{path} cannot be read; it may be damaged, truncated or of another format "
             f"({type(error).__name__}: {error})"

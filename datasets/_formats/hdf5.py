@@ -10,7 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from multiled.datasets._formats.file_array import FileArray, Read, UnusableFileError, reading
+from multiled.datasets._formats.file_array import (
+    FileArray,
+    Read,
+    UnusableFileError,
+    raise_if_system_error,
+    reading,
+)
 from multiled.datasets._formats.mapping import FileStamp
 from multiled.datasets._formats.python_arrays import MemoryArray
 from multiled.datasets._formats.stored_array import Index, StoredArray
@@ -32,6 +38,7 @@ def open_hdf5(path: Path) -> Iterator[Any]:
         try:
             file = h5py.File(raw, "r")
         except H5_ERRORS as error:
+            raise_if_system_error(error)
             raise ValueError(
                 f"{path} is not a whole HDF5 file; it may be truncated or damaged ({error}). "
                 "Copy or make it again."
@@ -63,13 +70,12 @@ def _open_unchanged(stamp: FileStamp, key: str) -> Iterator[Read]:
         dataset = file[key]
 
         def read(index: Index) -> Array:
-            # Past the end of a file that has been cut short, HDF5 would read zeros.
-            if stamp.path.exists() and stamp.path.stat().st_size < stamp.size:
-                stamp.check()
             try:
                 return np.asarray(dataset[index])
             except OSError as error:
                 raise OSError(f"{stamp.path}: {key} cannot be read ({error})") from None
+            finally:  # past the end of a file that has been cut short, HDF5 reads zeros
+                stamp.check_not_overwritten()
 
         yield read
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import mmap
+import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +29,28 @@ class FileStamp(NamedTuple):
     def check(self) -> None:
         if FileStamp.of(existing_file(self.path), self.modified_ns is None) != self:
             raise OSError(f"{self.path} has changed since it was opened. Open the data set again.")
+
+    def check_not_overwritten(self) -> None:
+        """Refuse an open file that has been written to. One that was replaced by name is intact."""
+        try:
+            status = os.stat(self.path)  # noqa: PTH116 (it runs for every batch)
+        except FileNotFoundError:
+            return
+        if status.st_ino != self.inode:
+            return
+        self.check_not_truncated(status.st_size)
+        if self.modified_ns not in (None, status.st_mtime_ns):
+            raise OSError(
+                f"{self.path} was written to while it was open, so its samples may no longer fit "
+                "their labels. Open it again."
+            )
+
+    def check_not_truncated(self, size: int) -> None:
+        if size < self.size:
+            raise OSError(
+                f"{self.path} was truncated from {self.size} to {size} bytes while it was open. "
+                "Restore it, and open it again."
+            )
 
     def map(self) -> Array:
         """Return all the file's bytes, mapped read-only."""

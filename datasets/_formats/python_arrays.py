@@ -41,12 +41,10 @@ class MemoryArray(StoredArray):
         return taken
 
     def check(self) -> None:
-        """Refuse to read a mapped file that has been cut short, which would kill the process."""
-        if self._mapping is not None and self.file and self._mapping.size() < self.file.stamp.size:
-            raise OSError(
-                f"{self.file.stamp.path} was truncated from {self.file.stamp.size} to "
-                f"{self._mapping.size()} bytes while it was open. Restore it, and open it again."
-            )
+        if self._mapping is not None and self.file is not None:
+            # Reading past a map's end would kill the process, whatever the file is called by now.
+            self.file.stamp.check_not_truncated(self._mapping.size())
+            self.file.stamp.check_not_overwritten()
 
     def release(self) -> None:
         """Stop counting what has been read of a mapped file towards this process's memory."""

@@ -56,7 +56,7 @@ class StoredArray(abc.ABC):
             out[run] = planes[channels[run] - first] if has_gaps else planes
 
     def check(self) -> None:  # noqa: B027 (most arrays have nothing to check)
-        """Raise if `memory` can no longer be read safely."""
+        """Raise if `memory` is no longer what it was, or cannot be read safely."""
 
     def release(self) -> None:  # noqa: B027
         """Give back the open files and the memory that reading took. Reading may go on."""

@@ -95,11 +95,6 @@ class Loader:
                 f"balanced=True needs a batch_size of at least the {order.cycle} classes, "
                 f"got {batch_size}"
             )
-        if drop_last and len(order) < batch_size:
-            raise ValueError(
-                f"drop_last=True leaves no batch of {batch_size} from {len(order)} samples. "
-                "Lower batch_size."
-            )
         self._schedule = Schedule(order, self._batch_size, drop_last, shard, rank, world_size)
         self._sampler = Sampler(len(samples), self._schedule)
         self._settings = {

@@ -12,6 +12,7 @@ from multiled.datasets._loading.order import Order, Share
 from multiled.datasets._runtime.machine import process_group
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of, whole_number
+from multiled.transforms._base.messages import warn
 
 
 @dataclasses.dataclass
@@ -52,6 +53,12 @@ class Schedule:
         self._coming = Cursor(0)
         self._running: Cursor | None = None
         self._epoch_was_set = False
+        if self.shard is None and self._rank is not None and self._rank[1] > 1:
+            warn(
+                "rank and world_size have no effect without shard=, so every rank gets all the "
+                'samples. Pass shard="pad" for training, or shard="exact".'
+            )
+        self._share()  # to report a mistake at once, if the ranks are known by now
 
     @property
     def cursor(self) -> Cursor:
@@ -105,5 +112,11 @@ class Schedule:
 
     def _share(self) -> Share:
         rank, world_size = (0, 1) if self.shard is None else self._rank or process_group()
+        if self._drop_last and len(self.order) < self.batch_size * world_size:
+            on_ranks = f" on each of {world_size} ranks" if world_size > 1 else ""
+            raise ValueError(
+                f"drop_last=True leaves no batch of {self.batch_size}{on_ranks} from "
+                f"{len(self.order)} samples. Lower batch_size."
+            )
         pad = self.shard == "pad"
         return Share(rank, world_size, self.batch_size, pad, self._drop_last, self.order.cycle)

@@ -13,6 +13,7 @@ import numpy as np
 from multiled.datasets._data.labels import Labels
 from multiled.datasets._data.samples import Samples, TaskContents
 from multiled.datasets._engine.source import Source
+from multiled.datasets._formats.file_array import raise_if_system_error
 from multiled.datasets._formats.hdf5 import H5_ERRORS, dataset_array, open_hdf5
 from multiled.datasets._formats.mapping import FileStamp
 from multiled.datasets._runtime.paths import existing_file
@@ -38,6 +39,7 @@ def open_store(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
                 raise DamagedStoreError(path, "its metadata does not match its checksum")
             yield file, json.loads(file[store_format.METADATA][()])
         except H5_ERRORS as error:
+            raise_if_system_error(error)
             raise DamagedStoreError(path, error) from None
 
 

@@ -119,6 +119,7 @@ def test_bad_split_options(study, options, message):
 
 
 @settings(max_examples=150)
+@pytest.mark.filterwarnings("ignore:rank and world_size have no effect")
 @given(count=st.integers(1, 30), batch_size=st.integers(1, 5), ranks=st.integers(1, 4))
 def test_shards(count, batch_size, ranks):
     def shards(shard, **more):
@@ -135,6 +136,14 @@ def test_shards(count, batch_size, ranks):
     assert len({tuple(map(len, one)) for one in batches}) == 1
     assert set(seen) == set(range(count)) and len(seen) < count + ranks
     assert sorted(shards(None)[1]) == sorted(list(range(count)) * ranks)
-    if count >= batch_size:
+    if count >= batch_size * ranks:
         _, seen = shards("pad", drop_last=True)
         assert len(set(seen)) == len(seen) == count - count % (batch_size * ranks)
+
+
+def test_drop_last_counts_the_ranks_and_a_rank_needs_a_shard():
+    dataset = labelled([0] * 15)
+    with pytest.raises(ValueError, match="no batch of 5 on each of 4 ranks from 15 samples"):
+        Loader(dataset, 5, drop_last=True, shard="pad", rank=0, world_size=4)
+    with pytest.warns(UserWarning, match="no effect without shard="):
+        assert len(Loader(dataset, 5, rank=1, world_size=3)) == 3

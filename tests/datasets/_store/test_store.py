@@ -1,3 +1,5 @@
+import errno
+import gc
 import json
 import os
 import pickle
@@ -6,6 +8,7 @@ import sys
 
 import h5py
 import numpy as np
+import psutil
 import pytest
 import xxhash
 from support import REPO, assert_same, epoch, items, noise, run_python, write_task
@@ -268,3 +271,38 @@ def test_a_kill_or_a_full_disk_leaves_the_older_store_and_no_false_one(store, tm
             get_dataset(partial)
     if isinstance(failure, int):
         assert result.returncode == 1 and "s.h5 was not written" in result.stderr
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows does not let a mapped file change")
+@pytest.mark.parametrize("chunked", [False, True])
+def test_a_store_that_is_overwritten_in_place_is_an_error(store, chunked):
+    path, x = store
+    if chunked:
+        with h5py.File(path, "r+") as file:
+            del file["x"]
+            file.create_dataset("x", data=x, chunks=True)
+    os.utime(path, (0, 0))  # so that the clock's tick does not matter
+    dataset = get_dataset(path, split="all", storage="mmap")
+    assert_same([items(dataset)[0]], [x])
+    with path.open("r+b") as file:
+        file.write(path.read_bytes())
+    with pytest.raises(OSError, match="written to while it was open"):
+        dataset[0]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="counts POSIX descriptors")
+def test_an_open_store_takes_one_descriptor(store):
+    get_dataset(store[0])
+    gc.collect()
+    before = psutil.Process().num_fds()
+    kept = [get_dataset(store[0]) for _ in range(10)]
+    assert psutil.Process().num_fds() - before == len(kept)
+
+
+def test_running_out_of_descriptors_is_not_called_damage(store, monkeypatch):
+    def refuse(*arguments, **options):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    monkeypatch.setattr(np, "memmap", refuse)
+    with pytest.raises(OSError, match="Too many open files"):
+        get_dataset(store[0])
