@@ -21,7 +21,8 @@ class MemoryArray(StoredArray):
 
     def __init__(self, memory: Array, name: object) -> None:
         super().__init__(name)
-        self.memory, self.shape, self.dtype = np.asarray(memory), memory.shape, memory.dtype
+        # A view, so that the user cannot reshape it under the kernel.
+        self.memory, self.shape, self.dtype = np.asarray(memory).view(), memory.shape, memory.dtype
         self._mapping: mmap.mmap | None = None
         if mapped := file_behind(memory):
             self.file, self._mapping = mapped
