@@ -17,8 +17,8 @@ def command(
         list[str],
         typer.Argument(
             metavar="SOURCE...",
-            help="Each a field of view, or an array of many: a folder of TIFF or PNG files, "
-            "a multi-page TIFF, MAT, HDF5, .npy or .npz.",
+            help="Each a field of view, or an array of many: a folder of images, a TIFF "
+            "(also OME, ImageJ, Micro-Manager and NDTiff), MAT, HDF5, .npy or .npz.",
         ),
     ],
     output: Annotated[str, typer.Option("--output", "-o", metavar="OUT.h5", help="The store.")],
@@ -29,7 +29,11 @@ def command(
         str | None, _option("--key", "NAME", "Which array, if a file has several.")
     ] = None,
     axes: Annotated[
-        str | None, _option("--axes", "AXES", "Such as YXC or NCYX, if ambiguous.")
+        str | None,
+        _option("--axes", "AXES", "A letter for each axis, such as YXC or TZCYX; C has the LEDs."),
+    ] = None,
+    plane: Annotated[
+        str | None, _option("--plane", "NAME", "Of colour frames: red, green, blue or all.")
     ] = None,
     grid: Annotated[str | None, _option("--grid", "RxC", "The LED grid, such as 15x15.")] = None,
     order: Annotated[
@@ -38,7 +42,7 @@ def command(
     ] = None,
     name_pattern: Annotated[
         str | None,
-        _option("--name-pattern", "REGEX", "Finds the groups row and col in file names."),
+        _option("--name-pattern", "REGEX", "Finds the groups row and col, or led, in file names."),
     ] = None,
     positions: Annotated[
         str | None, _option("--positions", "FILE", "LED positions: CSV, JSON or FILE:KEY.")
@@ -83,6 +87,12 @@ def command(
     targets: Annotated[
         list[str] | None,
         _option("--targets", "PATH", "Image labels: a folder, an array, or once for each field."),
+    ] = None,
+    label_kind: Annotated[
+        str | None,
+        _option(
+            "--label-kind", "KIND", "class or value for --labels; image or mask for --targets."
+        ),
     ] = None,
     level: Annotated[
         list[int] | None, _option("--level", "N", "Quantise the targets to N values; may repeat.")

@@ -54,6 +54,8 @@ def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
         )
     if error := facts["origin"].get("rounding_error"):
         yield "rounding", f"error at most {error:.3g}"
+    if error := facts["origin"].get("target_rounding_error"):
+        yield "rounding", f"error of the targets at most {error:.3g}"
     shape = f" {tuple(facts['label_shape'])}" if facts["label_shape"] else ""
     yield "labels", f"{facts['label_kind'] or 'none'}{shape}"
     if facts["class_counts"]:

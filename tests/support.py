@@ -134,6 +134,19 @@ def items(dataset):
     return tuple(torch.stack(parts).numpy() for parts in zip(*pairs, strict=True))
 
 
+def import_all(sources, **options):
+    """Import into out.h5, and return all its samples."""
+    from multiled.datasets import get_dataset, import_data
+
+    report = import_data(sources, "out.h5", force=True, progress=False, **options)
+    return get_dataset(report, split="all")
+
+
+def counts(*shape, seed=0):
+    """Return 12-bit counts, none of them zero."""
+    return (1 + noise(*shape, seed=seed) * 4000).astype("u2")
+
+
 def indices(loader):
     return [batch.extras["index"].tolist() for batch in loader]
 

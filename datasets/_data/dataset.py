@@ -35,10 +35,10 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
         It is never copied or changed, and may be mapped from a file, or an h5py dataset.
     y : array or tensor with an entry for each sample, optional
     layout : the LED behind each channel
-    label_kind : ``class``, ``image`` or ``value``
+    label_kind : ``class``, ``image``, ``mask`` or ``value``
         Classes become int64, also from a column, one-hot rows or whole floats. Images become
-        floats and follow flips and crops. Values are left alone. Undeclared, 1-D integers are
-        classes and the rest values.
+        floats and masks int64, and both follow flips and crops. Values are left alone.
+        Undeclared, 1-D integers are classes and the rest values.
     transform : a built-in transform, a function of one sample's ``(x, y)``, or a list of them
     seed : fixes the draws of random transforms
     columns : more about each sample, by name, for a loader's `extras` and for grouped splits
@@ -83,7 +83,7 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
 
     @property
     def label_kind(self) -> str | None:
-        """``class``, ``image`` or ``value``; None without labels."""
+        """``class``, ``image``, ``mask`` or ``value``; None without labels."""
         return self._pipeline.samples.labels.public_kind
 
     @property

@@ -13,6 +13,7 @@ from multiled.datasets._engine.conversions import convert_into, working_type
 from multiled.datasets._engine.source import Source
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import spellings_of
+from multiled.transforms._program.image_labels import as_mask
 from multiled.transforms._program.spec import NO_LABEL, UNDECLARED
 
 
@@ -55,10 +56,16 @@ class Labels:
         if self.classes is not None:
             return torch.from_numpy(self.classes[rows])
         values = self.source.take(rows)
+        if self.kind == "mask":
+            return as_mask(_numbers(values), self.source.name)
         if self.kind != "image":
             return _numbers(values)
         images = torch.empty(values.shape, dtype=working_type(values.dtype, wanted), device="cpu")
-        convert_into(values, images.numpy())
+        try:
+            with np.errstate(over="raise"):
+                convert_into(values, images.numpy())
+        except FloatingPointError:
+            raise ValueError(f"{self.source.name} overflows {images.dtype}. Rescale it.") from None
         return images
 
 
@@ -121,7 +128,7 @@ def as_columns(columns: Mapping[str, Any] | None) -> dict[str, Source]:
 
 
 def column_values(columns: Mapping[str, Source], name: str, rows: Array) -> Array:
-    """Return some rows of a column, as numbers or text."""
+    """Return some rows of a column, as numbers or text. Long text comes as Python objects."""
     if len(found := spellings_of(name, columns)) != 1:
         raise ValueError(
             f"There is no column {name!r}; "
@@ -132,6 +139,13 @@ def column_values(columns: Mapping[str, Source], name: str, rows: Array) -> Arra
     return np.char.decode(values, "utf-8") if values.dtype.kind == "S" else values
 
 
+def distinct_texts(values: Array) -> tuple[list[str], Array]:
+    """Return each text of a column once, and the number of each sample's."""
+    numbers: dict[str, int] = {}
+    found = [numbers.setdefault(text, len(numbers)) for text in values.ravel().tolist()]
+    return list(numbers), np.array(found, np.int32).reshape(values.shape)
+
+
 def as_extra(values: Array) -> Tensor | list[str]:
     """Return part of a column as a batch carries it."""
-    return list(values.tolist()) if values.dtype.kind == "U" else _numbers(values)
+    return list(values.tolist()) if values.dtype.kind in "UO" else _numbers(values)

@@ -18,6 +18,7 @@ from multiled.transforms._geometry.board_plot import (
     new_figure,
 )
 from multiled.transforms._ops.shift import Shift, source_channels
+from multiled.transforms._program.spec import PICTURE_KINDS
 from multiled.transforms._program.transform import spec_for_stacks
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ def plot_sample(pipeline: Pipeline, index: int, x: Tensor, y: Tensor, shift: str
         dropped = ~np.isin(np.arange(len(layout)), kept)
         title += f"\nShift {moved.code} drops the {dropped.sum()} channels in red"
 
-    has_image = samples.labels.public_kind == "image" and label.squeeze().ndim in (2, 3)
+    has_image = samples.labels.kind in PICTURE_KINDS and label.squeeze().ndim in (2, 3)
     figure, panels = new_figure(2, layout.colors + has_image, panel_inches=4.6)
     # A class name is the user's text: "$" in it is no mathematics.
     figure.suptitle(title, parse_math=False)

@@ -7,7 +7,7 @@ import itertools
 
 import numpy as np
 
-from multiled.datasets._data.labels import column_values
+from multiled.datasets._data.groups import check_tiles_apart, groups_to_keep, shows_one_place
 from multiled.datasets._data.samples import Samples
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import positive_number, whole_number
@@ -44,9 +44,7 @@ class SplitRule:
         return [name for name, value in vars(self).items() if value is not None]
 
     def apply(self, samples: Samples) -> dict[str, Samples]:
-        groups = np.arange(len(samples))
-        if (column := self.group or samples.group) is not None:
-            groups = group_numbers(column_values(samples.columns, column, samples.rows), column)
+        groups = groups_to_keep(samples, self.group)
         classes = samples.classes if self.stratify else np.zeros(len(samples), np.int64)
         if classes is None:
             raise ValueError(f"stratify needs class labels, and these are {samples.labels.kind}")
@@ -60,13 +58,13 @@ class SplitRule:
         else:
             share = VAL_FRACTION if self.val_fraction is None else self.val_fraction
             # The published split rounds train down even to nothing; the options do better.
-            spared = int(column is not None or bool(self.stratify))
+            spared = int(bool(self.group or samples.group or self.stratify))
             for stratum in strata:
                 in_val[cut(stratum, groups, share, spared)[1]] = True
-        return {
-            "train": samples.subset(order[~in_val[order]]),
-            "val": samples.subset(order[in_val[order]]),
-        }
+        train, val = samples.subset(order[~in_val[order]]), samples.subset(order[in_val[order]])
+        if self.group is not None and shows_one_place(samples):
+            check_tiles_apart(train, val)
+        return {"train": train, "val": val}
 
 
 def fraction(name: str, value: object) -> float:
@@ -74,19 +72,6 @@ def fraction(name: str, value: object) -> float:
     if share >= 1:
         raise ValueError(f"{name} must be a fraction below 1, such as 0.2; got {value}")
     return share
-
-
-def group_numbers(values: Array, name: str) -> Array:
-    """Number the different values of a column from 0. "P1" and "p1 " are one patient."""
-    if values.dtype.kind == "U":
-        values = np.char.lower(np.char.strip(values))
-    missing = values == "" if values.dtype.kind == "U" else values != values
-    if values.ndim != 1 or missing.any():
-        raise ValueError(
-            f"Column {name!r} must give each sample one group, but has none for sample "
-            f"{int(missing.argmax())}. Fill it in."
-        )
-    return np.unique(values, return_inverse=True)[1]
 
 
 def shuffled(groups: Array, seed: int) -> Array:
@@ -120,8 +105,13 @@ def _strata(order: Array, groups: Array, classes: Array) -> list[Array]:
     pairs, counts = np.unique(np.stack([groups, classes], axis=1), axis=0, return_counts=True)
     rarest_first = pairs[np.lexsort((counts, pairs[:, 0]))]
     commonest = rarest_first[np.flatnonzero(np.diff(rarest_first[:, 0], append=-1)), 1]
-    stratum = commonest[groups[order]]
-    return [order[stratum == one] for one in np.unique(stratum)]
+    return [order[members] for members in members_by_class(commonest[groups[order]])]
+
+
+def members_by_class(classes: Array) -> list[Array]:
+    """Return the places of each class in turn, ascending."""
+    order = np.argsort(classes, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(classes[order])) + 1)
 
 
 def _deal(order: Array, groups: Array, folds: int) -> Array:

@@ -94,6 +94,12 @@ def narrowed(values: Tensor, dtype: torch.dtype) -> Tensor:
     return half
 
 
+def check_scale(name: str, scale: float, largest: float) -> None:
+    """Refuse a scale under which the largest stored value would become infinite."""
+    if max(1.0, largest) * scale > float(np.finfo(np.float32).max):
+        raise ValueError(f"{name} {scale:g} makes the value {largest:g} overflow float32")
+
+
 def working_type(stored: np.dtype[Any], wanted: torch.dtype) -> torch.dtype:
     """Return float32, unless the user wants float64 and the stored values need it."""
     needs_double = wanted == torch.float64 and not np.can_cast(stored, np.float32)

@@ -5,17 +5,19 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import errno
+import itertools
 import math
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from multiled.datasets._formats.description import Description
 from multiled.datasets._formats.stored_array import Index, StoredArray
 from multiled.datasets._runtime.progress import size_text
 from multiled.transforms._base.arrays import Array
@@ -24,6 +26,8 @@ MAX_FRAME_PIXELS = 8192 * 8192
 MAX_SAMPLES = 5_000_000
 # For what cannot be read a piece at a time: a MAT v5 variable, a dark stack, an array of labels.
 MAX_LOADED_BYTES = 4 * 10**9
+
+_MOST_LISTED = 20
 
 Read = Callable[[Index], Array]
 
@@ -41,12 +45,13 @@ class FileArray(StoredArray):
         shape: tuple[int, ...],
         dtype: np.dtype[Any],
         opener: Callable[[], AbstractContextManager[Read]],
-        axes: str | None = None,
+        description: Description | None = None,
         chunks: tuple[int, ...] | None = None,
     ) -> None:
-        super().__init__(path if key is None else f"{path}:{key}")
+        part = key or (description and description.position)
+        super().__init__(f"{path}:{part}" if part else path)
         self.path, self.key, self.shape, self.dtype, self.chunks = path, key, shape, dtype, chunks
-        self.axes = axes  # where the format settles them
+        self.description = description or Description()
         self._opener = opener
         self._by_process: dict[int, _OpenFile] = {}
 
@@ -65,6 +70,21 @@ class FileArray(StoredArray):
         if (opened := self._by_process.pop(os.getpid(), None)) and opened.close:
             with opened.lock:
                 opened.close()
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[Read]:
+        """Serve as the opener of an array that is made of this one."""
+        try:
+            yield self._read
+        finally:
+            self.release()
+
+    def described(self, **changes: Any) -> FileArray:
+        """Return the same values with a changed description."""
+        description = dataclasses.replace(self.description, **changes)
+        return FileArray(
+            self.path, self.key, self.shape, self.dtype, self._opener, description, self.chunks
+        )
 
     def load(self) -> Array:
         """Return all of an array that is small enough for that, and close its file."""
@@ -85,6 +105,16 @@ class _OpenFile:
 
 class UnusableFileError(ValueError):
     """A file was read, and is not what the import needs. The message names it."""
+
+
+def missing_frames_error(name: object, missing: Iterable[str], count: int) -> UnusableFileError:
+    """Return the error for an acquisition that lacks `count` frames. Only the first are listed."""
+    listed = list(itertools.islice(missing, _MOST_LISTED))
+    more = f", and {count - len(listed)} more" if count > len(listed) else ""
+    return UnusableFileError(
+        f"{name} is incomplete: these frames are missing or were never written: "
+        f"{'; '.join(listed)}{more}. Restore its files, or save the whole fields as a new stack."
+    )
 
 
 def check_size_to_load(name: object, size: int) -> None:

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from multiled.datasets._formats.description import Description
 from multiled.datasets._formats.file_array import (
     FileArray,
     Read,
     UnusableFileError,
+    missing_frames_error,
     raise_if_system_error,
     reading,
 )
@@ -24,6 +28,12 @@ from multiled.transforms._base.arrays import Array
 
 # What h5py raises for a file that is damaged.
 H5_ERRORS = (OSError, KeyError, RuntimeError)
+MATLAB_NUMBER_TYPES = {
+    "double": "f8",
+    "single": "f4",
+    "logical": "u1",
+    **{f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
+}
 
 
 @contextlib.contextmanager
@@ -80,40 +90,85 @@ def _open_unchanged(stamp: FileStamp, key: str) -> Iterator[Read]:
         yield read
 
 
-def hdf5_arrays(path: Path, from_matlab: bool = False) -> list[FileArray]:
-    """List a file's arrays. MATLAB writes their axes in reverse, which is undone."""
+def hdf5_arrays(path: Path) -> list[FileArray]:
+    """List a file's arrays of numbers. MATLAB writes their axes in reverse, which is undone."""
     import h5py
 
     arrays = []
 
     def visit(key: str, item: Any) -> None:
-        if not isinstance(item, h5py.Dataset) or item.shape is None or key.startswith("#"):
-            return
-        if item.dtype.kind in "biufc" and item.attrs.get("MATLAB_class") != b"char":
-            reverse = from_matlab or "MATLAB_class" in item.attrs
-            shape = item.shape[::-1] if reverse else item.shape
-            axes = "CYX" if key == "ptychogram" and not reverse else None
+        if isinstance(item, h5py.Dataset) and holds_numbers(item) and not key.startswith("#"):
+            reverse = "MATLAB_class" in item.attrs or path.suffix.lower() == ".mat"
+            step = -1 if reverse else 1
+            description = Description(
+                axes=("CYX",) if key == "ptychogram" and not reverse else (),
+                is_column_major=reverse,
+                is_compressed=item.id.get_create_plist().get_nfilters() > 0,
+            )
             opener = functools.partial(_open, path, key, reverse)
-            chunks = item.chunks and (item.chunks[::-1] if reverse else item.chunks)
-            arrays.append(FileArray(path, key, shape, item.dtype, opener, axes, chunks))
+            shape, chunks = item.shape[::step], item.chunks and item.chunks[::step]
+            arrays.append(FileArray(path, key, shape, item.dtype, opener, description, chunks))
 
     with open_hdf5(path) as file, reading(path):
         file.visititems(visit)
     return arrays
 
 
+def holds_numbers(dataset: Any) -> bool:
+    """Whether a dataset is data. MATLAB keeps text, objects and empty arrays as numbers too."""
+    attributes = dataset.attrs
+    matlab_class = attributes.get("MATLAB_class", "double")
+    if isinstance(matlab_class, bytes):
+        matlab_class = matlab_class.decode(errors="replace")
+    return (
+        dataset.shape is not None
+        and dataset.dtype.kind in "biufc"
+        and matlab_class in MATLAB_NUMBER_TYPES
+        and not attributes.get("MATLAB_empty")
+        and "MATLAB_sparse" not in dataset.parent.attrs
+    )
+
+
 @contextlib.contextmanager
 def _open(path: Path, key: str, reverse: bool) -> Iterator[Read]:
     with open_hdf5(path) as file:
-        dataset = file[key]
+        dataset, name = file[key], f"{path}:{key}"
         if dataset.is_virtual or dataset.external or not dataset.id.get_storage_size():
             raise UnusableFileError(
-                f"{path}:{key} claims shape {dataset.shape}, but its values were never written, "
+                f"{name} claims shape {dataset.shape}, but its values were never written, "
                 "or lie in other files. Import a file that holds them."
             )
+        with reading(path):
+            if dataset.chunks:
+                _check_all_written(dataset, name, reverse)
+            stamp = FileStamp.of(path)
+            # HDF5 reads a part with short rows a row at a time, which a map does not.
+            mapped = dataset_array(dataset, stamp, stamp.map(), name)
 
         def read(index: Index) -> Array:
+            index = index[::-1] if reverse else index
             with reading(path):
-                return np.asarray(dataset[index[::-1]].T if reverse else dataset[index])
+                values = dataset[index] if mapped.memory is None else mapped.read_copy(index)
+            return np.asarray(values).T if reverse else np.asarray(values)
 
         yield read
+
+
+def _check_all_written(dataset: Any, name: str, reverse: bool) -> None:
+    """Refuse chunks that were never written, for which HDF5 would give zeros."""
+    shape, chunks = dataset.shape, dataset.chunks
+    counts = [-(-size // chunk) for size, chunk in zip(shape, chunks, strict=True)]
+    if (count := math.prod(counts) - dataset.id.get_num_chunks()) <= 0:
+        return
+    written: set[tuple[int, ...]] = set()
+    dataset.id.chunk_iter(lambda chunk: written.add(tuple(chunk.chunk_offset)))
+
+    def spans(corner: tuple[int, ...]) -> str:
+        texts = [
+            ":" if chunk >= size else str(at) if chunk == 1 else f"{at}:{min(at + chunk, size)}"
+            for at, chunk, size in zip(corner, chunks, shape, strict=True)
+        ]
+        return f"[{', '.join(texts[::-1] if reverse else texts)}]"
+
+    corners = itertools.product(*map(range, [0] * len(shape), shape, chunks))
+    raise missing_frames_error(name, (spans(one) for one in corners if one not in written), count)

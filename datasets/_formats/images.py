@@ -1,125 +1,77 @@
-"""TIFF and PNG files."""
+"""PNG, BMP and JPEG files, each of one frame."""
 
 from __future__ import annotations
 
 import contextlib
-import logging
-import math
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from multiled.datasets._formats.description import Description
 from multiled.datasets._formats.file_array import (
     FileArray,
-    Read,
     UnusableFileError,
     check_frame_size,
-    check_size_to_load,
     reading,
 )
 from multiled.datasets._formats.stored_array import Index
 from multiled.transforms._base.arrays import Array
 
+# Where a PNG's header has its bit depth, and then its colour type, in which 2 means colour.
+_PNG_DEPTH_AT = 24
+_LOSSY = "is JPEG, whose compression is lossy: its values are not exactly the camera's."
 
-def png_arrays(path: Path) -> list[FileArray]:
-    import imageio.v3 as iio
 
-    with reading(path):
-        header = iio.improps(path, plugin="pillow", index=0)
-    check_frame_size(path, header.shape[:2])
+def image_arrays(path: Path) -> list[FileArray]:
+    """Return the image as (H, W) or (H, W, 3), without any alpha."""
+    from PIL import Image, ImageMode
+
+    with reading(path), path.open("rb") as file, Image.open(file) as image:
+        shape: tuple[int, ...] = (image.height, image.width)
+        check_frame_size(path, shape)
+        if image.format == "PNG" and getattr(image, "is_animated", False):
+            raise UnusableFileError(f"{path} is an animation. Save each frame as a file.")
+        mode, palette = ImageMode.getmode(image.mode), _palette(image)
+        is_color, dtype = len(mode.bands) >= 3, np.dtype(mode.typestr)
+        file.seek(_PNG_DEPTH_AT)
+        depth, color_type = file.read(2)
+        # Pillow would keep only the high byte of 16 bits that come in several planes.
+        is_deep = image.format == "PNG" and depth == 16
+        if is_deep:
+            is_color, dtype = bool(color_type & 2), np.dtype(np.uint16)
+        caveats = (_LOSSY,) if image.format in ("JPEG", "MPO") else ()
 
     def read(index: Index) -> Array:
         with reading(path):
-            image = iio.imread(path, plugin="pillow", index=0)
-        return (_grey(image, path) if image.ndim == 3 else image)[index]
+            planes = (_deep_png(path) if is_deep else _pixels(path, is_color)).reshape(*shape, -1)
+        return (planes[..., :3] if is_color else planes[..., 0])[index]
 
-    shape = header.shape[:2]
-    return [FileArray(path, None, shape, header.dtype, lambda: contextlib.nullcontext(read))]
-
-
-def tiff_arrays(path: Path) -> list[FileArray]:
-    with _open_tiff(path) as stack:
-        axes = "CYX" if len(stack.shape) == 3 else None
-
-    @contextlib.contextmanager
-    def open_array() -> Iterator[Read]:
-        with _open_tiff(path) as opened:
-            yield opened.read
-
-    return [FileArray(path, None, stack.shape, stack.dtype, open_array, axes)]
+    description = Description(axes=("YXS" if is_color else "YX",), caveats=caveats, palette=palette)
+    full_shape = (*shape, 3) if is_color else shape
+    return [
+        FileArray(path, None, full_shape, dtype, lambda: contextlib.nullcontext(read), description)
+    ]
 
 
-class _TiffStack:
-    """A TIFF's pages as one array."""
-
-    def __init__(self, tiff: Any, path: Path) -> None:
-        self._path = path
-        self._pages = [page for page in tiff.pages if not page.is_reduced]
-        first, series = self._pages[0], tiff.series[0]
-        check_frame_size(path, (first.imagelength, first.imagewidth))
-        check_size_to_load(f"A page of {path}", first.nbytes)
-        for number, page in enumerate(self._pages, 1):
-            if page.shape != first.shape:
-                raise UnusableFileError(
-                    f"{path} has frames of mixed size: page {number} is {page.shape}, and page 1 "
-                    f"is {first.shape}. Every page must be a frame of one size."
-                )
-        pages = len(self._pages)
-        leading = series.shape[: len(series.shape) - first.ndim]
-        if math.prod(leading) > pages:
-            raise UnusableFileError(
-                f"{path} claims {math.prod(leading)} frames, and has {pages} pages. It is cut "
-                "short, or an ImageJ stack of over 4 GB: save that as a folder of images."
-            )
-        if math.prod(leading) < pages:  # written a page at a time
-            leading = (pages,)
-        self._numbers = np.arange(pages).reshape(leading)
-        self._is_color = first.axes == "YXS" and first.shape[-1] <= 4
-        self.shape: tuple[int, ...] = (*leading, *first.shape[: 2 if self._is_color else None])
-        self.dtype = np.result_type(*{page.dtype for page in self._pages})
-
-    def read(self, index: Index) -> Array:
-        numbers = np.asarray(self._numbers[index[: self._numbers.ndim]])
-        frames = []
-        for number in numbers.flat:
-            with reading(f"Page {number + 1} of {self._path}"):
-                frame = self._pages[number].asarray()
-            frame = _grey(frame, self._path) if self._is_color else frame
-            frames.append(frame[index[self._numbers.ndim :]])
-        return np.stack(frames).reshape(*numbers.shape, *frames[0].shape)
+def _palette(image: Any) -> Array | None:
+    """Return an image's 256 colours, unless each number just stands for that grey."""
+    if image.mode != "P":
+        return None
+    colors = np.array(image.getpalette(), np.uint8).reshape(-1, 3)
+    if (colors == np.arange(len(colors))[:, None]).all():
+        return None
+    return np.pad(colors, ((0, 256 - len(colors)), (0, 0)))
 
 
-class _RaiseErrors(logging.Handler):
-    """tifffile only logs a broken chain of pages, and carries on with those before the break."""
+def _pixels(path: Path, is_color: bool) -> Array:
+    from PIL import Image
 
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno >= logging.ERROR or "page offset" in record.getMessage():
-            raise OSError(record.getMessage())
-
-
-@contextlib.contextmanager
-def _open_tiff(path: Path) -> Iterator[_TiffStack]:
-    import tifffile
-
-    with contextlib.ExitStack() as opened:
-        logger, handler = logging.getLogger("tifffile"), _RaiseErrors()
-        logger.addHandler(handler)
-        try:
-            with reading(path):
-                stack = _TiffStack(opened.enter_context(tifffile.TiffFile(path)), path)
-        finally:
-            logger.removeHandler(handler)
-        yield stack
+    with Image.open(path) as image:
+        return np.asarray(image.convert("RGB") if is_color else image)
 
 
-def _grey(image: Array, path: Path) -> Array:
-    """Return the one plane of a grey image that was saved with colour or alpha planes."""
-    colors = image[..., : 3 if image.shape[-1] >= 3 else 1]
-    if (colors != colors[..., :1]).any():
-        raise UnusableFileError(
-            f"{path} is a colour image, and a frame must be grey. Save each colour as a source "
-            "of its own, and pass --colors."
-        )
-    return image[..., 0]
+def _deep_png(path: Path) -> Array:
+    import imagecodecs
+
+    return np.asarray(imagecodecs.png_decode(path.read_bytes()))

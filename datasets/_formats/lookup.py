@@ -8,12 +8,16 @@ from pathlib import Path
 
 from multiled.datasets._formats.file_array import FileArray
 from multiled.datasets._formats.hdf5 import hdf5_arrays
-from multiled.datasets._formats.images import png_arrays, tiff_arrays
+from multiled.datasets._formats.images import image_arrays
 from multiled.datasets._formats.matlab import mat_arrays
 from multiled.datasets._formats.numpy_files import npy_arrays, npz_arrays
+from multiled.datasets._formats.tiff import tiff_arrays
 from multiled.datasets._runtime.paths import PathLike, as_path, existing_file
 
-IMAGE_FORMATS = {".tif": tiff_arrays, ".tiff": tiff_arrays, ".png": png_arrays}
+IMAGE_FORMATS = {
+    **dict.fromkeys((".tif", ".tiff", ".btf", ".tf2", ".tf8"), tiff_arrays),
+    **dict.fromkeys((".png", ".bmp", ".jpg", ".jpeg"), image_arrays),
+}
 FORMATS = {
     **IMAGE_FORMATS,
     ".mat": mat_arrays,
@@ -28,22 +32,26 @@ def arrays_in(path: Path) -> list[FileArray]:
     if path.suffix.lower() not in FORMATS:
         raise ValueError(
             f"{path} is of no format that can be imported. Those are {', '.join(FORMATS)}, "
-            "and folders of TIFF or PNG files."
+            "and folders of images."
         )
     return FORMATS[path.suffix.lower()](path)
 
 
 def listing(arrays: Sequence[FileArray]) -> str:
-    return (
-        ", ".join(f"{one.key or one.path.name} {one.dtype} {one.shape}" for one in arrays) or "none"
-    )
+    def described(array: FileArray) -> str:
+        description = array.description
+        axes = f" {description.axes[0]}" if len(description.axes) == 1 else ""
+        name = array.key or description.position or array.path.name
+        return f"{name} {array.dtype} {array.shape}{axes}"
+
+    return ", ".join(map(described, arrays)) or "none"
 
 
 def by_key(path: Path, arrays: Sequence[FileArray], key: str) -> FileArray:
     """Return the array with a key. A struct's field may be written ``a.b`` or ``a/b``."""
     for spelling in (key.strip("/"), key.replace(".", "/")):
         for array in arrays:
-            if array.key == spelling:
+            if spelling in (array.key, array.description.position):
                 return array
     raise ValueError(f"{path} has no array {key!r}. Its arrays are: {listing(arrays)}.")
 
@@ -70,6 +78,7 @@ def one_array(spec: PathLike) -> FileArray:
     if key is not None:
         return real_numbers(by_key(path, arrays, key))
     candidates = [one for one in arrays if math.prod(one.shape) > 1] or arrays
+    candidates = [one for one in candidates if not one.description.is_gathered] or candidates
     if len(candidates) != 1:
         raise ValueError(
             f"Name one array of {path}, as {path.name}:KEY. It has: {listing(arrays)}."

@@ -2,69 +2,175 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from multiled.datasets._formats.file_array import FileArray, Read, check_size_to_load, reading
-from multiled.datasets._formats.hdf5 import hdf5_arrays
+from multiled.datasets._formats.description import Description
+from multiled.datasets._formats.file_array import (
+    FileArray,
+    Read,
+    UnusableFileError,
+    check_size_to_load,
+    missing_frames_error,
+    reading,
+)
+from multiled.datasets._formats.frames import OpenFrames, stacked_frames
+from multiled.datasets._formats.hdf5 import (
+    MATLAB_NUMBER_TYPES,
+    hdf5_arrays,
+    holds_numbers,
+    open_hdf5,
+)
 from multiled.transforms._base.arrays import Array
 
-_NUMBER_CLASSES = {
-    "double": "f8",
-    "single": "f4",
-    "logical": "u1",
-    **{f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
+# What the axes of a list of frames can be, by how many the list has and how many each entry.
+_LIST_AXES = {
+    (1, 2): ("CYX",),
+    (2, 2): ("CCYX", "NCYX"),
+    (1, 3): ("NYXC", "NCYX", "CYXS"),
 }
+
+
+class _Entry(NamedTuple):
+    """The header of an array of numbers in a cell array, or in a struct array's field."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
 
 
 def mat_arrays(path: Path) -> list[FileArray]:
     import h5py
+
+    if h5py.is_hdf5(path):
+        return [*hdf5_arrays(path), *_version_7_lists(path)]
+    return list(_version_5_arrays(path))
+
+
+def _frame_list(
+    path: Path,
+    key: str,
+    shape: tuple[int, ...],
+    entries: Sequence[_Entry | None],
+    open_frames: OpenFrames,
+) -> Iterator[FileArray]:
+    """Yield a list's entries, given in C order, as one array, if they are images."""
+    shapes = collections.Counter(one.shape for one in entries if one is not None)
+    if not shapes or min((usual := shapes.most_common(1)[0][0])[:2]) < 2:
+        return
+    leading = tuple(size for size in shape if size > 1)
+
+    def open_checked() -> Any:
+        # Not before it is read, since the user may want another of the file's arrays.
+        if empty := [f"entry {n}" for n, one in enumerate(entries, 1) if one is None]:
+            raise missing_frames_error(f"{path}:{key}", empty, len(empty))
+        if len(shapes) > 1:
+            raise UnusableFileError(f"{path}:{key} has frames of mixed size: {list(shapes)}")
+        return open_frames()
+
+    dtype = np.result_type(*{one.dtype for one in entries if one is not None})
+    axes = _LIST_AXES.get((len(leading), len(usual)), ())
+    axes = tuple(one for one in axes if "S" not in one or usual[-1] == 3)
+    description = Description(axes=axes, is_gathered=True)
+    yield stacked_frames(path, key, leading, usual, dtype, open_checked, description)
+
+
+def _version_5_arrays(path: Path) -> Iterator[FileArray]:
     from scipy.io import whosmat
 
-    if h5py.is_hdf5(path):  # v7.3
-        return hdf5_arrays(path, from_matlab=True)
     with reading(path):
         variables = whosmat(path)
-    arrays = []
     for name, shape, kind in variables:
-        if kind in _NUMBER_CLASSES:
-            found = {name: (shape, np.dtype(_NUMBER_CLASSES[kind]))}
-        elif kind == "struct":  # its fields are listed only inside it
+        found: dict[str, Any] = {}
+        # What a struct or a cell holds shows only inside it, and a logical array may be sparse.
+        if kind in ("struct", "cell", "logical"):
             check_size_to_load(path, path.stat().st_size)
-            found = {key: (one.shape, one.dtype) for key, one in _load(path, name).items()}
-        else:
-            continue
-        for key, (found_shape, dtype) in found.items():
-            size = math.prod(found_shape) * dtype.itemsize
-            opener = functools.partial(_open, path, name, key, size)
-            arrays.append(FileArray(path, key, found_shape, dtype, opener))
-    return arrays
+            found = _load(path, name)
+        elif kind in MATLAB_NUMBER_TYPES and 0 not in shape and not name.startswith("__"):
+            found = {name: _Entry(shape, np.dtype(MATLAB_NUMBER_TYPES[kind]))}
+        for key, value in found.items():
+            if value.dtype.hasobject:
+                entries = [
+                    _Entry(one.shape, one.dtype) if _is_numbers(one) else None for one in value.flat
+                ]
+                open_frames = functools.partial(_open_version_5_list, path, name, key)
+                yield from _frame_list(path, key, value.shape, entries, open_frames)
+                continue
+            size = math.prod(value.shape) * value.dtype.itemsize
+            opener = functools.partial(_open_version_5, path, name, key, size)
+            description = Description(is_column_major=True)
+            yield FileArray(path, key, value.shape, value.dtype, opener, description)
 
 
 @contextlib.contextmanager
-def _open(path: Path, variable: str, key: str, size: int) -> Iterator[Read]:
+def _open_version_5(path: Path, variable: str, key: str, size: int) -> Iterator[Read]:
     check_size_to_load(f"{path}:{key}", size)
     yield _load(path, variable)[key].__getitem__
+
+
+@contextlib.contextmanager
+def _open_version_5_list(path: Path, variable: str, key: str) -> Iterator[Callable[[int], Array]]:
+    yield _load(path, variable)[key].ravel().__getitem__
 
 
 def _load(path: Path, variable: str) -> dict[str, Array]:
     from scipy.io import loadmat
 
     with reading(path):
-        return dict(_numbers_in(variable, loadmat(path, variable_names=[variable])[variable]))
+        return dict(_arrays_within(variable, loadmat(path, variable_names=[variable])[variable]))
 
 
-def _numbers_in(key: str, value: Any) -> Iterator[tuple[str, Array]]:
-    if not isinstance(value, np.ndarray):
+def _arrays_within(key: str, value: Any) -> Iterator[tuple[str, Array]]:
+    """Yield a variable's arrays of numbers, and its lists as arrays of objects."""
+    # scipy gives MATLAB's objects and functions as subclasses, and sparse arrays as others.
+    if type(value) is not np.ndarray or not value.size:
         return
-    if value.dtype.names and value.size == 1:
+    if value.dtype.names:
         for field in value.dtype.names:
-            yield from _numbers_in(f"{key}/{field}", value[field].item())
-    elif value.dtype.kind in "biufc":
+            inner = value[field].item() if value.size == 1 else value[field]
+            yield from _arrays_within(f"{key}/{field}", inner)
+    elif value.dtype.kind in "biufcO":
         yield key, value
+
+
+def _is_numbers(value: Any) -> bool:
+    return type(value) is np.ndarray and value.dtype.kind in "biufc" and value.size > 0
+
+
+def _version_7_lists(path: Path) -> list[FileArray]:
+    """List the cell arrays, and the fields of struct arrays. Both are datasets of references."""
+    import h5py
+
+    arrays: list[FileArray] = []
+
+    def entry(item: Any) -> _Entry | None:
+        is_numbers = isinstance(item, h5py.Dataset) and holds_numbers(item)
+        return _Entry(item.shape[::-1], item.dtype) if is_numbers else None
+
+    def visit(key: str, item: Any) -> None:
+        if isinstance(item, h5py.Dataset) and h5py.check_ref_dtype(item.dtype) and key[0] != "#":
+            entries = [entry(item.file[one]) if one else None for one in item[()].T.flat]
+            open_frames = functools.partial(_open_version_7_list, path, key)
+            arrays.extend(_frame_list(path, key, item.shape[::-1], entries, open_frames))
+
+    with open_hdf5(path) as file, reading(path):
+        file.visititems(visit)
+    return arrays
+
+
+@contextlib.contextmanager
+def _open_version_7_list(path: Path, key: str) -> Iterator[Callable[[int], Array]]:
+    with open_hdf5(path) as file:
+        references = file[key][()].T.ravel()
+
+        def read(number: int) -> Array:
+            with reading(path):
+                return np.asarray(file[references[number]][()].T)
+
+        yield read

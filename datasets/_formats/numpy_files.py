@@ -10,11 +10,13 @@ import tempfile
 import tokenize
 import zipfile
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from multiled.datasets._formats.description import Description
 from multiled.datasets._formats.file_array import FileArray, Read, reading
 from multiled.datasets._formats.python_arrays import MemoryArray
 from multiled.datasets._formats.stored_array import Index
@@ -23,21 +25,21 @@ from multiled.datasets._runtime.paths import existing_file
 from multiled.transforms._base.arrays import Array
 
 
+class NpyHeader(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    is_column_major: bool
+    offset: int  # of the values
+
+
 def npy_arrays(path: Path) -> list[FileArray]:
     mapped = map_npy(path)
-    return [FileArray(path, None, mapped.shape, mapped.dtype, lambda: _open_npy(path))]
 
+    def opener() -> AbstractContextManager[Read]:
+        return contextlib.nullcontext(MemoryArray(map_npy(path), path).read_copy)
 
-@contextlib.contextmanager
-def _open_npy(path: Path) -> Iterator[Read]:
-    mapped = MemoryArray(map_npy(path), path)
-
-    def read(index: Index) -> Array:
-        values = np.array(mapped.read(*index))
-        mapped.release()
-        return values
-
-    yield read
+    description = Description(is_column_major=not mapped.flags.c_contiguous)
+    return [FileArray(path, None, mapped.shape, mapped.dtype, opener, description)]
 
 
 def npz_arrays(path: Path) -> list[FileArray]:
@@ -47,29 +49,42 @@ def npz_arrays(path: Path) -> list[FileArray]:
             if member.filename.endswith(".npy"):
                 key = member.filename.removesuffix(".npy")
                 with archive.open(member) as file:
-                    shape, dtype = npy_header(file, member.file_size, f"{path}:{key}")
-                opener = functools.partial(_open_member, path, member)
-                arrays.append(FileArray(path, key, shape, dtype, opener))
+                    header = npy_header(file, member.file_size, f"{path}:{key}")
+                opener = functools.partial(_open_member, path, member, header)
+                description = Description(
+                    is_column_major=header.is_column_major,
+                    is_compressed=member.compress_type != zipfile.ZIP_STORED,
+                )
+                arrays.append(FileArray(path, key, header.shape, header.dtype, opener, description))
     return arrays
 
 
 @contextlib.contextmanager
-def _open_member(path: Path, member: zipfile.ZipInfo) -> Iterator[Read]:
-    """Unpack a member to a temporary file, since a compressed one can't be read in pieces."""
-    with tempfile.TemporaryDirectory(prefix="multiled-", ignore_cleanup_errors=True) as folder:
-        unpacked = Path(folder) / "member.npy"
-        check_room(unpacked, member.file_size)
-        with reading(path), zipfile.ZipFile(path) as archive, unpacked.open("wb") as out:
-            shutil.copyfileobj(archive.open(member), out)
-        with _open_npy(unpacked) as read:
-            yield read
+def _open_member(path: Path, member: zipfile.ZipInfo, header: NpyHeader) -> Iterator[Read]:
+    """Unpack a member to a temporary file, since a compressed one can't be read in pieces.
+
+    The system removes that file once it is closed, so none is ever deleted while it is open.
+    """
+    check_room(Path(tempfile.gettempdir()) / "multiled", member.file_size)
+    with tempfile.TemporaryFile(prefix="multiled-") as unpacked:
+        with reading(path), zipfile.ZipFile(path) as archive, archive.open(member) as packed:
+            shutil.copyfileobj(packed, unpacked)
+        unpacked.flush()
+
+        def read(index: Index) -> Array:
+            order: Any = "F" if header.is_column_major else "C"
+            # A map for each read, which goes with it, and takes its memory along.
+            mapped = np.memmap(unpacked, header.dtype, "r", header.offset, header.shape, order)
+            return np.array(mapped[index])
+
+        yield read
 
 
-def npy_header(file: IO[bytes], size: int, name: object) -> tuple[tuple[int, ...], np.dtype[Any]]:
-    """Return the shape and type in a ``.npy`` file of `size` bytes, if all its array is there."""
+def npy_header(file: IO[bytes], size: int, name: object) -> NpyHeader:
+    """Return the header of a ``.npy`` file of `size` bytes, if all its array is there."""
     try:
         first_version = np.lib.format.read_magic(file) == (1, 0)
-        shape, _, dtype = (
+        shape, is_column_major, dtype = (
             np.lib.format.read_array_header_1_0(file)
             if first_version
             else np.lib.format.read_array_header_2_0(file)
@@ -85,13 +100,13 @@ def npy_header(file: IO[bytes], size: int, name: object) -> tuple[tuple[int, ...
             f"{name} is truncated: its header claims {dtype} {shape}, which takes {needed} bytes, "
             f"but it has {size}. Copy or save it again."
         )
-    return shape, dtype
+    return NpyHeader(shape, dtype, is_column_major, file.tell())
 
 
 def map_npy(path: Path) -> Array:
     """Map a ``.npy`` file read-only."""
     with existing_file(path).open("rb") as file:
-        _, dtype = npy_header(file, path.stat().st_size, path)
+        dtype = npy_header(file, path.stat().st_size, path).dtype
     if dtype.hasobject:
         raise ValueError(
             f"{path} holds pickled Python objects, which are never opened. "

@@ -41,6 +41,12 @@ class StoredArray(abc.ABC):
     @abc.abstractmethod
     def _read(self, index: Index) -> Array: ...
 
+    def read_copy(self, index: Index) -> Array:
+        """Return values in new memory, and give back what reading them took."""
+        values = np.array(self._read(index))
+        self.release()
+        return values
+
     def take(self, rows: Array) -> Array:
         """Return a copy of some rows of the first axis."""
         return np.concatenate([self.read(slice(row, row + 1)) for row in rows.tolist()])

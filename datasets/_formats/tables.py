@@ -50,7 +50,7 @@ def decoded(content: bytes, path: Path) -> str:
 
 def heading(cell: str) -> str:
     """Return a column's name without what varies in how it is typed."""
-    return re.sub(r"[\s_-]+", "_", cell.strip("# ").casefold())
+    return re.sub(r"[\s_-]+", "_", cell.strip("# ").casefold()) or cell.strip()
 
 
 def _digits(cell: str) -> str:
@@ -70,8 +70,10 @@ def is_missing(cell: str) -> bool:
 class Table:
     """Named columns of text."""
 
-    def __init__(self, path: Path, header: Sequence[str], rows: Sequence[Row]) -> None:
-        self.path, self.lines = path, [row.line for row in rows]
+    def __init__(
+        self, path: Path, header: Sequence[str], rows: Sequence[Row], has_header: bool = True
+    ) -> None:
+        self.path, self.lines, self.has_header = path, [row.line for row in rows], has_header
         names = [heading(cell) for cell in header]
         if twice := [name for name in names if name and names.count(name) > 1]:
             raise ValueError(f"{path} has two columns named {twice[0]!r}. Rename one.")
@@ -84,11 +86,12 @@ class Table:
                 )
         if not rows:
             raise ValueError(f"{path} has a header and no rows")
-        self.columns = {
-            name: [row.cells[place] if place < len(row.cells) else "" for row in rows]
-            for place, name in enumerate(names)
-            if name
-        }
+        self.columns: dict[str, list[str]] = {}
+        # Such as the index that pandas writes, by their place.
+        self.unnamed_columns: dict[str, list[str]] = {}
+        for place, name in enumerate(names[:width]):
+            cells = [row.cells[place] if place < len(row.cells) else "" for row in rows]
+            (self.columns if name else self.unnamed_columns)[name or f"{place + 1}"] = cells
         numbers = (_digits(cell) for row in rows for cell in row.cells if is_number(cell))
         comma = any("," in cell and not _MAYBE_THOUSANDS.fullmatch(cell) for cell in numbers)
         self._decimal_mark = "," if comma else "."
@@ -137,7 +140,10 @@ def read_table(
     for rows in readings:
         for place, row in enumerate(rows):
             if is_header([heading(cell) for cell in row.cells if cell]):
-                return Table(path, row.cells, rows[place + 1 :])
+                below = rows[place + 1 :]
+                # numpy.savetxt puts "# " before the header, which a space parts off as a cell.
+                is_mark = row.cells[0] == "#" and all(len(r.cells) < len(row.cells) for r in below)
+                return Table(path, row.cells[is_mark:], below)
     for rows in readings:
         for place, row in enumerate(rows):
             filled = [cell for cell in row.cells if cell]
@@ -147,7 +153,7 @@ def read_table(
                     break
                 unused = iter(names)
                 header = [next(unused) if cell else "" for cell in row.cells]
-                return Table(path, header, rows[place:])
+                return Table(path, header, rows[place:], has_header=False)
     first_line = next((line for line in text.splitlines() if line.strip()), "")
     raise ValueError(f"{path} needs a header with {expected}. It starts with {first_line[:80]!r}.")
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from multiled.datasets._data.splits import members_by_class
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.hashing import hashed
 
@@ -24,7 +25,7 @@ class Order:
         self._shuffle, self._seed = shuffle, seed
         self._members = [np.arange(count)]
         if classes is not None:
-            self._members = [np.flatnonzero(classes == one) for one in np.unique(classes)]
+            self._members = members_by_class(classes)
         self.cycle = len(self._members)
         self._rounds = max(map(len, self._members))
 

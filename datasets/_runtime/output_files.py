@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import gc
 import os
 import secrets
 import shutil
@@ -26,10 +27,18 @@ def check_output(path: Path, force: bool, inputs: Iterable[Path] = ()) -> None:
         raise _exists(path)
 
 
+def existing_folder(path: Path) -> Path:
+    """Return the nearest folder above a path that is already there."""
+    return next(one for one in path.parents if one.exists())
+
+
+def free_room(path: Path) -> int:
+    return shutil.disk_usage(existing_folder(path)).free
+
+
 def check_room(path: Path, size: int) -> None:
     """Refuse a file that the disk has no room for, before any of it is made."""
-    free = shutil.disk_usage(next(one for one in path.parents if one.exists())).free
-    if size > free:
+    if size > (free := free_room(path)):
         raise OSError(
             f"{path} needs at least {size_text(size)}, and its disk has {size_text(free)} free. "
             "Make room, or write it elsewhere."
@@ -47,7 +56,7 @@ def atomic_file(path: Path, force: bool) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         if force:
-            partial.replace(path)
+            _replace(partial, path)
         else:
             _name_if_free(partial, path)
     except OSError as error:
@@ -58,6 +67,22 @@ def atomic_file(path: Path, force: bool) -> Iterator[BinaryIO]:
         ) from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _replace(partial: Path, path: Path) -> None:
+    """Replace a file, also where one that is open or mapped cannot be replaced, as on Windows."""
+    with contextlib.suppress(PermissionError):
+        partial.replace(path)
+        return
+    gc.collect()  # a data set that was dropped may still hold the file
+    try:
+        partial.replace(path)
+    except PermissionError:
+        kept = partial.rename(path.with_stem(f"{path.stem}.new-{secrets.token_hex(2)}"))
+        raise PermissionError(
+            f"{path} cannot be replaced; a data set or another program may have it open. The "
+            f"new file is complete, as {kept.name}. Close the old one, and rename that."
+        ) from None
 
 
 def _name_if_free(partial: Path, path: Path) -> None:

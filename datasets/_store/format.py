@@ -11,7 +11,7 @@ import xxhash
 from multiled.transforms._base.arrays import Array
 
 FORMAT = "multiled"
-VERSION = 1
+VERSION = 2
 
 STACKS = "x"
 METADATA = "metadata"

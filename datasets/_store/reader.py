@@ -43,16 +43,30 @@ def open_store(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
             raise DamagedStoreError(path, error) from None
 
 
+def is_store(path: Path) -> bool:
+    """Whether an HDF5 file is a finished store."""
+    with open_hdf5(path) as file:
+        return _is_store(file)
+
+
+def _is_store(file: Any) -> bool:
+    name = file.attrs.get("format")
+    return isinstance(name, str | bytes) and name in (
+        store_format.FORMAT,
+        store_format.FORMAT.encode(),
+    )
+
+
 def _check_format(file: Any, path: Path) -> None:
-    if file.attrs.get("format") not in (store_format.FORMAT, store_format.FORMAT.encode()):
+    if not _is_store(file):
         raise ValueError(
             f"{path} is an HDF5 file, but not a finished multiled store. "
             f"To make one of it, run: multiled import {path.name} -o OUT.h5"
         )
-    if (version := file.attrs["format_version"]) != store_format.VERSION:
+    if (version := file.attrs["format_version"]) not in range(1, store_format.VERSION + 1):
         raise ValueError(
-            f"{path} has format version {version}, and this multiled reads version "
-            f"{store_format.VERSION}. Upgrade multiled."
+            f"{path} has format version {version}, and this multiled reads up to "
+            f"version {store_format.VERSION}. Upgrade multiled."
         )
 
 
@@ -79,6 +93,10 @@ class Store:
             self._columns = {
                 name: source(store_format.column_path(name)) for name in metadata["columns"]
             }
+            self._version = int(file.attrs["format_version"])
+            for name, texts in metadata.get("long_texts", {}).items():
+                numbers = self._columns[name].array.read()
+                self._columns[name] = Source(np.array(texts, object)[numbers], f"{path}:{name}")
             self._splits = {
                 name: file[store_format.split_path(name)][()] for name in metadata["splits"]
             }
@@ -105,7 +123,7 @@ class Store:
             simulated=self.simulated,
         )
         splits = {name: samples.subset(rows) for name, rows in self._splits.items()}
-        return TaskContents(samples, splits, self.origin, self.path, store_format.VERSION)
+        return TaskContents(samples, splits, self.origin, self.path, self._version)
 
     def _chosen_level(self, level: int | None) -> int | None:
         if not self.levels:

@@ -13,12 +13,16 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from multiled.datasets._data.labels import distinct_texts
 from multiled.datasets._runtime.output_files import atomic_file, check_room
 from multiled.datasets._runtime.progress import progress_bar
 from multiled.datasets._store import format as store_format
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._geometry.layout import LedLayout, as_plain_data
 from multiled.transforms._program.spec import NO_LABEL
+
+# In bytes. A column with longer text holds each text once, and its number for each sample.
+_LONGEST_REPEATED_TEXT = 128
 
 
 @dataclasses.dataclass
@@ -110,6 +114,18 @@ def write_store(
 
 
 def _small_arrays(contents: StoreContents) -> dict[str, Array]:
+    arrays, long_texts = {}, {}
+    for split, rows in contents.splits.items():
+        arrays[store_format.split_path(split)] = rows.astype("<i8")
+    for name, values in contents.columns.items():
+        if values.dtype.kind in "UO":
+            texts, numbers = distinct_texts(values)
+            encoded = [text.encode("utf-8", "replace") for text in texts]
+            if max(map(len, encoded)) <= _LONGEST_REPEATED_TEXT:
+                values = np.array(encoded)[numbers]
+            else:
+                values, long_texts[name] = numbers, [one.decode() for one in encoded]
+        arrays[store_format.column_path(name)] = values
     metadata = {
         "layout": as_plain_data(contents.layout),
         "label_kind": contents.label_kind,
@@ -117,17 +133,10 @@ def _small_arrays(contents: StoreContents) -> dict[str, Array]:
         "class_names": contents.class_names,
         "splits": list(contents.splits),
         "columns": list(contents.columns),
+        "long_texts": long_texts,
         "group": contents.group,
         "divisor": contents.divisor,
         "scale": contents.scale,
         "origin": contents.origin,
     }
-    arrays = {store_format.METADATA: np.array(json.dumps(metadata).encode())}
-    for split, rows in contents.splits.items():
-        arrays[store_format.split_path(split)] = rows.astype("<i8")
-    for name, values in contents.columns.items():
-        is_text = values.dtype.kind == "U"
-        arrays[store_format.column_path(name)] = (
-            np.char.encode(values, "utf-8", "replace") if is_text else values
-        )
-    return arrays
+    return {store_format.METADATA: np.array(json.dumps(metadata).encode()), **arrays}

@@ -33,6 +33,7 @@ def make_loaders(
     task : a registered name, in any case, or the path of a store
     root : the data's folder; else ``$MULTILED_DATA``, else ``./data``
     shift, shift_mode : as in `Shift`, such as ``"N2"`` and ``"crop"``
+    random_shift : on train alone, a `RandomShift` of up to so many LEDs, right after `shift`
     level : which labels of HeLa, pan or a store; by default a store's only level, else 2
     led_order : the order of the grid's channels, as in `LedLayout.grid`
     seed : fixes batch order and random transforms, but not the split

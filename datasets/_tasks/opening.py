@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from multiled.datasets._data.dataset import LedDataset, dataset_of
+from multiled.datasets._data.groups import column_groups
 from multiled.datasets._data.labels import Labels
 from multiled.datasets._data.pipeline import Pipeline
 from multiled.datasets._data.samples import Samples, check_alike, joined
 from multiled.datasets._data.splits import SPLITS, SplitRule
 from multiled.datasets._data.storage import STORAGES, stored_as
+from multiled.datasets._engine.conversions import check_scale
 from multiled.datasets._engine.source import Source
 from multiled.datasets._loading.destinations import checked_device
 from multiled.datasets._loading.loader import Loader
@@ -27,7 +29,7 @@ from multiled.transforms._base.errors import OptionError
 from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry.brightness import Brightness
 from multiled.transforms._geometry.layout import LedLayout, layout_for, with_names, with_order
-from multiled.transforms._ops.shift import Shift
+from multiled.transforms._ops.shift import RandomShift, Shift
 from multiled.transforms._program.binding import Transforms, flattened
 
 _LOADER_OPTIONS = frozenset(inspect.signature(Loader).parameters) - {"dataset", "seed"}
@@ -48,6 +50,7 @@ class TaskData:
         *,
         shift: str | None = "",
         shift_mode: str = "crop",
+        random_shift: int = 0,
         led_order: str | None = None,
         seed: int = 0,
         layout: LedLayout | None = None,
@@ -59,8 +62,10 @@ class TaskData:
         **options: Any,
     ) -> None:
         moved = Shift(shift, shift_mode)
-        self._transforms = flattened([moved if moved.code else None, transform])
-        self._train_transforms = flattened(train_transform)
+        fixed = moved if moved.code else None
+        drawn = RandomShift(random_shift) if whole_number("random_shift", random_shift) else None
+        self._transforms = flattened([fixed, transform])
+        self._train_transforms = flattened([fixed, drawn, transform, train_transform])
         self._seed = whole_number("seed", seed, None)
         self._layout, self._led_order = layout, led_order
         self._scale = None if scale is None else positive_number("scale", scale)
@@ -74,6 +79,8 @@ class TaskData:
             warn(f"{task} holds simulated data, not measurements.", SimulatedDataWarning)
         if rule.given or not self.splits:
             self.splits = self._drawn_splits(rule)
+        if self._scale and (known_range := self.contents.origin.get("range")):
+            check_scale("scale", self._scale, max(map(abs, known_range)))
         self._brightness: Brightness | None = None
         self._in_storage: dict[Source, Source] = {}
 
@@ -91,6 +98,8 @@ class TaskData:
                 f"{', '.join(rule.given)} does not apply to {self._name!r}, whose splits are "
                 f"fixed by its files. {remedy}"
             )
+        if rule.group is not None and "test" in self.splits:
+            _warn_if_in_test(self.all_samples, self.splits["test"], rule.group)
         pool = [self.splits[split].rows for split in ("train", "val") if split in self.splits]
         return {**self.splits, **rule.apply(self.all_samples.subset(np.sort(np.concatenate(pool))))}
 
@@ -136,8 +145,8 @@ class TaskData:
             # Measured once, on the same samples, so that all splits agree on which LEDs are bright.
             probe = functools.partial(_probe, self.contents.splits, self.all_samples or samples)
             self._brightness = Brightness(probe, samples.layout)
-        extra = self._train_transforms if split == "train" else ()
-        return Pipeline(samples, (*self._transforms, *extra), self._brightness, self._seed)
+        transforms = self._train_transforms if split == "train" else self._transforms
+        return Pipeline(samples, transforms, self._brightness, self._seed)
 
     def _stored(self, samples: Samples) -> Samples:
         def stored(source: Source) -> Source:
@@ -172,6 +181,15 @@ class TaskLoaders:
                 options = {"shard": "exact", **self._options, **only_train}
             loaders.append(Loader(dataset, **options))
         return loaders
+
+
+def _warn_if_in_test(all_samples: Samples, test: Samples, column: str) -> None:
+    groups, in_test = column_groups(all_samples, column), np.isin(all_samples.rows, test.rows)
+    if count := len(np.intersect1d(groups[in_test], groups[~in_test])):
+        warn(
+            f"The test split is never drawn anew, and shares {count} groups of {column!r} with "
+            f"train and val. To keep them apart, import again with --group {column}."
+        )
 
 
 def _probe(recorded_splits: Mapping[str, Samples], otherwise: Samples) -> Array:

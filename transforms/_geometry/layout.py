@@ -48,6 +48,7 @@ class LedLayout:
     positions : (C, 2) or (C, 3) float array in mm, or None
         Measured x (along columns), y (along rows) and z (distance from the sample).
     named : sets of channels that `SelectLeds` knows by name
+    channel_names : each channel's own name, which `SelectLeds` knows too; or None
 
     Examples
     --------
@@ -64,6 +65,7 @@ class LedLayout:
     order: str | None = None
     positions: Array | None = None
     named: Mapping[str, tuple[int, ...]] = dataclasses.field(default_factory=dict)
+    channel_names: tuple[str, ...] | None = None
     orientation: str | None = None
     na: float | None = None
     pitch: float | None = None
@@ -84,6 +86,10 @@ class LedLayout:
             return tuple(np.asarray(value).tolist())
         if name == "named":
             return MappingProxyType({key: tuple(map(int, value[key])) for key in value})
+        if name == "channel_names":
+            if isinstance(value, str) or len(value) != len(self.color):
+                raise ValueError(f"channel_names needs {len(self.color)} names, got {value!r}")
+            return tuple(map(str, value))
         if name == "order":
             return full_order_name(value)
         if name == "orientation":
@@ -225,6 +231,8 @@ def subset(layout: LedLayout, channels: Array) -> LedLayout:
         for name in _PER_CHANNEL
         if (values := getattr(layout, name)) is not None
     }
+    if layout.channel_names is not None:
+        changes["channel_names"] = [layout.channel_names[one] for one in channels.tolist()]
     named = {name: np.flatnonzero(np.isin(channels, old)) for name, old in layout.named.items()}
     return with_names(dataclasses.replace(layout, order=None, **changes), named)
 
@@ -242,8 +250,8 @@ def with_order(layout: LedLayout, order: str) -> LedLayout:
             f"led_order applies to a full grid of LEDs, and this data has {layout!r}. "
             "Pass layout=LedLayout.grid(rows, cols, colors, order) instead."
         )
-    optics = {name: getattr(layout, name) for name in OPTICS}
-    return with_names(LedLayout.grid(*layout.board, layout.colors, order, **optics), layout.named)
+    grid = LedLayout.grid(*layout.board, layout.colors, order)
+    return dataclasses.replace(layout, row=grid.row, col=grid.col, order=order)
 
 
 def as_plain_data(layout: LedLayout) -> dict[str, Any]:

@@ -34,7 +34,7 @@ class _Crop(Transform):
                 "Choose a smaller size."
             )
         stream = spec.random_stream if self._random else None
-        step = _CropStep(self.size, stream, moves_label=spec.label_kind == "image")
+        step = _CropStep(self.size, stream, moves_label=spec.label_is_picture)
         spec = spec.resized(self.size, self)
         return [step], spec.after_random() if self._random else spec
 

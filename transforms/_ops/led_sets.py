@@ -16,7 +16,10 @@ _COLOR_EDGES = (495, 590)
 
 
 def named_set(spec: BatchSpec, name: str, by: str | None, needed_by: object) -> Array:
-    named = spec.layout.named
+    named: dict[str, tuple[int, ...]] = {}
+    for channel, own_name in enumerate(spec.layout.channel_names or ()):
+        named[own_name] = (*named.get(own_name, ()), channel)
+    named |= spec.layout.named
     known = dict.fromkeys([*named, "center", "brightfield", "darkfield"])
     name = one_of("the name of a set of LEDs", name, known)
     if name in named:

@@ -124,6 +124,8 @@ class Normalize(Transform):
             if spec.label_kind != NO_LABEL:
                 spec.require_image_label("Normalize with label statistics")
             steps.append(_StandardizeLabel(self.label_mean, self.label_std))
+        if np.ptp(self.mean) or np.ptp(self.std):
+            spec = spec._replace(unlike_board="a Normalize with each channel's own statistics")
         return steps, spec
 
 

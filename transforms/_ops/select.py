@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from multiled.transforms._base.arrays import Array, read_only_copy
 from multiled.transforms._base.checks import positive_number, whole_number
 from multiled.transforms._geometry import coordinates
-from multiled.transforms._ops.led_sets import checked_by, named_set, of_color
+from multiled.transforms._ops.led_sets import checked_by, named_set, of_color, real_leds
 from multiled.transforms._program.spec import BatchSpec
 from multiled.transforms._program.steps import TakeChannels
 from multiled.transforms._program.transform import BoundSteps, Transform
@@ -79,6 +79,11 @@ class SelectLeds(Transform):
         channels = channels[keep[channels]]
         if not len(channels):
             raise ValueError(f"{self!r} leaves no LED of {spec.layout!r}. Loosen a condition.")
+        # Dropping whole colours, or channels that are no LEDs, leaves the board as it was.
+        dropped = np.isin(spec.layout.color, spec.layout.color[channels]) & real_leds(spec)
+        dropped[channels] = False
+        if dropped.any():
+            spec = spec._replace(unlike_board="a selection of LEDs")
         return [TakeChannels(channels)], spec.selected(channels)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of, whole_number
+from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry.layout import NO_PLACE
 from multiled.transforms._program.draws import Draws
 from multiled.transforms._program.plan import BLANK, Plan
@@ -102,6 +103,11 @@ class RandomShift(Transform):
             raise ValueError(
                 f"{self!r} can leave no LED of {rows} rows and {cols} columns. "
                 f"Use a max_shift below {board.extent.min()}."
+            )
+        if spec.unlike_board is not None and self.max_shift:
+            warn(
+                f"{self!r} comes after {spec.unlike_board}, so it does not imitate a moved board "
+                f"as shift= does. Put it first, as random_shift={self.max_shift} does for train."
             )
         return [_RandomShiftStep(board, self.max_shift, spec.random_stream)], spec.after_random()
 

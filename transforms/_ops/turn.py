@@ -79,7 +79,7 @@ def _bind_turns(turns: list[int], spec: BatchSpec, needed_by: object) -> BoundSt
         np.array(turns),
         sources.astype(np.int32),
         spec.random_stream,
-        moves_label=spec.label_kind == "image",
+        moves_label=spec.label_is_picture,
     )
     return [step], spec.resized(spec.size[::-1] if turns[0] & TRANSPOSE else spec.size, needed_by)
 

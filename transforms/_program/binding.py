@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -10,6 +11,8 @@ import torch
 from torch import Tensor
 
 from multiled.transforms._program.draws import Draws
+from multiled.transforms._program.image_labels import as_mask
+from multiled.transforms._program.movement import MovementWatch
 from multiled.transforms._program.spec import BatchSpec
 from multiled.transforms._program.steps import Step
 from multiled.transforms._program.transform import (
@@ -61,8 +64,10 @@ def bind(
             steps += new_steps
             continue
         x, y = first_sample(steps)
-        x, y = _call(transform, x[0], y[0])
-        steps.append(PerSample(transform, tuple(x.shape)))
+        step = PerSample(transform, MovementWatch.of(describe(transform), spec), spec.label_kind)
+        x, y = step.call(x[0], y[0])
+        step.shape = tuple(x.shape)
+        steps.append(step)
         if len(x) != len(spec.layout):
             spec = spec.with_unknown_channels(len(x))
         spec = spec._replace(size=(x.shape[1], x.shape[2]), label_shape=tuple(y.shape))
@@ -79,14 +84,26 @@ def describe(transform: Function) -> str:
 @dataclasses.dataclass
 class PerSample(Step):
     function: Function
-    shape: tuple[int, ...]
+    watch: MovementWatch
+    label_kind: str
+    shape: tuple[int, ...] = ()  # of what the function gave for the first sample
+
+    def call(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        # Copies, since the function may work in place.
+        before = (x.clone(), y.clone()) if self.watch.is_watching else None
+        x, y = _call(self.function, x, y)
+        if before is not None:
+            self.watch.compare(*before, x, y)
+        if self.label_kind == "mask":
+            y = as_mask(y, f"The label from {describe(self.function)}")
+        return x, y
 
     def run(self, x: Tensor, y: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
         # New memory costs more than most functions do, so the batch is reused where it fits.
         out = x if x.shape[1:] == self.shape else x.new_empty(len(x), *self.shape)
         labels = []
         for place, sample in enumerate(draws.samples):
-            new_x, new_y = _call(self.function, x[place], y[place])
+            new_x, new_y = self.call(x[place], y[place])
             if new_x.shape != self.shape:
                 raise ValueError(
                     f"{describe(self.function)} gave shape {tuple(new_x.shape)} for sample "
@@ -98,12 +115,27 @@ class PerSample(Step):
         return out, torch.stack(labels)
 
 
+def _takes_two_arguments(function: Function) -> bool:
+    try:
+        inspect.signature(getattr(function, "forward", function)).bind(None, None)
+    except (TypeError, ValueError):  # or it has no signature, as torch's own functions lack
+        return False
+    return True
+
+
 def _call(function: Function, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     try:
         with torch.no_grad():
             result = function(x, y)
     except StopIteration as error:  # would look like the end of the epoch
         raise RuntimeError(f"{describe(function)} raised StopIteration") from error
+    except TypeError as error:
+        if _takes_two_arguments(function):
+            raise
+        raise TypeError(
+            f"{describe(function)} must take the two arguments (x, y) of one sample, and return "
+            f"(x, y) ({error}). For a function f of x alone, pass lambda x, y: (f(x), y)."
+        ) from error
     if not isinstance(result, tuple | list) or len(result) != 2:
         raise TypeError(
             f"{describe(function)} must return a pair (x, y), got {type(result).__name__}"

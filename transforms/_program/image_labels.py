@@ -33,6 +33,17 @@ def resized(shape: tuple[int, ...], old: tuple[int, int], new: tuple[int, int]) 
     return (*sides, shape[2]) if channels_last else (*shape[:-2], *sides)
 
 
+def as_mask(y: Tensor, name: object) -> Tensor:
+    """Return a mask as int64, and refuse one that would have to be rounded."""
+    mask = y.long()
+    if y.is_floating_point() and (changed := mask != y).any():
+        raise ValueError(
+            f"{name} holds {y[changed][0].item():g}, and a mask must hold whole numbers. "
+            'Resize masks by their nearest pixel, or pass label_kind="image".'
+        )
+    return mask
+
+
 def follow(y: Tensor, plan: Plan) -> Tensor:
     """Cut and turn a batch of image labels as `plan` does the stacks."""
     if plan.keeps_pixels:

@@ -12,7 +12,9 @@ from multiled.transforms._geometry.brightness import Brightness
 from multiled.transforms._geometry.layout import LedLayout, subset
 from multiled.transforms._program.image_labels import label_frame, resized
 
-LABEL_KINDS = ("class", "image", "value")
+LABEL_KINDS = ("class", "image", "mask", "value")
+# The kinds that lie over the frame, and follow its flips and crops.
+PICTURE_KINDS = ("image", "mask")
 # Kinds that users don't name: labels of no declared kind that aren't classes, and no labels.
 UNDECLARED, NO_LABEL = "undeclared", "none"
 
@@ -29,6 +31,12 @@ class BatchSpec(NamedTuple):
     random_stream: int = 0
     # The layout before the first selection; None if there has been none.
     unselected: LedLayout | None = None
+    # What has made the channels unlike the board's own pictures, such as a selection of LEDs.
+    unlike_board: str | None = None
+
+    @property
+    def label_is_picture(self) -> bool:
+        return self.label_kind in PICTURE_KINDS
 
     def selected(self, channels: Array) -> BatchSpec:
         origin = channels if self.origin is None else self.origin[channels]
@@ -51,10 +59,10 @@ class BatchSpec(NamedTuple):
         if self.label_kind == UNDECLARED and label_frame(shape, self.size) is not None:
             raise ValueError(
                 f"{needed_by} cannot tell whether labels of shape {shape} are images, which "
-                'must follow the stack. Pass label_kind="image", or label_kind="value" to leave '
+                'must follow the stack. Pass label_kind="image" or "mask", or "value" to leave '
                 "them alone."
             )
-        if self.label_kind == "image":
+        if self.label_is_picture:
             shape = resized(shape, self.size, size)
         return self._replace(size=size, label_shape=shape)
 

@@ -13,7 +13,7 @@ from multiled.transforms._base.checks import one_of, whole_number
 from multiled.transforms._geometry.brightness import Brightness, probe_region
 from multiled.transforms._geometry.layout import LedLayout, layout_for
 from multiled.transforms._program.draws import Draws
-from multiled.transforms._program.image_labels import label_frame
+from multiled.transforms._program.image_labels import as_mask, label_frame
 from multiled.transforms._program.spec import LABEL_KINDS, NO_LABEL, BatchSpec
 from multiled.transforms._program.steps import Step, run_steps
 
@@ -64,6 +64,7 @@ class Transform:
             label_kind = "image" if is_image else "value"
         else:
             label_kind = one_of("label_kind", label_kind, LABEL_KINDS)
+            labels = as_mask(labels, "y") if label_kind == "mask" else labels
 
         layout = layout_for(channels, layout)
         brightness = Brightness(lambda: probe_stacks(stacks), layout)

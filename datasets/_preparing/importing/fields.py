@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from multiled.datasets._formats.file_array import FileArray
-from multiled.datasets._preparing.importing.stacks import Stack
+from multiled.datasets._preparing.importing.stacks import SPECIMEN_AXES, Stack
 from multiled.datasets._preparing.importing.values import finite
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry.brightness import probe_region
 
 _BLOCK_VALUES = 2**21
+_MOST_LISTED = 10
+
+
+def fits_a_block(shape: Sequence[int]) -> bool:
+    """Whether so many values are read in one go."""
+    return math.prod(shape) <= _BLOCK_VALUES
 
 
 class FieldBlock(NamedTuple):
@@ -27,38 +34,77 @@ class FieldBlock(NamedTuple):
 
 
 class Fields:
-    """Each `colors` stacks in a row make one acquisition, which has one field or many."""
+    """The fields of some acquisitions, each of which has a stack for each colour.
+
+    `dark` has each colour's frames to subtract.
+    """
 
     def __init__(
-        self, stacks: Sequence[Stack], colors: int, dark: FileArray | None, fill_nan: float | None
+        self,
+        acquisitions: Sequence[Sequence[Stack]],
+        dark: Sequence[Array] | None,
+        fill_nan: float | None,
     ) -> None:
-        if len(stacks) % colors:
-            raise ValueError(
-                f"--colors {colors} takes the sources {colors} at a time, and there are "
-                f"{len(stacks)}. Give every field a source for each colour."
-            )
-        self.acquisitions = [stacks[at : at + colors] for at in range(0, len(stacks), colors)]
-        for acquisition in self.acquisitions:
+        self.acquisitions, first = acquisitions, acquisitions[0][0]
+        for acquisition in acquisitions:
             for stack in acquisition:
-                for like, axes in ((stacks[0], slice(1, 4)), (acquisition[0], slice(0, 1))):
+                for like, axes in ((first, slice(1, 4)), (acquisition[0], slice(0, 1))):
                     if stack.shape[axes] != like.shape[axes]:
                         raise ValueError(
                             f"Sources of mixed size: as (samples, frames, H, W), {stack.array} is "
                             f"{stack.shape} and {like.array} is {like.shape}. Import them apart."
                         )
-        self.counts = [acquisition[0].shape[0] for acquisition in self.acquisitions]
-        _, self._leds, height, width = stacks[0].shape
-        self.shape = (sum(self.counts), colors * self._leds, height, width)
-        self.names = _short_names([acquisition[0].path for acquisition in self.acquisitions])
-        self._dark = None if dark is None else self._dark_frames(dark)
-        self._fill_nan = fill_nan
+        self.counts = [acquisition[0].shape[0] for acquisition in acquisitions]
+        _, self._leds, height, width = first.shape
+        self.shape = (sum(self.counts), len(acquisitions[0]) * self._leds, height, width)
+        self.sources = _short_names([acquisition[0].path for acquisition in acquisitions])
+        self.positions = [one[0].array.description.position for one in acquisitions]
+        self.names = [
+            source if position is None else f"{source}:{position}"
+            for source, position in zip(self.sources, self.positions, strict=True)
+        ]
+        self._dark, self._fill_nan = dark, fill_nan
 
     def per_field(self, values: Array) -> Array:
         """Spread a value for each acquisition over its fields."""
         return np.repeat(values, self.counts, axis=0)
 
-    def blocks(self) -> Iterator[FieldBlock]:
+    def columns(self) -> dict[str, Array]:
+        """Return where each field comes from. Only the axes that the sources have get a column."""
+        stacks = [acquisition[0] for acquisition in self.acquisitions]
+        letters = {letter for stack in stacks for letter in stack.axes}
+        columns = {
+            "source": self.per_field(np.array(self.sources, object)),
+            "field": np.arange(self.shape[0]),
+        }
+        if any(self.positions) or letters & set("PTZQ"):
+            within = [
+                np.unique(stack.coordinates(SPECIMEN_AXES), return_inverse=True)[1]
+                for stack in stacks
+            ]
+            starts = np.cumsum([0, *(numbers.max() + 1 for numbers in within[:-1])])
+            columns["position"] = np.concatenate(within) + self.per_field(starts)
+        if any(self.positions):
+            names = np.array([name or "" for name in self.positions], object)
+            columns["position_name"] = self.per_field(names)
+        for letter, name in (("T", "time"), ("Z", "depth"), ("Q", "variant")):
+            if letter in letters:
+                columns[name] = np.concatenate([stack.coordinates(letter) for stack in stacks])
+        return columns
+
+    def blocks(self, warn_of_blanks: bool = False) -> Generator[FieldBlock, None, None]:
         """Yield all values, less the dark frame. Each field's channels come in order."""
+        blanks = _BlankFrames()
+        for first, color, stack, fields, leds in self._parts():
+            values = stack.read(fields, leds)
+            if warn_of_blanks:
+                blanks.add(values, stack, fields.start, leds.start)
+            values = self._cleaned(values, stack, color, fields.start, leds)
+            yield FieldBlock(first + fields.start, color * self._leds + leds.start, values, stack)
+        blanks.warn()
+
+    def _parts(self) -> Iterator[tuple[int, int, Stack, slice, slice]]:
+        """Yield each block's acquisition's first field, its colour, stack, fields and LEDs."""
         planes = max(1, _BLOCK_VALUES // (self.shape[2] * self.shape[3]))
         together = max(1, planes // self._leds)
         first = 0
@@ -66,54 +112,59 @@ class Fields:
             with contextlib.ExitStack() as opened:
                 for stack in acquisition:
                     opened.callback(stack.array.release)
-                for sample in range(0, count, together):
+                for field in range(0, count, together):
                     for color, stack in enumerate(acquisition):
                         for led in range(0, self._leds, planes):
-                            values = stack.read(
-                                slice(sample, sample + together), slice(led, led + planes)
-                            )
-                            channel = color * self._leds + led
-                            values = self._cleaned(values, stack, sample, led, channel)
-                            yield FieldBlock(first + sample, channel, values, stack)
+                            spans = slice(field, field + together), slice(led, led + planes)
+                            yield first, color, stack, *spans
             first += count
 
     def probe(self) -> Array:
         """Return the middle of the first field, as (1, C, h, w)."""
         _, rows, cols = probe_region(self.shape)
-        pieces = []
-        for block in self.blocks():
-            if block.field:
-                break
-            pieces.append(block.values[:1, :, rows, cols].copy())
+        pieces: list[Array] = []
+        with contextlib.closing(self.blocks()) as blocks:
+            while sum(piece.shape[1] for piece in pieces) < self.shape[1]:
+                pieces.append(next(blocks).values[:1, :, rows, cols].copy())
         return np.concatenate(pieces, axis=1)
 
-    def _cleaned(self, values: Array, stack: Stack, sample: int, led: int, channel: int) -> Array:
-        values = finite(values, self._fill_nan, lambda at: stack.where(sample + at[0], led + at[1]))
+    def _cleaned(self, values: Array, stack: Stack, color: int, field: int, leds: slice) -> Array:
+        values = finite(
+            values, self._fill_nan, lambda at: stack.where(field + at[0], leds.start + at[1])
+        )
         if self._dark is None:
             return values
-        dark = self._dark[(channel + np.arange(values.shape[1])) % len(self._dark)]
+        dark = self._dark[color]
         # In floats, since unsigned counts would wrap around.
-        return np.maximum(np.subtract(values, dark, dtype=np.float64), 0)
+        return np.maximum(np.subtract(values, dark[leds] if len(dark) > 1 else dark, dtype="f8"), 0)
 
-    def _dark_frames(self, dark: FileArray) -> Array:
-        size = self.shape[2:]
-        for count in (1, self._leds, self.shape[1]):
-            if dark.shape in (size, (count, *size), (*size, count)):
-                frames = finite(dark.load(), None, lambda at: str(dark))
-                return (
-                    frames.reshape(-1, *size)
-                    if dark.shape[-2:] == size
-                    else np.moveaxis(frames, 2, 0)
-                )
-        raise ValueError(
-            f"The dark frame {dark} has shape {dark.shape}. It must be {size}, as the frames "
-            f"are, or a stack of {self._leds} of them."
-        )
+
+class _BlankFrames:
+    """Frames that are all zeros, as a camera that dropped them or an aborted run leaves."""
+
+    def __init__(self) -> None:
+        self._listed: list[str] = []
+        self._count = 0
+
+    def add(self, values: Array, stack: Stack, first_field: int, first_led: int) -> None:
+        # One row rules out nearly every frame.
+        suspects = np.argwhere(~values[:, :, values.shape[2] // 2].any(axis=2))
+        blank = suspects[~values[tuple(suspects.T)].any(axis=(1, 2))]
+        self._count += len(blank)
+        for field, led in blank[: _MOST_LISTED - len(self._listed)].tolist():
+            self._listed.append(stack.where(first_field + field, first_led + led))
+
+    def warn(self) -> None:
+        if self._count:
+            warn(
+                f"Frames that are all zeros, and may never have been written ({self._count}): "
+                f"{', '.join(self._listed)}{', ...' * (self._count > len(self._listed))}"
+            )
 
 
 def _short_names(paths: Sequence[Path]) -> list[str]:
     """Return file names, with as much of their folders as tells them apart."""
-    if len({path.name for path in paths}) == len(paths):
+    if len({path.name for path in paths}) == len(set(paths)):
         return [path.name for path in paths]
     common = os.path.commonpath(paths)
     return [path.relative_to(common).as_posix() for path in paths]

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from multiled.datasets._formats.folders import compile_name_pattern
-from multiled.datasets._formats.lookup import arrays_in
-from multiled.datasets._preparing.importing.positions import array_positions, read_positions
+from multiled.datasets._formats.file_names import CELL_PATTERN, compile_name_pattern, gives_cells
+from multiled.datasets._preparing.importing.channel_names import with_channel_names
+from multiled.datasets._preparing.importing.positions import read_positions
+from multiled.datasets._preparing.importing.ptylab import recorded_geometry
 from multiled.datasets._preparing.importing.stacks import Stack
 from multiled.datasets._runtime.paths import PathLike
 from multiled.transforms._base.arrays import Array
@@ -39,12 +40,14 @@ class Geometry:
         units: str | None,
         optics: dict[str, Any],
     ) -> None:
-        if positions is not None and (grid or order or name_pattern):
+        self.name_pattern = None if name_pattern is None else compile_name_pattern(name_pattern)
+        self._names_give_cells = self.name_pattern is not None and gives_cells(self.name_pattern)
+        if positions is not None and (grid or order or self._names_give_cells):
             raise ValueError(
                 "--positions places the LEDs by itself: "
                 "leave out --grid, --order and --name-pattern"
             )
-        if order is not None and (grid is None or name_pattern):
+        if order is not None and (grid is None or self._names_give_cells):
             raise ValueError(
                 "--order goes with --grid, such as --grid 15x15, and not with --name-pattern"
             )
@@ -53,7 +56,6 @@ class Geometry:
         if grid is not None:
             self._colors_in_source, self._board = _parse_grid(grid)
         self._order = None if order is None else full_order_name(order, "--order")
-        self.name_pattern = None if name_pattern is None else compile_name_pattern(name_pattern)
         self._positions = None if positions is None else read_positions(positions, units)
         self._units = units
         self._optics = {name: value for name, value in optics.items() if value is not None}
@@ -61,26 +63,39 @@ class Geometry:
     @property
     def channels(self) -> int | None:
         """The frames that each source must have to a stack, if that is known."""
-        if self._board is not None and self.name_pattern is None:
+        if self._board is not None and not self._names_give_cells:
             return self._colors_in_source * math.prod(self._board)
         return None if self._positions is None else len(self._positions)
 
-    def layout(self, stacks: Sequence[Stack], colors: int, probe: Callable[[], Array]) -> LedLayout:
-        """Return the layout of fields made of `colors` of these stacks. `probe` gives pixels."""
+    def layout(
+        self, acquisitions: Sequence[Sequence[Stack]], probe: Callable[[], Array]
+    ) -> LedLayout:
+        """Return the layout of these acquisitions' fields. `probe` gives some of their pixels."""
+        stacks = [stack for acquisition in acquisitions for stack in acquisition]
+        return with_channel_names(self._placed(stacks, len(acquisitions[0]), probe), acquisitions)
+
+    def _placed(
+        self, stacks: Sequence[Stack], colors: int, probe: Callable[[], Array]
+    ) -> LedLayout:
         first = stacks[0]
-        if self.channels not in (None, first.shape[1]):
-            raise ValueError(
-                f"{first.array} has {first.shape[1]} frames, which does not fit the "
-                f"{self.channels} LEDs of the grid or positions. Check those, and the files."
-            )
-        recorded, optics = _ptylab(stacks, colors, self._units)
+        recorded, optics = recorded_geometry(stacks, colors, self._units)
         optics |= self._optics
         colors *= self._colors_in_source
         if "wavelength" in optics and np.size(optics["wavelength"]) != colors:
             raise ValueError(f"--wavelength needs one value for each of the {colors} colours")
-        if self.name_pattern is not None:
+        if self._names_give_cells:
             return self._named_cells(stacks, colors, optics)
         if self._board is not None:
+            for stack in stacks:
+                if (named := stack.array.description.named_order) and self._order not in (
+                    None,
+                    named,
+                ):
+                    raise ValueError(
+                        f"The names in {stack.path} give a row and a column, and sort into {named} "
+                        f"order, not {self._order}. In place of --order, pass --name-pattern, such "
+                        f"as '{CELL_PATTERN}'."
+                    )
             return self._grid(self._board, colors, optics, probe())
         positions = recorded if self._positions is None else self._positions
         if positions is None:
@@ -116,7 +131,7 @@ class Geometry:
     def _named_cells(
         self, stacks: Sequence[Stack], colors: int, optics: dict[str, Any]
     ) -> LedLayout:
-        named = [stack.folder.cells or [] for stack in stacks if stack.folder]
+        named = [stack.array.description.cells or [] for stack in stacks]
         for stack, cells in zip(stacks, named, strict=True):
             if differing := sorted(set(cells) ^ set(named[0])):
                 raise ValueError(
@@ -154,38 +169,3 @@ def _parse_grid(grid: str | Sequence[int]) -> tuple[int, tuple[int, int]]:
         raise ValueError(f"--grid is ROWSxCOLS, such as 15x15, or COLORSxROWSxCOLS; got {grid!r}")
     *colors, rows, cols = (whole_number("each part of --grid", part, 1) for part in parts)
     return math.prod(colors), (rows, cols)
-
-
-def _ptylab(
-    stacks: Sequence[Stack], colors: int, units: str | None
-) -> tuple[Array | None, dict[str, Any]]:
-    """Return the positions and optics that PtyLab files record beside their ``ptychogram``."""
-    if any(stack.array.key != "ptychogram" for stack in stacks):
-        return None, {}
-    files = [{array.key: array for array in arrays_in(stack.path)} for stack in stacks]
-
-    def number(file: int, key: str) -> float:
-        """Return NaN, which spreads to all that depends on it, for what the file lacks."""
-        array = files[file].get(key)
-        return float(array.load().item()) if array and math.prod(array.shape) == 1 else math.nan
-
-    # PtyLab keeps every length in metres.
-    optics: dict[str, Any] = {
-        "na": number(0, "NA"),
-        "height": number(0, "zled") * 1e3,
-        "pixel_size": number(0, "dxd") * 1e6 / (number(0, "magnification") or math.nan),
-        "wavelength": [number(color, "wavelength") * 1e9 for color in range(colors)],
-    }
-    known = {
-        name: np.round(value, 6).tolist() for name, value in optics.items() if np.min(value) > 0
-    }
-    if any("encoder" not in file for file in files):
-        return None, known
-    recorded = [array_positions(file["encoder"], units) for file in files]
-    for stack, positions in zip(stacks, recorded, strict=True):
-        if len(positions) != stack.shape[1] or not np.allclose(positions, recorded[0], atol=0.01):
-            raise ValueError(
-                f"The encoder of {stack.path} must have a position for each of its "
-                f"{stack.shape[1]} frames, and the same ones as every other source"
-            )
-    return recorded[0], known

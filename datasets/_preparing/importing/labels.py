@@ -6,7 +6,6 @@ import collections
 import dataclasses
 import re
 import unicodedata
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +13,11 @@ import numpy as np
 from multiled.datasets._formats.lookup import FORMATS, one_array, split_key
 from multiled.datasets._formats.tables import Table, is_missing, read_table
 from multiled.datasets._preparing.importing.fields import Fields
+from multiled.datasets._preparing.importing.pairing import spellings_of_source
 from multiled.datasets._runtime.paths import PathLike
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.messages import warn
+from multiled.transforms._base.text import as_category, as_it_looks
 from multiled.transforms._program.spec import NO_LABEL
 
 _SOURCE_HEADINGS = (
@@ -37,14 +38,17 @@ class FieldLabels:
 
 
 def read_labels(
-    spec: PathLike, fields: Fields, group: str | None, has_targets: bool
+    spec: PathLike, fields: Fields, group: str | None, has_targets: bool, kind: str | None
 ) -> FieldLabels:
-    """Return a label and columns for each field. Beside targets, a CSV gives only columns."""
+    """Return a label and columns for each field. Beside targets, a CSV gives only columns.
+
+    `kind` is the label's, if the user has named it.
+    """
     path, _ = split_key(spec)
     if path.suffix.lower() in FORMATS:
         if has_targets:
             raise ValueError("--targets and an array of --labels cannot both be the labels")
-        return _array_labels(spec, fields.shape[0])
+        return _array_labels(spec, fields.shape[0], kind)
 
     by_name = _acquisitions_by_name(fields)
     table = read_table(
@@ -59,10 +63,10 @@ def read_labels(
         (name for name in _SOURCE_HEADINGS if name in table.columns),
         key=lambda name: sum(_plain(cell) in by_name for cell in table.columns[name]),
     )
-    others = [name for name in table.columns if name != source]
+    others = [name for name in table.columns if name not in (source, "#")]
     label = None if has_targets else _label_column(path, others, group)
-    rows = fields.per_field(_row_of_each(table, source, others, by_name, fields.names))
-    result = FieldLabels() if label is None else _table_labels(table, label)
+    rows = fields.per_field(_row_of_each(table, source, others, by_name, fields))
+    result = FieldLabels() if label is None else _table_labels(table, label, kind)
     result.values = None if result.values is None else result.values[rows]
     result.columns = {
         name: _column(table, name)[rows] for name in others if name != label or name == group
@@ -70,7 +74,7 @@ def read_labels(
     return result
 
 
-def _array_labels(spec: PathLike, count: int) -> FieldLabels:
+def _array_labels(spec: PathLike, count: int, kind: str | None) -> FieldLabels:
     array = one_array(spec)
     values = array.load()
     values = values.reshape(-1) if values.size == count == max(values.shape, default=1) else values
@@ -79,21 +83,42 @@ def _array_labels(spec: PathLike, count: int) -> FieldLabels:
             f"{array} must have a finite number, or a row of them, for each of the {count} "
             f"fields; its shape is {array.shape}. For images, use --targets."
         )
-    if values.ndim == 2 and np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all():
-        values = values.argmax(axis=1)
-    return _numbers_as_labels(values)
+    is_one_hot = values.ndim == 2 and np.isin(values, (0, 1)).all() and (values.sum(1) == 1).all()
+    if is_one_hot and kind != "value":
+        return FieldLabels("class", values.argmax(axis=1).astype(np.int64))
+    return _numbers_as_labels(values, kind, array)
 
 
-def _numbers_as_labels(values: Array) -> FieldLabels:
-    if values.ndim == 1 and (values % 1 == 0).all() and np.abs(values).max() < 2**53:
-        return FieldLabels("class", values.astype(np.int64))
-    return FieldLabels("value", values.astype(np.float32))
+def _numbers_as_labels(values: Array, kind: str | None, name: object) -> FieldLabels:
+    largest = float(np.abs(values.astype(np.float64)).max())
+    are_whole = values.ndim == 1 and (values % 1 == 0).all() and largest < 2**53
+    if kind == "class" and not are_whole:
+        raise ValueError(f"--label-kind class needs a whole number for each field, unlike {name}")
+    if kind == "value" or not are_whole:
+        if largest > float(np.finfo(np.float32).max):
+            raise ValueError(f"{name} reaches {largest:g}, which overflows float32. Rescale it.")
+        return FieldLabels("value", values.astype(np.float32))
+    classes = values.astype(np.int64)
+    if kind is None and _look_like_measurements(distinct := np.unique(classes)):
+        listed = ", ".join(map(str, distinct[:8])) + ", ..." * (len(distinct) > 8)
+        warn(
+            f"The labels in {name} are whole numbers, and were taken as classes, but {listed} are "
+            "odd class numbers. Pass --label-kind value if they are measurements, or "
+            "--label-kind class if they are not."
+        )
+    return FieldLabels("class", classes)
+
+
+def _look_like_measurements(distinct: Array) -> bool:
+    """Whether ascending whole numbers are unlike classes, which count from 0 or 1."""
+    is_sparse = distinct[-1] >= max(10, 2 * len(distinct))
+    has_steps = len(distinct) > 2 and np.gcd.reduce(distinct) > 1
+    return bool(distinct[0] < 0 or is_sparse or has_steps)
 
 
 def _plain(name: str) -> str:
     """Return a name without what varies in how it is typed."""
-    name = unicodedata.normalize("NFKC", name).casefold().replace("\\", "/")
-    return name.removeprefix("./").rstrip("/.\0")
+    return as_it_looks(name).replace("\\", "/").removeprefix("./").rstrip("/.")
 
 
 def _acquisitions_by_name(fields: Fields) -> dict[str, set[int]]:
@@ -101,9 +126,16 @@ def _acquisitions_by_name(fields: Fields) -> dict[str, set[int]]:
     by_name = collections.defaultdict(set)
     for number, acquisition in enumerate(fields.acquisitions):
         for stack in acquisition:
-            for path in {stack.path, stack.path if stack.folder else stack.path.with_suffix("")}:
+            position = stack.array.description.position
+            if position is not None:
+                by_name[_plain(position)].add(number)
+            for path in spellings_of_source(stack.path):
                 for start in range(len(path.parts)):
-                    by_name[_plain(Path(*path.parts[start:]).as_posix())].add(number)
+                    name = Path(*path.parts[start:]).as_posix()
+                    by_name[_plain(name)].add(number)
+                    if position is not None:
+                        by_name[_plain(f"{name}:{position}")].add(number)
+                        by_name[_plain(f"{name}/{position}")].add(number)
     return dict(by_name)
 
 
@@ -116,10 +148,11 @@ def _label_column(path: Path, others: list[str], group: str | None) -> str | Non
 
 
 def _row_of_each(
-    table: Table, source: str, others: list[str], by_name: dict[str, set[int]], names: Sequence[str]
+    table: Table, source: str, others: list[str], by_name: dict[str, set[int]], fields: Fields
 ) -> Array:
     """Return the table's row for each acquisition."""
     rows: dict[int, int] = {}
+    names, sources = fields.names, [acquisition[0].path for acquisition in fields.acquisitions]
     for row, cell in enumerate(table.columns[source]):
         matches = sorted(by_name.get(_plain(cell), ()))
         if not matches:
@@ -127,14 +160,16 @@ def _row_of_each(
                 f"{table.at(row)}, has a label for {cell!r}, which is no source (those are "
                 f"{', '.join(names[:5])}{', ...' * (len(names) > 5)}). Correct or remove the row."
             )
-        if len(matches) > 1:
+        # The name of a source with several positions stands for them all.
+        if len({sources[one] for one in matches}) > 1:
             raise ValueError(
-                f"{table.at(row)}: {cell!r} could be {names[matches[0]]} or {names[matches[1]]}. "
+                f"{table.at(row)}: {cell!r} could be {names[matches[0]]} or {names[matches[-1]]}. "
                 "Write more of its path."
             )
-        earlier = rows.setdefault(matches[0], row)
+        earlier = min(rows.setdefault(one, row) for one in matches)
         if any(
-            _plain(table.columns[one][row]) != _plain(table.columns[one][earlier]) for one in others
+            as_category(table.columns[one][row]) != as_category(table.columns[one][earlier])
+            for one in others
         ):
             raise ValueError(
                 f"{table.at(row)}, disagrees with line {table.lines[earlier]} about "
@@ -145,7 +180,7 @@ def _row_of_each(
     return np.array([rows[number] for number in range(len(names))])
 
 
-def _table_labels(table: Table, name: str) -> FieldLabels:
+def _table_labels(table: Table, name: str, kind: str | None) -> FieldLabels:
     from natsort import natsorted
 
     cells = table.columns[name]
@@ -155,25 +190,29 @@ def _table_labels(table: Table, name: str) -> FieldLabels:
                 f"{table.at(row)}: the label {cells[row]!r} is text, and others are numbers. "
                 "Make them all numbers, or all text, such as 'grade 1'."
             )
-        return _numbers_as_labels(np.array(table.numbers(name, required=True)))
+        return _numbers_as_labels(np.array(table.numbers(name, required=True)), kind, table.path)
+    if kind == "value":
+        raise ValueError(f"{table.at(0)}: --label-kind value needs numbers, got {cells[0]!r}")
     # A lone "-" is a class where there is a "+".
     for row, cell in enumerate(cells):
         if is_missing(cell) and not (cell == "-" and "+" in cells):
             raise ValueError(f"{table.at(row)}, has no label: {cell!r}. Fill it in.")
-    spellings = {_plain(cell): cell for cell in reversed(cells)}
-    classes = natsorted(spellings)
+    spellings = {as_category(cell): cell for cell in reversed(cells)}
+    classes = natsorted(
+        spellings, key=lambda one: unicodedata.normalize("NFKC", spellings[one]).casefold()
+    )
     names = [spellings[one] for one in classes]
     number = {one: place for place, one in enumerate(classes)}
-    return FieldLabels("class", np.array([number[_plain(cell)] for cell in cells]), names)
+    return FieldLabels("class", np.array([number[as_category(cell)] for cell in cells]), names)
 
 
 def _column(table: Table, name: str) -> Array:
     cells = table.columns[name]
     if not table.has_numbers(name) or any(map(_IDENTIFIER.fullmatch, cells)):
-        return np.array(cells)
+        return np.array(cells, object)
     if (row := table.first_text(name)) is not None:
         warn(f"{table.at(row)}: {cells[row]!r} is no number, so column {name!r} is kept as text.")
-        return np.array(cells)
+        return np.array(cells, object)
     values = np.array(table.numbers(name, required=False))
     return (
         values.astype(np.int64) if (values % 1 == 0).all() and abs(values).max() < 2**53 else values

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,26 +13,37 @@ import numpy as np
 
 from multiled.datasets._formats.file_array import FileArray
 from multiled.datasets._formats.lookup import FORMATS, one_array, split_key
-from multiled.datasets._formats.tables import heading, is_number, read_table, read_text
+from multiled.datasets._formats.tables import Table, heading, is_number, read_table, read_text
+from multiled.datasets._preparing.importing.numbering import (
+    check_unknown_columns,
+    is_numbering,
+    led_order,
+    numbering_heading,
+)
 from multiled.datasets._runtime.paths import PathLike
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of
+from multiled.transforms._base.messages import warn
+from multiled.transforms._geometry.lattice import nearest_spacing
 
 MM_PER_UNIT = {"mm": 1.0, "m": 1000.0, "cm": 10.0, "um": 0.001}
 _COORDINATE = re.compile(r"(?:(?:led|pos)_?)?([xyz])(?:_?[(\[]?(mm|m|cm|um|μm)[)\]]?)?")
-_NUMBERING = ("led_num", "led_number", "led", "index", "number", "id", "channel")
+_NAME_AND_NUMBER = re.compile(r"(\D+)([0-9]{1,9})")
+# LEDs of real boards lie 1 to 10 mm apart, and within about 100 mm of the axis.
+_LEAST_SPACING_MM, _GREATEST_REACH_MM = 0.9, 500
+_ILLUMINATE_KEY = "led_position_list_cartesian"
 
 
 def read_positions(spec: PathLike, units: str | None) -> Array:
     """Return (x, y) or (x, y, z) in mm for each LED, in the order of the frames."""
-    path, _ = split_key(spec)
+    path, key = split_key(spec)
     units = None if units is None else one_of("--units", units, MM_PER_UNIT)
     if path.suffix.lower() in FORMATS:
-        positions = array_positions(one_array(spec), units)
+        positions, has_units = array_positions(one_array(spec), units), key == "encoder"
     elif path.suffix.lower() == ".json":
-        positions = _json_positions(path) * MM_PER_UNIT[units or "mm"]
+        positions, has_units = _json_positions(path) * MM_PER_UNIT[units or "mm"], False
     else:
-        positions = _table_positions(path, units)
+        positions, has_units = _table_positions(path, units)
     if not np.isfinite(positions).all():
         raise ValueError(f"{spec} has a position that is not a finite number. Correct it.")
     _, first, counts = np.unique(positions, axis=0, return_index=True, return_counts=True)
@@ -38,6 +51,12 @@ def read_positions(spec: PathLike, units: str | None) -> Array:
         raise ValueError(
             f"{spec} puts several LEDs at {positions[first[counts.argmax()]].tolist()} mm. "
             "List each LED once, for one colour."
+        )
+    spacing, reach = nearest_spacing(positions[:, :2]), abs(positions).max()
+    if not (units or has_units) and (spacing < _LEAST_SPACING_MM or reach > _GREATEST_REACH_MM):
+        warn(
+            f"{spec} is read as millimetres, which puts its LEDs {spacing:.3g} mm apart and up to "
+            f"{reach:.3g} mm away. Say what its numbers are with --units: {', '.join(MM_PER_UNIT)}."
         )
     return positions
 
@@ -50,11 +69,22 @@ def array_positions(array: FileArray, units: str | None) -> Array:
     positions = positions if shape[1] in (2, 3) else positions.T
     if array.key == "encoder":  # PtyLab's: (row, column) in metres
         return positions[:, 1::-1] * MM_PER_UNIT[units or "m"]
+    _check_unnamed_columns(array, positions)
     return positions * MM_PER_UNIT[units or "mm"]
 
 
-def _table_positions(path: Path, units: str | None) -> Array:
-    def coordinates(headings: list[str]) -> list[re.Match[str]]:
+def _check_unnamed_columns(name: object, values: Array) -> None:
+    if values.shape[1] == 3 and len(values) > 3 and is_numbering(values[:, 0]):
+        raise ValueError(
+            f"{name} has three columns with no names, and the first counts by one: they may be "
+            "x, y and z, or led_num, x and y. Save it as a CSV with those headings."
+        )
+
+
+def _table_positions(path: Path, units: str | None) -> tuple[Array, bool]:
+    """Return the positions, and whether the table names their unit."""
+
+    def coordinates(headings: Sequence[str]) -> list[re.Match[str]]:
         return [match for one in headings if (match := _COORDINATE.fullmatch(one))]
 
     table = read_table(
@@ -67,7 +97,8 @@ def _table_positions(path: Path, units: str | None) -> Array:
         separators="\t;,| ",
     )
     columns: list[Array] = []
-    for match in sorted(coordinates(list(table.columns)), key=lambda match: match[1]):
+    matches = sorted(coordinates(list(table.columns)), key=lambda match: match[1])
+    for match in matches:
         named = match[2] and match[2].replace("μ", "u")
         if named and units and named != units:
             raise ValueError(f"{path} has the column {match[0]!r}, but --units is {units}")
@@ -76,51 +107,94 @@ def _table_positions(path: Path, units: str | None) -> Array:
         scale = MM_PER_UNIT[named or units or "mm"]
         columns.append(np.array(table.numbers(match[0], required=True)) * scale)
     positions = np.stack(columns, axis=1)
-    numbering = next((name for name in _NUMBERING if name in table.columns), None)
-    if numbering is None or not table.has_numbers(numbering):
-        return positions
-    return positions[_led_order(path, table.numbers(numbering, required=True))]
+    if not table.has_header:
+        _check_unnamed_columns(path, positions)
+    others = [name for name in table.columns if not _COORDINATE.fullmatch(name)]
+    return positions[_table_order(table, others)], all(match[2] for match in matches)
+
+
+def _table_order(table: Table, headings: list[str]) -> Array:
+    """Return the rows in the order of the frames."""
+    # A column such as LED1, LED2 ... counts too.
+    named = {name: _numbers_in_names(table.columns[name]) for name in headings}
+    counting = [name for name in headings if named[name] or table.has_numbers(name)]
+    if (numbering := numbering_heading(counting)) is not None:
+        return led_order(table.path, named[numbering] or table.numbers(numbering, required=True))
+    cells = {name: table.columns[name] for name in counting} | table.unnamed_columns
+    whole = {
+        name: named.get(name) or [float(cell) for cell in column]
+        for name, column in cells.items()
+        if named.get(name) or all(re.fullmatch(r"[+-]?[0-9]+([.]0*)?", cell) for cell in column)
+    }
+    check_unknown_columns(table.path, whole)
+    return np.arange(len(table.lines))
+
+
+def _numbers_in_names(cells: list[str]) -> list[float]:
+    matches = [match for cell in cells if (match := _NAME_AND_NUMBER.fullmatch(cell))]
+    is_series = len(matches) == len(cells) and len({heading(one[1]) for one in matches}) == 1
+    return [float(match[2]) for match in matches] if is_series else []
 
 
 def _json_positions(path: Path) -> Array:
+    leds = _json_leds(path)
+
+    def numbers(name: str) -> list[float]:
+        values = [led.get(name) for led in leds]
+        for place, value in enumerate(values, 1):
+            if math.isnan(_json_number(value)):
+                raise ValueError(
+                    f"{path}: entry {place} of the LEDs needs a number for {name}, got {value!r}"
+                )
+        return list(map(_json_number, values))
+
+    keys = list(dict.fromkeys(key for led in leds for key in led))
+    positions = np.stack([numbers(name) for name in ("xyz" if "z" in keys else "xy")], axis=1)
+    others = {key: [_json_number(led.get(key)) for led in leds] for key in keys if key not in "xyz"}
+    counting = [key for key, values in others.items() if not np.isnan(values).all()]
+    if (numbering := numbering_heading(counting)) is not None:
+        return positions[led_order(path, numbers(numbering))]
+    check_unknown_columns(path, {key: one for key, one in others.items() if np.isfinite(one).all()})
+    return positions
+
+
+def _json_number(value: object) -> float:
+    """Return a number, also one in quotes, and NaN for anything else."""
+    if isinstance(value, str) and is_number(value.strip()) and "," not in value and value.isascii():
+        return float(value)
+    return value if isinstance(value, float) else math.nan
+
+
+def _json_leds(path: Path) -> list[dict[str, Any]]:
+    """Return an object for each LED, from a ``led_list`` or the illuminate firmware's listing."""
+
     def fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        names = [heading(name) for name, _ in pairs]
-        if twice := [name for name in names if names.count(name) > 1]:
-            raise ValueError(f"{path} has the key {twice[0]!r} twice in one object. Remove one.")
-        return dict(zip(names, (value for _, value in pairs), strict=True))
+        found: dict[str, Any] = {}
+        for name, value in pairs:
+            if heading(name) in found:
+                raise ValueError(f"{path} has the key {name!r} twice in one object. Remove one.")
+            found[heading(name)] = value
+        return found
 
     try:
         document = json.loads(read_text(path), object_pairs_hook=fields, parse_int=float)
     except (json.JSONDecodeError, RecursionError) as error:
         raise ValueError(f"{path} is not valid JSON: {error}") from None
-    leds = document.get("led_list") if isinstance(document, dict) else document
-    if not isinstance(leds, list) or not leds or not all(isinstance(led, dict) for led in leds):
-        raise ValueError(f"{path} needs a led_list of objects with led_num, x, y and optionally z")
-
-    def numbers(name: str) -> list[float]:
-        values = [led.get(name) for led in leds]
-        for place, value in enumerate(values, 1):
-            quoted = isinstance(value, str) and is_number(value.strip()) and "," not in value
-            if not (quoted and value.isascii()) and not isinstance(value, float):
-                raise ValueError(
-                    f"{path}: entry {place} of led_list needs a number for {name}, got {value!r}"
-                )
-        return [float(value) for value in values]
-
-    names = "xyz" if any("z" in led for led in leds) else "xy"
-    positions = np.stack([numbers(name) for name in names], axis=1)
-    if any("led_num" in led for led in leds):
-        return positions[_led_order(path, numbers("led_num"))]
-    return positions
-
-
-def _led_order(path: Path, numbers: list[float]) -> Array:
-    order = np.argsort(numbers)
-    ordered = np.take(numbers, order)
-    if len(breaks := np.flatnonzero(np.diff(ordered) != 1)):
-        before, after = ordered[breaks[0] : breaks[0] + 2]
-        raise ValueError(
-            f"{path} must number its LEDs without a gap or a repeat, but {after:g} follows "
-            f"{before:g}. Correct the numbers."
+    leds = document
+    if isinstance(document, dict):
+        leds = document.get("led_list", document.get(_ILLUMINATE_KEY))
+    if isinstance(leds, dict):  # by number, each as [x, y, z] or as an object
+        places = (
+            dict(zip("xyz", one, strict=False)) if isinstance(one, list) and len(one) < 4 else one
+            for one in leds.values()
         )
-    return order
+        leds = [
+            {**place, "led_num": number} if isinstance(place, dict) else place
+            for number, place in zip(leds, places, strict=True)
+        ]
+    if not isinstance(leds, list) or not leds or not all(isinstance(led, dict) for led in leds):
+        raise ValueError(
+            f"{path} needs a led_list of objects with led_num, x, y and optionally z, or a "
+            f"{_ILLUMINATE_KEY} with [x, y, z] under each LED's number"
+        )
+    return leds

@@ -5,13 +5,18 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from multiled.datasets._preparing.importing.fields import Fields
+from multiled.datasets._preparing.importing.stacks import PLANES
 from multiled.datasets._preparing.importing.targets import Targets
 from multiled.datasets._preparing.importing.tiles import Tiling
 from multiled.datasets._preparing.importing.values import ValueRange
 from multiled.datasets._store.writer import StoreContents
 from multiled.transforms._base.messages import printable
+from multiled.transforms._program.spec import NO_LABEL
 
 _MOST_LISTED = 50
 
@@ -26,6 +31,8 @@ class ImportReport:
     splits: dict[str, int]
     rounding_error: float
     lines: tuple[str, ...] = dataclasses.field(repr=False)
+    label_kind: str | None = None
+    target_rounding_error: float = 0.0
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -48,13 +55,15 @@ def report(
     if any(tiling.margin):
         rows, cols = tiling.margin
         lines.append(f"Tiles leave out the last {rows} rows and {cols} columns of each frame.")
-    stored = f"Values: {values.low:g} to {values.high:g}, stored as {contents.dtype}"
-    if values.rounding_error:
-        share = values.rounding_error / values.largest
-        stored += (
-            f"; rounding error at most {values.rounding_error:.3g} ({share:.3%} of the largest)"
+    lines.append(f"Values: {_stored(values, contents.dtype, values.largest)}")
+    kind = None if contents.label_kind == NO_LABEL else contents.label_kind
+    lines.append(f"Labels: {kind} (--label-kind changes that)" if kind else "Labels: none")
+    if targets is not None:
+        (_, dtype), *_ = contents.labels.values()
+        largest = targets.values.largest if None in contents.labels else 1
+        lines.append(
+            f"Targets: paired {targets.pairing}; {_stored(targets.values, dtype, largest)}"
         )
-    lines.append(stored if values.rounding_error else f"{stored}, with no rounding error")
     if contents.class_names:
         numbered = (f"{number} = {name}" for number, name in enumerate(contents.class_names))
         lines.append(f"Classes: {', '.join(numbered)}")
@@ -63,10 +72,29 @@ def report(
     if splits and used < count:
         sizes += f"; {count - used} tiles lie across a border and are in no split"
     lines.append(f"Splits: {sizes}" if splits else 'Splits: none; open it with split="all"')
+    if not splits and count > 1:
+        lines.append(
+            "All fields show one position, so none can be held out. Pass --tile to split by "
+            "region, or --group field if they show different specimens."
+        )
     lines.append(f"Wrote {path}: {count} samples of {contents.shape[1:]}")
     return ImportReport(
-        path, contents.shape, str(contents.dtype), splits, values.rounding_error, tuple(lines)
+        path,
+        contents.shape,
+        str(contents.dtype),
+        splits,
+        values.rounding_error,
+        tuple(lines),
+        kind,
+        0.0 if targets is None else targets.values.rounding_error,
     )
+
+
+def _stored(values: ValueRange, dtype: np.dtype[Any], largest: float) -> str:
+    text = f"{values.low:g} to {values.high:g}, stored as {dtype}"
+    if not (error := values.rounding_error):
+        return f"{text}, with no rounding error"
+    return f"{text}; rounding error at most {error:.3g} ({error / largest:.3%} of the largest)"
 
 
 def _sources(fields: Fields, targets: Targets | None) -> Iterator[str]:
@@ -81,7 +109,9 @@ def _sources(fields: Fields, targets: Targets | None) -> Iterator[str]:
         which = f"Field {first}" if count == 1 else f"Fields {first} to {first + count - 1}"
         for color, stack in enumerate(acquisition):
             of_color = f", colour {color}" if len(acquisition) > 1 else ""
-            yield f"{which}{of_color}: {stack.array} {stack.array.shape}, read as {stack.axes}"
+            how = stack.axes + ("" if stack.plane is None else f", {PLANES[stack.plane]} plane")
+            how += f", in PtyLab's orientation {stack.orientation}" * bool(stack.orientation)
+            yield f"{which}{of_color}: {stack.array} {stack.array.shape}, read as {how}"
         if targets is not None and paired:
             yield f"{which}, target: {targets.arrays[number]}"
         first += count

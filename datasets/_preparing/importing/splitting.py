@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from multiled.datasets._data.groups import group_numbers
 from multiled.datasets._data.splits import SPLITS, VAL_FRACTION, cut, fraction, shuffled
-from multiled.datasets._preparing.importing.fields import FieldBlock
+from multiled.datasets._preparing.importing.fields import FieldBlock, Fields
 from multiled.datasets._preparing.importing.tiles import Tiling
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.messages import warn
@@ -28,14 +29,66 @@ def held_out_fractions(val: float | None, test: float) -> dict[str, float]:
     return {split: share for split, share in fractions.items() if share}
 
 
-def split_samples(
-    field_groups: Array, tiling: Tiling, fractions: Mapping[str, float], seed: int
+class Division:
+    """An import's columns, and its splits. `given` are the user's columns, for each field."""
+
+    def __init__(
+        self,
+        fields: Fields,
+        tiling: Tiling,
+        given: Mapping[str, Array],
+        group: str | None,
+        fractions: Mapping[str, float],
+        seed: int,
+    ) -> None:
+        own = fields.columns()
+        if taken := sorted(set(given) & {*own, "top", "left", "index"}):
+            raise ValueError(
+                f"--labels has a column named {taken[0]}, as the store's own is. Rename it."
+            )
+        self._columns, self._tiling = {**own, **given}, tiling
+        place = "position" if "position" in own else "field"
+        self.group = group or place
+        if self.group not in (choices := dict.fromkeys(["source", "field", place, *given])):
+            raise ValueError(
+                f"--group {group} is no column of --labels. There are: {', '.join(choices)}."
+            )
+        groups = group_numbers(self._columns[self.group], self.group)
+        self._show_one_place = not (own[place].any() or groups.any())
+        self.splits = _split_samples(groups, self._show_one_place, tiling, fractions, seed)
+
+    def sample_columns(self) -> dict[str, Array]:
+        """Return each sample's origin, and the user's columns."""
+        count = len(self._columns["field"])
+        corners = zip(("top", "left"), self._tiling.corners(), strict=True)
+        return {
+            **{name: np.repeat(one, len(self._tiling)) for name, one in self._columns.items()},
+            **{name: np.tile(values, count) for name, values in corners},
+        }
+
+    def warn_of_twins(self, thumbnails: Thumbnails) -> None:
+        if not self._show_one_place:
+            fields_of = {split: rows // len(self._tiling) for split, rows in self.splits.items()}
+            thumbnails.warn_of_twins(fields_of, self._columns["source"].tolist())
+
+
+def _split_samples(
+    field_groups: Array,
+    show_one_place: bool,
+    tiling: Tiling,
+    fractions: Mapping[str, float],
+    seed: int,
 ) -> dict[str, Array]:
-    """Return each split's samples, given each field's group. A lone sample gets no split."""
-    if len(field_groups) * len(tiling) == 1:
+    """Return each split's samples, given each field's group.
+
+    Fields that show one place are split by region, all alike, and get no split if untiled.
+    """
+    if show_one_place and len(tiling) == 1:
         return {}
-    if len(field_groups) == 1:
-        splits = tiling.split_by_region(fractions)
+    if show_one_place:
+        starts = np.arange(len(field_groups))[:, None] * len(tiling)
+        regions = tiling.split_by_region(fractions)
+        splits = {split: (starts + tiles).ravel() for split, tiles in regions.items()}
     else:
         if (count := field_groups.max() + 1) <= len(fractions):
             raise ValueError(

@@ -1,125 +1,143 @@
-"""A source as stacks of shape (N, C, H, W): which of its arrays, and which axis is which."""
+"""An array of a source, read as fields of shape (N, C, H, W)."""
 
 from __future__ import annotations
 
-import re
+import math
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from multiled.datasets._formats.file_array import FileArray, check_frame_size
-from multiled.datasets._formats.folders import Folder, read_folder
-from multiled.datasets._formats.lookup import arrays_in, by_key, listing, real_numbers
+import numpy as np
+
+from multiled.datasets._formats.file_array import FileArray
+from multiled.datasets._formats.stored_array import Index
 from multiled.transforms._base.arrays import Array
 
-_AXES = "NCYX"
-_USUAL_AXES = {3: ("CYX", "YXC"), 4: ("NCYX", "NYXC", "YXCN")}
+PLANES = ("red", "green", "blue")
+# Each place along these axes is a field. Along the first two it is also another specimen.
+FIELD_AXES, SPECIMEN_AXES = "NPTZQ", "NP"
+# PtyLab's orientation is a sum of these. The transpose happens first.
+_FLIP_COLS, _FLIP_ROWS, _TRANSPOSE = 1, 2, 4
 
 
 class Stack(NamedTuple):
+    """Where several axes hold fields, or LEDs, they are counted through with the last fastest."""
+
     array: FileArray
     axes: str
-    folder: Folder | None = None
+    plane: int | None = None  # of a colour camera's frames; None for grey ones
+    orientation: int = 0
 
     @property
     def path(self) -> Path:
         return self.array.path
 
+    def sizes(self, letters: str) -> list[int]:
+        """Return the lengths of the axes that have one of these letters."""
+        return [self.array.shape[axis] for axis in self._numbers(letters)]
+
+    def _numbers(self, letters: str) -> list[int]:
+        return [axis for axis, letter in enumerate(self.axes) if letter in letters]
+
     @property
     def shape(self) -> tuple[int, ...]:
-        sizes = dict(zip(self.axes, self.array.shape, strict=True))
-        return tuple(sizes.get(axis, 1) for axis in _AXES)
+        frame = "XY" if self.orientation & _TRANSPOSE else "YX"
+        return tuple(math.prod(self.sizes(letters)) for letters in (FIELD_AXES, "C", *frame))
 
-    def where(self, sample: int, channel: int) -> str:
+    @property
+    def channel_names(self) -> list[str] | None:
+        """The names that the file gives its LED channels."""
+        axes, values = self._numbers("C"), self.array.description.axis_values
+        if len(axes) != 1 or not all(isinstance(one, str) for one in values.get(axes[0], [0])):
+            return None
+        return [str(one) for one in values[axes[0]]]
+
+    def coordinates(self, letters: str) -> Array:
+        """Return each field's number along the axes with these letters, as the file counts."""
+        all_axes, axes = self._numbers(FIELD_AXES), self._numbers(letters)
+        if not axes:
+            return np.zeros(self.shape[0], np.int64)
+        along = np.unravel_index(np.arange(self.shape[0]), self.sizes(FIELD_AXES))
+        numbers = np.ravel_multi_index(
+            [along[all_axes.index(axis)] for axis in axes], self.sizes(letters)
+        )
+        values = np.array(self.array.description.axis_values.get(axes[0], [""]))
+        is_counted = len(axes) == 1 and values.dtype.kind == "i"
+        return np.asarray(values[numbers] if is_counted else numbers)
+
+    def where(self, field: int, channel: int) -> str:
         """Name a frame as the user would find it."""
-        if self.folder is not None:
-            return str(self.folder.files[channel])
-        of_sample = f" of sample {sample}" if "N" in self.axes else ""
+        description = self.array.description
+        if description.has_file_per_frame:
+            (index,) = self._indices(range(field, field + 1), range(channel, channel + 1))[0]
+            leading = self._numbers(FIELD_AXES + "C")
+            number = np.arange(len(description.files)).reshape(self.sizes(FIELD_AXES + "C"))
+            return str(description.files[number[index[: len(leading)]].item()])
+        of_sample = f" of sample {field}" if self._numbers(FIELD_AXES) else ""
         return f"{self.array} (frame {channel}{of_sample})"
 
-    def read(self, samples: slice, channels: slice) -> Array:
-        """Return ranges of samples and channels as (n, c, H, W)."""
-        axes = self.axes + "".join(axis for axis in _AXES if axis not in self.axes)
-        ranges = {"N": samples, "C": channels}
-        values = self.array.read(*(ranges.get(axis, slice(None)) for axis in self.axes))
-        values = values.reshape(*values.shape, *[1] * (4 - values.ndim))
-        return values.transpose([axes.index(axis) for axis in _AXES])
+    def read(self, fields: slice, channels: slice) -> Array:
+        """Return ranges of fields and channels as (n, c, H, W)."""
+        indices = self._indices(range(self.shape[0])[fields], range(self.shape[1])[channels])
+        values = _joined([_joined([self._frames(one) for one in row], 1) for row in indices], 0)
+        if self.orientation & _TRANSPOSE:
+            values = values.swapaxes(2, 3)
+        flips = ((2, _FLIP_ROWS), (3, _FLIP_COLS))
+        return np.flip(values, tuple(axis for axis, flip in flips if self.orientation & flip))
+
+    def _indices(self, fields: range, channels: range) -> list[list[Index]]:
+        """Return the parts of the array that hold these, as rows of fields by runs of channels."""
+
+        def runs(numbers: range, letters: str) -> list[dict[int, slice]]:
+            return [
+                dict(zip(self._numbers(letters), run, strict=True))
+                for run in _runs(numbers, self.sizes(letters))
+            ]
+
+        return [
+            [
+                tuple((some | lit).get(axis, slice(None)) for axis in range(len(self.axes)))
+                for lit in runs(channels, "C")
+            ]
+            for some in runs(fields, FIELD_AXES)
+        ]
+
+    def _frames(self, index: Index) -> Array:
+        order = [axis for letters in (FIELD_AXES, *"CYXS") for axis in self._numbers(letters)]
+        values = self.array.read(*index)
+        counts = [
+            math.prod(values.shape[axis] for axis in self._numbers(letters))
+            for letters in (FIELD_AXES, *"CYXS")
+        ]
+        planes = values.transpose(order).reshape(counts)
+        if self.plane is None and not is_grey(planes):
+            raise ValueError(
+                f"{self.array} holds a colour image, and frames must be grey. Take one colour with "
+                "--plane green, or all three with --plane all."
+            )
+        return planes[..., self.plane if self.plane and counts[-1] >= 3 else 0]
 
 
-def checked_axes(text: str) -> str:
-    axes = text.strip().upper().replace("H", "Y").replace("W", "X")
-    if sorted(axes) not in (sorted("CYX"), sorted(_AXES), sorted("NYX")):
-        raise ValueError(
-            f"--axes names each axis once, as in YXC or NCYX (N sample, C LED, Y row, X column); "
-            f"got {text!r}"
-        )
-    return axes
+def is_grey(planes: Array) -> bool:
+    """Whether the colours on the last axis are all the same. Alpha does not count."""
+    return planes.shape[-1] < 3 or all(
+        np.array_equal(planes[..., 0], planes[..., one], equal_nan=planes.dtype.kind == "f")
+        for one in (1, 2)
+    )
 
 
-def open_stack(
-    path: Path,
-    key: str | None,
-    axes: str | None,
-    channels: int | None,
-    name_pattern: re.Pattern[str] | None,
-    other_inputs: set[Path],
-) -> Stack:
-    """Read a source's header. `channels` is the count that the geometry expects, if it has one."""
-    if path.is_dir():
-        folder = read_folder(path, name_pattern, other_inputs)
-        return Stack(folder.array, "CYX", folder)
-    if name_pattern is not None:
-        raise ValueError(f"--name-pattern reads the names in a folder, and {path} is none")
-    arrays = arrays_in(path)
-    if key is not None and any(array.key for array in arrays):
-        arrays = [by_key(path, arrays, key)]
-    else:
-        arrays = [array for array in arrays if array.key == "ptychogram"] or arrays
-    stack = _only_reading(path, arrays, axes, channels)
-    real_numbers(stack.array)
-    check_frame_size(stack.array, stack.shape[2:])
-    if 0 in stack.shape:
-        raise ValueError(f"{stack.array} is empty: its shape is {stack.array.shape}")
-    return stack
+def _runs(numbers: range, sizes: Sequence[int]) -> Iterator[Index]:
+    """Cut a range of numbers, counted through several axes, into runs along the last."""
+    if not sizes:
+        yield ()
+        return
+    at = numbers.start
+    while at < numbers.stop:
+        *outer, first = map(int, np.unravel_index(at, sizes))
+        count = min(sizes[-1] - first, numbers.stop - at)
+        yield (*(slice(one, one + 1) for one in outer), slice(first, first + count))
+        at += count
 
 
-def _only_reading(
-    path: Path, arrays: list[FileArray], axes: str | None, channels: int | None
-) -> Stack:
-    def possible_axes(array: FileArray) -> tuple[str, ...]:
-        if settled := axes or array.axes:
-            return (settled,) if len(settled) == len(array.shape) else ()
-        return _USUAL_AXES.get(len(array.shape), ())
-
-    readings = [Stack(array, one) for array in arrays for one in possible_axes(array)]
-    if not readings:
-        if len(arrays) == 1:
-            real_numbers(arrays[0])
-        raise ValueError(
-            f"{path} has no stack of {f'the axes {axes}' if axes else '3 or 4 axes'}; it has: "
-            f"{listing(arrays)}. For a file per LED, pass the folder that they are in."
-        )
-    fitting = [one for one in readings if channels in (None, one.shape[1])]
-    if not fitting:
-        counts = " or ".join(dict.fromkeys(str(one.shape[1]) for one in readings))
-        raise ValueError(
-            f"{path} has {counts} frames to a stack ({listing(arrays)}), which does not fit the "
-            f"{channels} LEDs of the grid or positions. Check those, and --axes. If it holds "
-            "several colours, one after the other, write --grid COLORSxROWSxCOLS."
-        )
-    if len(keys := dict.fromkeys(one.array for one in fitting)) > 1:
-        raise ValueError(
-            f"{path} has several stacks. Choose one with --key: {listing(list(keys))}."
-        )
-    # Frames are square far more often than the number of LEDs equals a frame's side.
-    square = [one for one in fitting if one.shape[2] == one.shape[3]]
-    if len(square or fitting) > 1:
-        choices = "; ".join(
-            f"{one.axes} is {one.shape[0]} x {one.shape[1]} frames "
-            f"of {one.shape[2]} x {one.shape[3]}"
-            for one in fitting
-        )
-        raise ValueError(
-            f"The axes of {fitting[0].array} {fitting[0].array.shape} are ambiguous. "
-            f"Choose with --axes: {choices}."
-        )
-    return (square or fitting)[0]
+def _joined(parts: list[Array], axis: int) -> Array:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis)

@@ -1,18 +1,22 @@
-"""Image labels: one for each field, tiled as the field is."""
+"""Image labels and masks: one for each field, tiled as the field is."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from multiled.datasets._formats.file_array import FileArray, check_frame_size
-from multiled.datasets._formats.folders import image_files
-from multiled.datasets._formats.lookup import one_array
+from multiled.datasets._formats.folders import image_files, of_the_best_kind
+from multiled.datasets._formats.frames import looked_up
+from multiled.datasets._formats.lookup import one_array, split_key
+from multiled.datasets._formats.tiff import PALETTE_PASSED_OVER
 from multiled.datasets._preparing.importing.fields import Fields
+from multiled.datasets._preparing.importing.pairing import paired_as_listed, paired_with_folder
+from multiled.datasets._preparing.importing.sources import warn_of_caveats
+from multiled.datasets._preparing.importing.stacks import is_grey
 from multiled.datasets._preparing.importing.tiles import Tiling
 from multiled.datasets._preparing.importing.values import ValueRange, finite
 from multiled.datasets._runtime.paths import PathLike, as_path
@@ -23,28 +27,34 @@ from multiled.transforms._program.image_labels import label_frame
 
 
 class Targets:
+    """`kind` is ``image`` or ``mask``. Unless the user names it, palette images are masks."""
+
     def __init__(
         self,
         specs: Sequence[PathLike],
         fields: Fields,
+        kind: str | None,
         levels: Sequence[int],
         float_type: str,
         fill_nan: float | None,
     ) -> None:
         if len(specs) == 1 and as_path(specs[0]).is_dir():
-            specs = _files_for(as_path(specs[0]), fields)
-        self.arrays = [one_array(spec) for spec in specs]
-        count = sum(1 if len(array.shape) == 2 else array.shape[0] for array in self.arrays)
+            specs = files = of_the_best_kind(image_files(as_path(specs[0])))
+            order, self.pairing = paired_with_folder(files, fields)
+        else:
+            order, self.pairing = paired_as_listed([split_key(one)[0] for one in specs], fields)
+        self.arrays = [one_array(specs[number]) for number in order]
+        has_palette = any(array.description.palette is not None for array in self.arrays)
+        self.kind = kind or ("mask" if has_palette and not levels else "image")
+        if self.kind == "image":
+            self.arrays = list(map(looked_up, self.arrays))
+        warn_of_caveats(self.arrays, but_for=PALETTE_PASSED_OVER)
+
         self._shape = _one_shape(self.arrays, fields.shape[2:])
-        if count != fields.shape[0]:
-            raise ValueError(
-                f"--targets needs an image for each of the {fields.shape[0]} fields, got {count} "
-                f"in {self.arrays[0]}{', ...' * (len(self.arrays) > 1)}. Pass a folder, an array "
-                "of shape (N, H, W), or --targets once for each field."
-            )
+        _check_counts(self.arrays, fields)
         self._zoom = self._shape[-1] // fields.shape[3]
         self._levels, self._float_type, self._fill_nan = levels, np.dtype(float_type), fill_nan
-        self.values = ValueRange(float_type)
+        self.values = ValueRange(float_type, keeps_integers=self.kind == "mask")
         for array, image in self._images():
             self.values.add(image, array)
 
@@ -61,34 +71,42 @@ class Targets:
         return dict.fromkeys(self._levels, (shape, self._float_type))
 
     def write(self, tiling: Tiling, writers: dict[int | None, ArrayWriter]) -> None:
-        low, high = self.quantised_range
+        # Halved, since the span of two finite numbers can overflow.
+        low, high = (end / 2 for end in self.quantised_range)
         for field, (_, image) in enumerate(self._images()):
             for level, writer in writers.items():
                 if level is None:
                     label = self.values.stored(image)
                 else:
-                    scaled = torch.from_numpy((image.astype(np.float64) - low) / (high - low))
+                    scaled = torch.from_numpy((image.astype(np.float64) / 2 - low) / (high - low))
                     label = QuantizeStep(level, 0.0, 1.0).on_label(scaled).numpy()
+                    label = self.values.rounded(label, self._float_type)
                 for sample, tiles in tiling.cut(field, label[None], self._zoom):
                     writer.put([sample], tiles)
 
     def _images(self) -> Iterator[tuple[FileArray, Array]]:
         for array in self.arrays:
-            parts = (
-                [slice(None)]
-                if len(array.shape) == 2
-                else [slice(n, n + 1) for n in range(array.shape[0])]
-            )
-            try:
+            shape = _grey_shape(array)
+            parts = [slice(None)] if len(shape) == 2 else [slice(n, n + 1) for n in range(shape[0])]
+            with array.opened():
                 for part in parts:
-                    image = array.read(part).reshape(self._shape)
-                    yield array, finite(image, self._fill_nan, lambda at, name=str(array): name)  # type: ignore[misc]
-            finally:
-                array.release()
+                    image = array.read(part).reshape(*self._shape, -1)
+                    if not is_grey(image):
+                        raise ValueError(
+                            f"The target {array} is a colour image. Save it as grey, or, if its "
+                            "colours stand for classes, with a palette."
+                        )
+                    yield array, finite(image[..., 0], self._fill_nan, array)
+
+
+def _grey_shape(array: FileArray) -> tuple[int, ...]:
+    """Return an array's shape without the colour planes that a grey image may be saved with."""
+    has_planes = any(axes.endswith("S") for axes in array.description.axes)
+    return array.shape[:-1] if has_planes else array.shape
 
 
 def _one_shape(arrays: Sequence[FileArray], frame: tuple[int, ...]) -> tuple[int, ...]:
-    shapes = [array.shape if len(array.shape) == 2 else array.shape[1:] for array in arrays]
+    shapes = [one if len(one) == 2 else one[1:] for one in map(_grey_shape, arrays)]
     for array, shape in zip(arrays, shapes, strict=True):
         fit = label_frame(shape, (frame[0], frame[1]))
         if fit is None or fit.channels_last or shape != shapes[0]:
@@ -100,18 +118,17 @@ def _one_shape(arrays: Sequence[FileArray], frame: tuple[int, ...]) -> tuple[int
     return shapes[0]
 
 
-def _files_for(folder: Path, fields: Fields) -> list[Path]:
-    """Return a folder's image for each source: the one of its name, else by natural order."""
-    from natsort import index_natsorted, ns
-
-    files = image_files(folder)
-    by_stem = {path.stem.casefold(): path for path in files}
-    stems = [Path(name).stem.casefold() for name in fields.names]
-    if len(by_stem) == len(files) and len(set(stems)) == len(stems) and set(stems) <= set(by_stem):
-        return [by_stem[stem] for stem in stems]
-    if shared := sorted(set(stems) & set(by_stem)):
-        missing = sorted(set(stems) - set(by_stem)) or shared
-        raise ValueError(f"{folder} needs exactly one target named as the source {missing[0]}")
-    if len(files) != len(stems):
-        return files
-    return [files[place] for place in np.argsort(index_natsorted(fields.names, alg=ns.IGNORECASE))]
+def _check_counts(arrays: Sequence[FileArray], fields: Fields) -> None:
+    counts = [1 if len(shape) == 2 else shape[0] for shape in map(_grey_shape, arrays)]
+    if sum(counts) != fields.shape[0]:
+        raise ValueError(
+            f"--targets needs an image for each of the {fields.shape[0]} fields, got "
+            f"{sum(counts)} in {arrays[0]}{', ...' * (len(arrays) > 1)}. Pass a folder, an array "
+            "of shape (N, H, W), or --targets once for each field."
+        )
+    if len(counts) == len(fields.counts):
+        for array, count, name, needed in zip(
+            arrays, counts, fields.names, fields.counts, strict=True
+        ):
+            if count != needed:
+                raise ValueError(f"{array} has {count} targets, and {name} has {needed} fields")

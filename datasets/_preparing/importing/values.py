@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from multiled.datasets._engine.conversions import HALF_MAX, convert_into, to_half
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.messages import warn
 
 FLOAT_TYPES = ("float16", "float32")
 
 
-def finite(values: Array, fill_nan: float | None, where: Callable[[list[int]], str]) -> Array:
-    """Return values with NaN filled in, or refuse them. `where` names the file of an index."""
+def finite(values: Array, fill_nan: float | None, name: object) -> Array:
+    """Return values with NaN filled in, or refuse them. `name` may be a function of an index."""
+
+    def where(index: list[int]) -> object:
+        return name(index) if callable(name) else name
+
     if values.dtype.kind not in "biuf":
         raise ValueError(f"{where([0] * values.ndim)} holds {values.dtype}, not real intensities")
     if values.dtype.kind != "f" or np.isfinite(values).all():
@@ -31,10 +35,13 @@ def finite(values: Array, fill_nan: float | None, where: Callable[[list[int]], s
 
 
 class ValueRange:
-    """What a first pass learns of the values, and the error that storing them makes."""
+    """What a first pass learns of the values, and the error that storing them makes.
 
-    def __init__(self, float_type: str) -> None:
-        self._float_type = np.dtype(float_type)
+    With `keeps_integers`, as for masks, only whole numbers are taken, and none is ever rounded.
+    """
+
+    def __init__(self, float_type: str, keeps_integers: bool = False) -> None:
+        self._float_type, self._keeps_integers = np.dtype(float_type), keeps_integers
         self.low, self.high = math.inf, -math.inf
         self.rounding_error = 0.0
         self._all_integers, self._came_as_16_bit, self._largest_in = True, False, ""
@@ -55,9 +62,14 @@ class ValueRange:
             self._all_integers = self._all_integers and bool((np.rint(values) == values).all())
         elif values.dtype.itemsize == 2:
             self._came_as_16_bit = True
+        if self._keeps_integers and not (self._all_integers and self.largest < 2**63):
+            raise ValueError(
+                f"{name} must hold whole numbers to be a mask. Pass --label-kind image for others."
+            )
 
     def stored_type(self) -> np.dtype[Any]:
-        for dtype in map(np.dtype, ("uint8", "uint16", "int16")[self._came_as_16_bit :]):
+        names = ["uint8", "uint16", "int16"] + ["int32", "int64"] * self._keeps_integers
+        for dtype in map(np.dtype, names[self._came_as_16_bit :]):
             limits = np.iinfo(dtype)
             if self._all_integers and limits.min <= self.low and self.high <= limits.max:
                 return dtype
@@ -73,8 +85,17 @@ class ValueRange:
     def stored(self, values: Array) -> Array:
         """Return values in the stored type, and note the error."""
         dtype = self.stored_type()
-        if dtype.kind != "f":
-            return values.astype(dtype)
+        return self.rounded(values, dtype) if dtype.kind == "f" else values.astype(dtype)
+
+    def warn_if_too_small(self, what: str, dtype: np.dtype[Any]) -> None:
+        if self.rounding_error > 0.002 * self.largest:
+            warn(
+                f"{what} of at most {self.largest:g} are too small for {dtype}, and lose up to "
+                f"{self.rounding_error:g}. Pass --dtype float32."
+            )
+
+    def rounded(self, values: Array, dtype: np.dtype[Any]) -> Array:
+        """Return values as floats of a type, and note the error."""
         stored = to_half(values, self._largest_in) if dtype == np.float16 else values.astype(dtype)
         error = np.empty(stored.shape, np.float64)
         convert_into(stored, error)

@@ -37,9 +37,9 @@ def test_files_named_by_position_may_leave_holes(tmp_path, first, center):
     (tmp_path / "f").mkdir()
     cells = [(0, 1), (0, 10), (1, 0), (1, 2), (2, 1)]
     for number, (row, col) in enumerate(cells):
-        tifffile.imwrite(f"f/c{col + first}_r{row + first}.tif", np.full((2, 3), number, "u1"))
+        tifffile.imwrite(f"f/c{col + first}_r{row + first}.tif", np.full((2, 3), number + 1, "u1"))
     dataset = opened("f", name_pattern=r"c(?P<col>-?\d+)_r(?P<row>-?\d+)")
-    assert dataset[0][0][:, 0, 0].tolist() == [0, 1, 2, 3, 4]
+    assert dataset[0][0][:, 0, 0].tolist() == [1, 2, 3, 4, 5]
     assert_array_equal(np.stack([dataset.layout.row, dataset.layout.col], 1), cells)
     assert (dataset.layout.board, dataset.layout.center) == ((3, 11), center)
     with pytest.raises(ValueError, match="groups named row and col"):
@@ -59,6 +59,11 @@ CLEAN = "x,y\n0,0\n-4.5,0\n4.5,0\n0,-4.5\n0,4.5\n"
         CLEAN.replace(",", "   "),
         "Board 2, measured in May\n\n" + CLEAN.replace(",", " , ") + ",\n\n",
         CLEAN.removeprefix("x,y\n"),
+        "LED No.,x,y\n5,0,4.5\n1,0,0\n2,-4.5,0\n3,4.5,0\n4,0,-4.5\n",
+        "#,x,y\n5,0,4.5\n1,0,0\n2,-4.5,0\n3,4.5,0\n4,0,-4.5\n",
+        "x,y,LED\n0,4.5,D5\n0,0,D1\n-4.5,0,D2\n4.5,0,D3\n0,-4.5,D4\n",
+        "Frame,LED,x,y\n1,13,0,0\n2,12,-4.5,0\n3,14,4.5,0\n5,18,0,4.5\n4,8,0,-4.5\n",
+        "# " + CLEAN.replace(",", " "),
         "LED num,Y (cm),X (cm)\n2,0,-.45\n1,0,0\n3,0,.45\n5,.45,0\n4,-.45,0\n",
     ],
 )
@@ -92,6 +97,10 @@ def test_positions_from_json_and_from_an_array_with_units():
         ("p.csv", "x,y\n4,5,0\n", "more cells than the header"),
         ("p.csv", "led,x,y\n1,0,0\n3,1,1\n", "3 follows 1"),
         ("p.csv", "led,x,y\n1,0,0\nTotal,1,1\n", "line 3: column 'led' needs a number"),
+        ("p.csv", "Lampe,x,y\n2,0,0\n1,1,1\n", "unknown column 'lampe'"),
+        ("p.csv", ",x,y\n1,0,0\n0,1,1\n", "unknown column '1'"),
+        ("p.csv", "1,0,0\n2,4,0\n3,0,4\n4,-4,0\n5,0,-4\n", "or led_num, x and y"),
+        ("p.json", '[{"x": 0, "y": 0, "pin": 1}, {"x": 4, "y": 0, "pin": 0}]', "column 'pin'"),
         ("p.json", "{", "not valid JSON"),
         ("p.json", '{"led_list": [{"x": 1, "y": true}]}', "entry 1 .* number for y"),
     ],
@@ -118,3 +127,33 @@ def test_a_ptylab_file_brings_its_own_geometry():
         1.375,
         0.2,
     )
+
+
+def test_the_illuminate_firmwares_listing_is_taken_by_its_numbers():
+    listed = {str(n + 8): [x, y, 50] for n, (x, y) in enumerate(XY.tolist())}
+    text = json.dumps({"led_position_list_cartesian": listed}, sort_keys=True)
+    Path("p.json").write_text(text)
+    assert_array_equal(opened(positions="p.json").layout.positions, np.c_[XY, [50] * 5])
+
+
+@pytest.mark.parametrize(("factor", "units"), [(1e-3, "m"), (0.1, "cm"), (1e3, "um")])
+def test_positions_that_cannot_be_millimetres_warn(factor, units):
+    np.save("p.npy", XY * factor)
+    with pytest.warns(UserWarning, match="--units"):
+        opened(positions="p.npy")
+    assert_allclose(opened(positions="p.npy", units=units).layout.positions, XY)
+
+
+@pytest.mark.parametrize("code", range(8))
+def test_ptylabs_orientation_turns_the_frames_and_the_dark_frame(code):
+    stack, dark = noise(5, 4, 6) + 1, noise(4, 6, seed=1)
+    with h5py.File("p.hdf5", "w") as file:
+        file.update(ptychogram=stack, orientation=[code], dark=dark)
+    plain, transposed = stack - dark, (stack - dark).swapaxes(1, 2)
+    expected = [
+        one[:, ::rows, ::cols]
+        for one in (plain, transposed)
+        for rows in (1, -1)
+        for cols in (1, -1)
+    ]
+    assert_array_equal(opened("p.hdf5", dtype="float32", dark="p.hdf5:dark")[0][0], expected[code])

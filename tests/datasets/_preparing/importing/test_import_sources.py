@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 from support import items, noise, rounded
 
 from multiled.datasets import get_dataset, import_data, info, verify
-from multiled.datasets._preparing.importing import fields
+from multiled.datasets._preparing.importing import fields, scratch
 
 # 12 frames that are not square, with counts that float16 would spoil.
 STACK = (noise(12, 5, 7) * 65_535).astype("u2")
@@ -57,6 +57,18 @@ def mat73(path, key="stack"):
         file.write(b"MATLAB 7.3 MAT-file")
 
 
+def cells(frames, *shape):
+    held = np.empty(len(frames), object)
+    held[:] = list(frames)
+    return held.reshape(shape)
+
+
+def cells73(path):
+    with h5py.File(path, "w", userblock_size=512) as file:
+        references = [file.create_dataset(f"#refs#/{n}", data=f.T).ref for n, f in enumerate(STACK)]
+        file["frames"] = np.array(references, h5py.ref_dtype).reshape(3, 4).T
+
+
 def hdf5(path):
     with h5py.File(path, "w") as file:
         file.create_dataset("run/frames", data=STACK.astype(">u2"), compression="gzip")
@@ -71,6 +83,15 @@ WRITERS = {
     "appended.tif": page_by_page,
     "imagej.tif": lambda path: tifffile.imwrite(path, STACK, imagej=True),
     "grey as colour.tif": lambda path: tifffile.imwrite(path, np.stack([STACK] * 3, -1)),
+    "lzw.btf": lambda path: tifffile.imwrite(path, STACK, bigtiff=True, compression="lzw"),
+    "zstd.tif": lambda path: tifffile.imwrite(path, STACK, compression="zstd"),
+    "one page.tif": lambda path: tifffile.imwrite(path, STACK, imagej=True, truncate=True),
+    "cells.mat": lambda path: scipy.io.savemat(path, {"frames": cells(STACK, 1, 12)}),
+    "cell grid.mat": lambda path: scipy.io.savemat(path, {"a": {"b": cells(STACK, 3, 4)}}),
+    "structs.mat": lambda path: scipy.io.savemat(
+        path, {"shots": np.array([(frame, 5) for frame in STACK], [("image", "O"), ("ms", "O")])}
+    ),
+    "cells73.mat": cells73,
     "v5.mat": lambda path: scipy.io.savemat(path, {"stack": YXC.astype("f8"), "z": 3, "s": "x"}),
     "struct.mat": lambda path: scipy.io.savemat(path, {"run": {"a": {"stack": YXC}, "z": 3}}),
     "v73.mat": mat73,
@@ -84,6 +105,7 @@ WRITERS = {
 @pytest.mark.parametrize("block", [2**21, 80])
 @pytest.mark.parametrize("name", WRITERS)
 def test_every_format_gives_the_counts_exactly(tmp_path, monkeypatch, name, block):
+    monkeypatch.setattr(scratch, "_BLOCK_VALUES", block)
     monkeypatch.setattr(fields, "_BLOCK_VALUES", block)
     WRITERS[name](tmp_path / name)
     assert_array_equal(imported(name, **GRID), STACK[None])
@@ -129,7 +151,7 @@ def test_an_ambiguous_file_lists_the_candidates():
 @pytest.mark.parametrize(
     ("values", "options", "stored"),
     [
-        ([0.0, 255.0], {}, "uint8"),
+        ([1.0, 255.0], {}, "uint8"),
         ([2049.0, 65_535.0], {}, "uint16"),
         ([-5, 2049], {}, "int16"),
         ([0.5, 2.0], {}, "float16"),
@@ -228,7 +250,7 @@ def _lying_npz(path):
         ("a.h5", lambda p: _huge_hdf5(p, (10**9, 12, 8, 8)), "the limits are"),
         ("a.h5", lambda p: _huge_hdf5(p, (10**6, 12, 8000, 8000)), "needs at least"),
         ("a.h5", lambda p: _huge_hdf5(p, (12, 8, 8)), "never written"),
-        ("a.jpg", lambda p: p.write_bytes(b""), "no format that can be imported"),
+        ("a.gif", lambda p: p.write_bytes(b""), "no format that can be imported"),
         ("gone.mat", lambda p: None, "does not exist"),
         *[
             (name, _cut_short, name)

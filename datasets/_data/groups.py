@@ -1,0 +1,82 @@
+"""The groups of samples that a split must not divide."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from multiled.datasets._data.labels import column_values, distinct_texts
+from multiled.datasets._data.samples import Samples
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.text import as_category
+
+# The columns in which an import says what place a sample shows.
+_PLACE_COLUMNS = ("field", "position")
+
+
+def group_numbers(values: Array, name: str) -> Array:
+    """Number the different values of a column from 0. "P1" and "p1 " are one patient."""
+    missing = values != values
+    if values.dtype.kind in "UO":
+        texts, numbers = distinct_texts(values)
+        # Numbered in this order, on which the seeded splits of released versions rest.
+        in_order = sorted(texts, key=lambda text: text.strip().lower())
+        rank = {key: place for place, key in enumerate(dict.fromkeys(map(as_category, in_order)))}
+        values = np.array([rank[as_category(text)] for text in texts])[numbers]
+        missing = values == rank.get("")
+    if values.ndim != 1 or missing.any():
+        raise ValueError(
+            f"Column {name!r} must give each sample one group, but has none for sample "
+            f"{int(missing.argmax())}. Fill it in."
+        )
+    return np.unique(values, return_inverse=True)[1]
+
+
+def column_groups(samples: Samples, column: str) -> Array:
+    return group_numbers(column_values(samples.columns, column, samples.rows), column)
+
+
+def shows_one_place(samples: Samples) -> bool:
+    """Whether these are the tiles of one field or position, which an import splits by region."""
+    place = samples.group if samples.group in _PLACE_COLUMNS else "field"
+    is_import = samples.group is not None and {place, "top", "left"} <= set(samples.columns)
+    return is_import and not column_groups(samples, place).any()
+
+
+def groups_to_keep(samples: Samples, column: str | None) -> Array:
+    """Return the smallest groups that divide none of the column's, and none that are recorded."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    if (chosen := column or samples.group) is None:
+        return np.arange(len(samples))
+    groups = column_groups(samples, chosen)
+    if column is None or samples.group is None or shows_one_place(samples):
+        return groups
+    # A graph of both kinds of group, in which each sample links its two.
+    recorded = column_groups(samples, samples.group) + groups.max() + 1
+    size = recorded.max() + 1
+    links = coo_array((np.ones(len(groups), bool), (groups, recorded)), shape=(size, size))
+    count, component = connected_components(links, directed=False)
+    if count == 1 and groups.any():
+        raise ValueError(
+            f"No split by {column!r} keeps the recorded groups of {samples.group!r} whole. "
+            "Choose another group, or import again with --group."
+        )
+    return np.asarray(component[groups])
+
+
+def check_tiles_apart(train: Samples, val: Samples) -> None:
+    """Refuse two sets of one place's tiles if they share a pixel."""
+    from scipy.spatial import KDTree
+
+    def corners(samples: Samples) -> Array:
+        both = [column_values(samples.columns, name, samples.rows) for name in ("top", "left")]
+        return np.asarray(np.stack(both, axis=1) / samples.stacks.shape[2:])
+
+    if len(train) and len(val):
+        distances, _ = KDTree(corners(train)).query(corners(val), p=np.inf)
+        if count := np.count_nonzero(distances < 1 - 1e-9):
+            raise ValueError(
+                f"This split would leak: {count} of val's tiles overlap tiles of train. Use the "
+                "recorded splits, or import again with a --stride as large as the tile."
+            )
