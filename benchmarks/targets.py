@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 from unittest import mock
 
+import h5py
 import numpy as np
 import references
 from processes import Process, Subject, rates_in_turns, unpack_release
@@ -152,6 +153,31 @@ class Benchmarks:
                 seconds_and_memory(import_data, source, store, force=True, progress=False)[1]
             )
         report("`import`, memory against a tenth of the input", *peaks, "MB", most=1.1)
+
+    def importing(self) -> None:
+        side, source = 2 * self._side, self._folder / "stack.h5"
+        counts = np.random.default_rng(0).poisson(300, (225, side, side)).astype("u2")
+
+        def read_and_import(axes: str, **storage) -> list[float]:
+            with h5py.File(source, "w") as file:
+                stored = counts.transpose(["CYX".index(axis) for axis in axes])
+                file.create_dataset("x", data=stored, **storage)
+            options = {"axes": axes, "grid": "15x15", "order": "raster", "progress": False}
+            times = []
+            for _ in range(self._rounds):
+                with h5py.File(source) as file:
+                    reading = seconds(np.asarray, file["x"])
+                store = self._folder / "store.h5"
+                times.append([reading, seconds(import_data, source, store, force=True, **options)])
+            return np.median(times, axis=0).tolist()
+
+        (_, by_frames), (reading, by_pixels) = read_and_import("CYX"), read_and_import("YXC")
+        report("`import` of HDF5 as YXC, against CYX", by_pixels, by_frames, "s", most=3)
+        report("`import` of HDF5 as YXC, against one read", by_pixels, reading, "s", most=3)
+        reading, packed = read_and_import("CYX", chunks=(225, 32, 32), compression="gzip")
+        report(
+            "`import` of gzip chunks across LEDs, against one read", packed, reading, "s", most=3
+        )
 
 
 def seconds(function, *arguments, **options) -> float:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
+import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO
 
 import numpy as np
 
@@ -32,58 +33,34 @@ class Scratch(contextlib.ExitStack):
     def __init__(self, output: Path) -> None:
         super().__init__()
         self._output, self._room = output, _SHARE_OF_DISK * free_room(output)
-        self._shared_file: Any = None
+        self._shared_file: IO[bytes] | None = None
 
     def by_frames(self, stack: Stack, reads_all_planes: bool) -> Stack:
         """Return a stack that is quick to read in blocks of whole frames."""
         array = stack.array
         if not (reads_all_planes or _is_slow_by_frames(stack)):
             return stack
-        order = [
-            axis
-            for letters in (FIELD_AXES, *"CYXS")
-            for axis, letter in enumerate(stack.axes)
-            if letter in letters
-        ]
         size = math.prod(array.shape) * array.dtype.itemsize
-        kept: list[Any] = []
+        kept: list[_Copy] = []
 
         @contextlib.contextmanager
         def opener() -> Iterator[Read]:
-            with contextlib.ExitStack() as for_one_pass:
-                if kept:
-                    (copy,) = kept
-                elif size <= self._room:
-                    self._room -= size
-                    if self._shared_file is None:
-                        self._shared_file = self.enter_context(self._new_file())
-                    kept.append(copy := _copied(array, order, self._shared_file))
-                else:
-                    check_room(self._output, size)
-                    copy = _copied(array, order, for_one_pass.enter_context(self._new_file()))
+            if not kept and size <= self._room:
+                self._room -= size
+                self._shared_file = self._shared_file or self.enter_context(self._new_file())
+                kept.append(_Copy(stack, self._shared_file))
+            if kept:
+                yield kept[0].read
+                return
+            check_room(self._output, size)
+            with self._new_file() as file:
+                yield _Copy(stack, file).read
 
-                def read(index: Index) -> Array:
-                    values = np.asarray(copy[tuple(index[axis] for axis in order)])
-                    return values.transpose(np.argsort(order))
+        copy = FileArray(array.path, array.key, array.shape, array.dtype, opener, array.description)
+        return stack._replace(array=copy)
 
-                yield read
-
-        return stack._replace(
-            array=FileArray(
-                array.path, array.key, array.shape, array.dtype, opener, array.description
-            )
-        )
-
-    @contextlib.contextmanager
-    def _new_file(self) -> Iterator[Any]:
-        import h5py
-
-        with (
-            tempfile.TemporaryFile(dir=existing_folder(self._output)) as raw,
-            # With no cache, HDF5 reads just the part of a chunk that is wanted.
-            h5py.File(raw, "w", rdcc_nbytes=0) as file,
-        ):
-            yield file
+    def _new_file(self) -> IO[bytes]:
+        return tempfile.TemporaryFile(dir=existing_folder(self._output))
 
 
 def _is_slow_by_frames(stack: Stack) -> bool:
@@ -101,42 +78,57 @@ def _is_slow_by_frames(stack: Stack) -> bool:
     return any(axis in cut for axis in within_frames)
 
 
-def _copied(array: FileArray, order: Sequence[int], file: Any) -> Any:
-    """Read an array once, in the order it is stored, into a dataset with its axes in `order`."""
-    stored_order = list(range(len(order)))[:: -1 if array.description.is_column_major else 1]
-    block = _block_shape(array, stored_order, order)
-    check_size_to_load(f"A chunk of {array}", math.prod(block) * array.dtype.itemsize)
-    copy = file.create_dataset(
-        None,
-        [array.shape[axis] for axis in order],
-        array.dtype,
-        chunks=tuple(block[axis] for axis in order),
-        fill_time="never",
-    )
-    with array.opened() as read:
-        starts = (range(0, array.shape[axis], block[axis]) for axis in stored_order)
-        for corner in itertools.product(*starts):
-            spans = {
-                a: slice(at, at + block[a]) for a, at in zip(stored_order, corner, strict=True)
-            }
-            values = read(tuple(spans[axis] for axis in range(len(order))))
-            copy[tuple(spans[axis] for axis in order)] = values.transpose(order)
-    return copy
+class _Copy:
+    """An array, read once in the order it is stored, as blocks with their frames' axes last."""
+
+    def __init__(self, stack: Stack, file: IO[bytes]) -> None:
+        array = self._array = stack.array
+        self._file, self._order = file, stack.frame_order
+        stored = list(range(len(array.shape)))[:: -1 if array.description.is_column_major else 1]
+        self._block = _block_shape(array, stored, self._order)
+        check_size_to_load(f"A chunk of {array}", math.prod(self._block) * array.dtype.itemsize)
+        # Each block's place in the file and its shape there, by its corner.
+        self._places: dict[tuple[int, ...], tuple[int, tuple[int, ...]]] = {}
+        corners = self._corners([range(size) for size in array.shape])
+        with array.opened() as read:
+            for corner in sorted(corners, key=lambda corner: [corner[axis] for axis in stored]):
+                index = tuple(map(slice, corner, np.add(corner, self._block).tolist()))
+                values = np.ascontiguousarray(read(index).transpose(self._order), array.dtype)
+                self._places[corner] = file.seek(0, os.SEEK_END), values.shape
+                file.write(values.view(np.uint8).data)
+        file.flush()
+
+    def _corners(self, spans: Sequence[range]) -> Iterator[tuple[int, ...]]:
+        """Yield the corners of the blocks that hold a range of each axis."""
+        pairs = zip(spans, self._block, strict=True)
+        return itertools.product(*(range(s.start - s.start % n, s.stop, n) for s, n in pairs))
+
+    def read(self, index: Index) -> Array:
+        spans = [range(size)[one] for size, one in zip(self._array.shape, index, strict=True)]
+        dtype, order = self._array.dtype, self._order
+        out = np.empty([len(spans[axis]) for axis in order], dtype)
+        mapped = np.memmap(self._file, np.uint8, "r")
+        for corner in self._corners(spans):
+            offset, shape = self._places[corner]
+            # How far the block starts after the wanted part, along each axis.
+            lead = [corner[axis] - spans[axis].start for axis in order]
+            part = np.ndarray(shape, dtype, mapped, offset)[
+                tuple(
+                    slice(max(0, -at), size - at) for at, size in zip(lead, out.shape, strict=True)
+                )
+            ]
+            starts = np.maximum(lead, 0)
+            out[tuple(map(slice, starts, starts + part.shape))] = part
+        return out.transpose(np.argsort(order))
 
 
 def _block_shape(array: FileArray, *orders: Sequence[int]) -> list[int]:
     """Return a block of whole chunks that has long runs both as it is read and as it is written."""
     shape = array.shape
-    unit = [min(pair) for pair in zip(array.chunks or [1] * len(shape), shape, strict=True)]
-    block = list(unit)
+    block = [min(pair) for pair in zip(array.chunks or [1] * len(shape), shape, strict=True)]
     for order in itertools.cycle(orders):
         growing = [axis for axis in order if block[axis] < shape[axis]]
         if not growing or 2 * math.prod(block) > _BLOCK_VALUES:
             break
         block[growing[-1]] = min(2 * block[growing[-1]], shape[growing[-1]])
-    # Evened out, since the last block along an axis takes as much of the disk as a full one.
-    counts = (math.ceil(size / side) for size, side in zip(shape, block, strict=True))
-    return [
-        min(size, step * math.ceil(size / count / step))
-        for size, count, step in zip(shape, counts, unit, strict=True)
-    ]
+    return block

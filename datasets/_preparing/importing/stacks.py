@@ -45,6 +45,11 @@ class Stack(NamedTuple):
         return tuple(math.prod(self.sizes(letters)) for letters in (FIELD_AXES, "C", *frame))
 
     @property
+    def frame_order(self) -> list[int]:
+        """The array's axes in the order fields, LEDs, rows, columns, colour planes."""
+        return [axis for letters in (FIELD_AXES, *"CYXS") for axis in self._numbers(letters)]
+
+    @property
     def channel_names(self) -> list[str] | None:
         """The names that the file gives its LED channels."""
         axes, values = self._numbers("C"), self.array.description.axis_values
@@ -103,13 +108,12 @@ class Stack(NamedTuple):
         ]
 
     def _frames(self, index: Index) -> Array:
-        order = [axis for letters in (FIELD_AXES, *"CYXS") for axis in self._numbers(letters)]
         values = self.array.read(*index)
         counts = [
             math.prod(values.shape[axis] for axis in self._numbers(letters))
             for letters in (FIELD_AXES, *"CYXS")
         ]
-        planes = values.transpose(order).reshape(counts)
+        planes = values.transpose(self.frame_order).reshape(counts)
         if self.plane is None and not is_grey(planes):
             raise ValueError(
                 f"{self.array} holds a colour image, and frames must be grey. Take one colour with "

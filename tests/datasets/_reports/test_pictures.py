@@ -21,7 +21,7 @@ def test_the_plot_puts_brightness_and_dropped_leds_on_the_board():
 
 def test_show_draws_positions_that_are_no_grid(cli):
     angle = np.arange(8) * np.pi / 4 + 0.1
-    np.save("p.npy", np.stack([np.cos(angle), np.sin(angle)], 1))
+    np.save("p.npy", 10 * np.stack([np.cos(angle), np.sin(angle)], 1))
     np.save("x.npy", noise(8, 5, 5))
     import_data("x.npy", "s.h5", positions="p.npy")
     assert cli("show", "s.h5", "-o", "new/s.png")[0] == 0 and iio.imread("new/s.png").std() > 0
