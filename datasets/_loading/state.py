@@ -13,7 +13,7 @@ import torch
 from multiled.datasets._data.pipeline import Pipeline
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._geometry.brightness import probe_region
-from multiled.transforms._geometry.layout import as_plain_data
+from multiled.transforms._geometry.layout import geometry_of
 from multiled.transforms._program.binding import describe
 
 STATE_VERSION = 1
@@ -26,7 +26,7 @@ def data_settings(pipeline: Pipeline) -> dict[str, Any]:
     if labels is None:
         probed = samples.rows[probe_region((len(samples), *samples.stacks.shape[1:]))[0]]
         labels = samples.labels.read(probed, torch.float32).numpy()
-    layout = json.dumps(as_plain_data(samples.layout), sort_keys=True)
+    layout = json.dumps(geometry_of(samples.layout), sort_keys=True)
     return {
         "number of samples": len(samples),
         "sample shape": list(samples.stacks.shape[1:]),

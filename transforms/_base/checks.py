@@ -5,6 +5,11 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from multiled.transforms._base.arrays import Array, read_only_copy
 
 
 def whole_number(name: str, value: object, minimum: int | None = 0) -> int:
@@ -25,6 +30,19 @@ def positive_number(name: str, value: object, *, allow_zero: bool = False) -> fl
         bound = "0 or more" if allow_zero else "above 0"
         raise ValueError(f"{name} must be a finite number, {bound}, got {value}")
     return number
+
+
+def finite_numbers(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+    """Return `value` as a read-only array of finite floats, of this shape."""
+    try:
+        values = np.asarray(value)
+    except ValueError:  # rows of different lengths
+        values = np.array(None)
+    if values.dtype.kind not in "biuf" or values.shape != shape or not np.isfinite(values).all():
+        wanted = f"finite numbers of shape {shape}" if shape else "a finite number"
+        found = repr(value) if values.size < 5 else f"{values.dtype} of shape {values.shape}"
+        raise ValueError(f"{name} must be {wanted}, got {found[:80]}")
+    return read_only_copy(values, np.float64)
 
 
 def one_of(name: str, value: object, options: Iterable[str]) -> str:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from multiled.transforms._base.arrays import Array
-from multiled.transforms._geometry.lattice import nearest_spacing
-from multiled.transforms._geometry.layout import NO_PLACE, LedLayout
+from multiled.transforms._geometry.lattice import NO_PLACE, nearest_spacing
 from multiled.transforms._geometry.orders import steps_of
+
+if TYPE_CHECKING:
+    from multiled.transforms._geometry.layout import LedLayout
 
 _LOST = "Illuminate, and a function that changes the channel count, lose the LEDs' places."
 
@@ -37,6 +41,11 @@ def grid_offsets(layout: LedLayout, needed_by: object) -> Array:
 
 def places(layout: LedLayout, needed_by: object) -> Array:
     """Return (x, y) from the optical axis: in mm where measured, else in LED pitches."""
+    if layout.leds is not None:
+        raise ValueError(
+            f"{needed_by} needs a single LED in each channel, and these are patterns: {layout!r}. "
+            "layout.leds has the board."
+        )
     if not has_places(layout):
         raise ValueError(
             f"{needed_by} needs the LEDs' positions, which are not known for {layout!r}. Pass "
@@ -61,7 +70,7 @@ def places_mm(layout: LedLayout, needed_by: object) -> Array:
     return xy * layout.pitch
 
 
-def _heights(layout: LedLayout) -> Array | float | None:
+def heights(layout: LedLayout) -> Array | float | None:
     if layout.positions is not None and layout.positions.shape[1] == 3:
         return layout.positions[:, 2]
     return layout.height
@@ -70,16 +79,19 @@ def _heights(layout: LedLayout) -> Array | float | None:
 def knows_bright_field(layout: LedLayout) -> bool:
     """Whether the optics say which LEDs shine into the objective."""
     in_mm = layout.positions is not None or (layout.row is not None and layout.pitch is not None)
-    return in_mm and layout.na is not None and _heights(layout) is not None
+    return in_mm and layout.na is not None and heights(layout) is not None
 
 
-def sines(layout: LedLayout, needed_by: object) -> Array:
-    """Return the sine of each LED's angle to the optical axis, as (x, y) parts."""
+def sines(layout: LedLayout, needed_by: object, seen_from: Array | None = None) -> Array:
+    """Return the sine of each LED's angle to the optical axis, as (x, y) parts on the board."""
     xy = places_mm(layout, needed_by)
-    heights = _heights(layout)
-    if heights is None:
+    if layout.color_offsets is not None:
+        xy = xy + layout.color_offsets[layout.color]
+    if seen_from is not None:
+        xy = xy - seen_from[..., None, :]
+    if (z := heights(layout)) is None:
         raise ValueError(_missing(needed_by, "the board's height above the sample in mm", "height"))
-    result: Array = xy / np.sqrt((xy**2).sum(axis=1) + heights**2)[:, None]
+    result: Array = xy / np.sqrt((xy**2).sum(axis=-1) + z**2)[..., None]
     return result
 
 
@@ -95,13 +107,70 @@ def board_to_image(layout: LedLayout, needed_by: object) -> Array:
         raise ValueError(
             _missing(needed_by, "to know how the board lies against the camera", "orientation")
             + ' It is "right-down" if growing column points right in the image, and growing row '
-            "down. Real boards are often mirrored, so it is never assumed."
+            "down. Real boards are often mirrored, so it is never assumed. multiled calibrate "
+            "finds it from the pictures."
         )
-    return steps_of(layout.orientation).T
+    aligned = steps_of(layout.orientation).T
+    return rotation_matrix(layout.rotation) @ aligned if layout.rotation else aligned
+
+
+def rotation_matrix(degrees: float) -> Array:
+    """Return the matrix that turns (row, column) counter-clockwise, as the image is shown."""
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    return np.array([[cos, -sin], [sin, cos]])
+
+
+def directions(layout: LedLayout, needed_by: object, seen_from: Array | None = None) -> Array:
+    """Return each LED's sines along the image's rows and columns, as (..., C, 2).
+
+    `seen_from` is (..., 2) places in the image, in mm from the optical axis.
+    """
+    to_image = board_to_image(layout, needed_by)
+    on_board = None if seen_from is None else seen_from @ to_image
+    return np.asarray(sines(layout, needed_by, on_board) @ to_image.T)
+
+
+def missing_optics(layout: LedLayout) -> list[str]:
+    """Return the names of what an optical model needs besides the orientation, and lacks."""
+    layout = layout.leds or layout
+    known = {
+        "na": layout.na,
+        "pitch": layout.pitch if layout.positions is None else layout.positions,
+        "height": heights(layout),
+        "wavelength": layout.wavelength,
+        "pixel_size": layout.pixel_size,
+    }
+    return [name for name, value in known.items() if value is None]
+
+
+def lattice_steps(layout: LedLayout) -> Array:
+    """Return the mm from column to column, and from row to row."""
+    row, col = cells(layout, "A centre in rows and columns")
+    if layout.positions is None or (layout.pitch and not (np.ptp(row) and np.ptp(col))):
+        return np.full(2, layout.pitch or np.nan)
+    xy = layout.positions[:, :2]
+    return np.array(
+        [
+            np.polyfit(index, mm, 1)[0] if np.ptp(index) else nearest_spacing(xy)
+            for index, mm in zip((col, row), xy.T, strict=True)
+        ]
+    )
+
+
+def addresses(layout: LedLayout) -> Array:
+    """Return each channel's LED's number: the board's own, else row by row, else as listed."""
+    if layout.addresses is not None:
+        return layout.addresses
+    if layout.row is not None and layout.col is not None and layout.board is not None:
+        return np.where(layout.row == NO_PLACE, NO_PLACE, layout.row * layout.board[1] + layout.col)
+    numbers = np.empty(len(layout), np.int64)
+    for color in np.unique(layout.color):
+        numbers[layout.color == color] = np.arange(np.count_nonzero(layout.color == color))
+    return numbers
 
 
 def _missing(needed_by: object, what: str, name: str) -> str:
     return (
         f"{needed_by} needs {what}, and the layout has no {name}. Pass {name}= to LedLayout.grid "
-        f"or layout.replace, and the result as layout=; or import with --{name}."
+        f"or layout.replace, and the result as layout=; or import with --{name.replace('_', '-')}."
     )

@@ -8,6 +8,8 @@ import numpy as np
 
 from multiled.transforms._base.arrays import Array
 
+# The row and column of a channel that is no LED, such as malaria's noise channels.
+NO_PLACE = -1
 # How far an LED may sit from its lattice point, in pitches.
 _TOLERANCE = 0.05
 # Any positions fit some very fine lattice; a real board has an LED in many of its cells.

@@ -11,31 +11,42 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from multiled.transforms._base.arrays import Array, read_only_copy
-from multiled.transforms._base.checks import one_of, positive_number, whole_number
-from multiled.transforms._geometry.lattice import fit_lattice
+from multiled.transforms._base.checks import finite_numbers, one_of, positive_number, whole_number
+from multiled.transforms._geometry import coordinates
+from multiled.transforms._geometry.lattice import NO_PLACE, fit_lattice, nearest_spacing
 from multiled.transforms._geometry.orders import DIRECTION_PAIRS, full_order_name, walk
 
 MAX_CHANNELS = 65_536
-# The row and column of a channel that is no LED, such as malaria's noise channels.
-NO_PLACE = -1
 
-_PER_CHANNEL = {"color": np.int64, "row": np.int64, "col": np.int64, "positions": np.float64}
-OPTICS = ("orientation", "na", "pitch", "height", "wavelength", "pixel_size")
+_PER_CHANNEL = {
+    **dict.fromkeys(("color", "row", "col", "addresses"), np.int64),
+    **dict.fromkeys(("positions", "patterns"), np.float64),
+}
+OPTICS = ("orientation", "rotation", "na", "pitch", "height", "wavelength", "pixel_size")
+# These only say what channels are called. Layouts that differ in nothing else are equal.
+_NAMES = ("addresses", "channel_names")
+_SETTINGS = (*OPTICS, "center", "color_offsets", *_NAMES)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class LedLayout:
     """The LED behind each channel of a stack. Immutable.
 
-    Make one with `grid`, `from_cells`, `from_positions` or `plain`. Each takes these optional
-    keywords, which `replace` can also add later:
+    Make one with `grid`, `from_cells`, `from_positions`, `from_patterns` or `plain`. Each takes
+    these optional keywords, which `replace` can also add later:
 
     - ``orientation``: where growing column and growing row point in the image, such as
       ``"right-down"``, which is aligned with the camera;
+    - ``rotation``: degrees that the board is then turned by, counter-clockwise in the image;
+    - ``center``: where the optical axis meets the board, as (row, col) on a grid, and else as
+      (x, y) in mm;
+    - ``color_offsets``: (x, y) in mm of each colour's emitter from its LED's place;
     - ``na``: the objective's numerical aperture;
     - ``pitch`` and ``height``: mm between neighbouring LEDs, and from the board to the sample;
     - ``wavelength``: nm, one for each colour;
-    - ``pixel_size``: micrometres at the sample.
+    - ``pixel_size``: micrometres at the sample;
+    - ``addresses`` and ``channel_names``: the board's own number, and a name that `SelectLeds`
+      knows, for each channel or each LED of one colour.
 
     Attributes
     ----------
@@ -43,12 +54,12 @@ class LedLayout:
     row, col : (C,) int arrays, or None without a grid
         Row 0 is the top of the board. -1 marks a channel that is no LED.
     board : (rows, cols) of the whole board, also after a selection
-    center : (row, col) of the optical axis
     order : the grid's order, while the channels are the whole board
     positions : (C, 2) or (C, 3) float array in mm, or None
-        Measured x (along columns), y (along rows) and z (distance from the sample).
+        Measured x (along columns) and y (along rows) from the optical axis, and z (distance
+        from the sample).
     named : sets of channels that `SelectLeds` knows by name
-    channel_names : each channel's own name, which `SelectLeds` knows too; or None
+    leds, patterns : the board's layout and (C, LEDs) weights, if channels are patterns; else None
 
     Examples
     --------
@@ -66,7 +77,12 @@ class LedLayout:
     positions: Array | None = None
     named: Mapping[str, tuple[int, ...]] = dataclasses.field(default_factory=dict)
     channel_names: tuple[str, ...] | None = None
+    addresses: Array | None = None
+    leds: LedLayout | None = None
+    patterns: Array | None = None
     orientation: str | None = None
+    rotation: float | None = None
+    color_offsets: Array | None = None
     na: float | None = None
     pitch: float | None = None
     height: float | None = None
@@ -80,16 +96,24 @@ class LedLayout:
                 object.__setattr__(self, field.name, self._checked(field.name, value))
 
     def _checked(self, name: str, value: Any) -> Any:
+        if name in _NAMES:
+            return self._names(name, value)
+        if name == "leds":
+            return value
+        if name in ("center", "rotation", "color_offsets"):
+            shape = {"center": (2,), "rotation": (), "color_offsets": (*np.shape(value)[:1], 2)}
+            numbers = finite_numbers(name, value, shape[name])
+            if name == "color_offsets":
+                if len(numbers) <= self.color.max():
+                    raise ValueError("color_offsets needs an (x, y) in mm for each colour")
+                return numbers
+            return tuple(np.asarray(value).tolist()) if name == "center" else float(numbers)
         if name in _PER_CHANNEL:
             return read_only_copy(value, _PER_CHANNEL[name])
-        if name in ("board", "center"):
+        if name == "board":
             return tuple(np.asarray(value).tolist())
         if name == "named":
             return MappingProxyType({key: tuple(map(int, value[key])) for key in value})
-        if name == "channel_names":
-            if isinstance(value, str) or len(value) != len(self.color):
-                raise ValueError(f"channel_names needs {len(self.color)} names, got {value!r}")
-            return tuple(map(str, value))
         if name == "order":
             return full_order_name(value)
         if name == "orientation":
@@ -105,6 +129,19 @@ class LedLayout:
                 )
             return lengths
         return positive_number(name, value)
+
+    def _names(self, name: str, value: Any) -> Any:
+        values = np.asarray(value)
+        if values.shape == (len(self) / self.colors,):
+            values = np.tile(values, self.colors)
+        if values.shape != (len(self),) or (name == "addresses" and values.dtype.kind not in "iu"):
+            raise ValueError(
+                f"{name} needs a {'whole number' if name == 'addresses' else 'name'} for each of "
+                f"the {len(self)} channels, got {values.dtype} of shape {values.shape}"
+            )
+        if name == "addresses":
+            return read_only_copy(values, np.int64)
+        return tuple(map(str, values.tolist()))
 
     @classmethod
     def plain(cls, leds: int, colors: int = 1, **optics: Any) -> LedLayout:
@@ -178,13 +215,42 @@ class LedLayout:
             raise ValueError(
                 f"positions must be finite numbers of shape (LEDs, 2 or 3), got shape {xyz.shape}"
             )
+        center = optics.pop("center", None)
         layout = cls.plain(len(xyz), colors, **optics)
         if (lattice := fit_lattice(xyz[:, :2])) is not None:
             optics = {**optics, "pitch": optics.get("pitch") or lattice.pitch}
             layout = cls.from_cells(
                 lattice.row, lattice.col, colors, center=lattice.center, **optics
             )
-        return dataclasses.replace(layout, positions=np.tile(xyz, (colors, 1)))
+        layout = dataclasses.replace(layout, positions=np.tile(xyz, (colors, 1)))
+        return layout if center is None else layout.replace(center=center)
+
+    @classmethod
+    def from_patterns(cls, leds: LedLayout, patterns: Any, **optics: Any) -> LedLayout:
+        """Channels that were each taken under several of a board's `leds` at once.
+
+        `patterns` has a row of weights for each channel, with a weight for each channel of `leds`;
+        as a mapping it also names the channels. A pattern's LEDs must be of one colour.
+
+        Examples
+        --------
+        >>> board = LedLayout.grid(2, 2)
+        >>> halves = LedLayout.from_patterns(board, {"top": board.row == 0, "left": board.col == 0})
+        >>> halves.channel_names, halves.patterns.tolist()
+        (('top', 'left'), [[1.0, 1.0, 0.0, 0.0], [1.0, 0.0, 1.0, 0.0]])
+        """
+        if not isinstance(leds, LedLayout) or leds.leds is not None:
+            raise TypeError(f"leds must be the LedLayout of a board's single LEDs, got {leds!r}")
+        if isinstance(patterns, Mapping):
+            optics, patterns = {"channel_names": list(patterns), **optics}, list(patterns.values())
+        weights = finite_numbers("patterns", patterns, (len(patterns), len(leds)))
+        colors = [np.unique(leds.color[row > 0]) for row in weights]
+        if (weights < 0).any() or any(len(lit) != 1 for lit in colors):
+            raise ValueError(
+                "Each pattern must light at least one LED, all of one colour, with no weight "
+                "below 0. For a difference of pictures, use Illuminate."
+            )
+        return cls(color=np.concatenate(colors), leds=leds, patterns=weights).replace(**optics)
 
     @property
     def num_leds(self) -> int:
@@ -196,15 +262,32 @@ class LedLayout:
         """The number of colours among the channels."""
         return len(np.unique(self.color))
 
+    @property
+    def directions(self) -> Array:
+        """Each LED's sines to the optical axis as (C, 2), along the image's rows and columns.
+
+        They point from the middle of the sample to the LED, and are NaN for a channel that is
+        none. They need the LEDs' places in mm, the height and the orientation.
+        """
+        return coordinates.directions(self, "layout.directions")
+
     def replace(self, **optics: Any) -> LedLayout:
-        """Return a copy with another orientation or other optics."""
-        return dataclasses.replace(self, **_only_optics(optics))
+        """Return a copy with other values of the optional keywords."""
+        changes = dict(_only_optics(optics))
+        if self.leds is not None:
+            names = {"channel_names": changes.pop("channel_names", self.channel_names)}
+            leds = self.leds.replace(**changes)
+            shared = {name: getattr(leds, name) for name in (*OPTICS, "center")}
+            return dataclasses.replace(self, leds=leds, **shared, **names)
+        if "center" in changes:
+            changes |= _moved_axis(self, changes["center"])
+        return dataclasses.replace(self, **changes)
 
     def __len__(self) -> int:
         return self.num_leds
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, LedLayout) and as_plain_data(self) == as_plain_data(other)
+        return isinstance(other, LedLayout) and geometry_of(self) == geometry_of(other)
 
     def __hash__(self) -> int:
         return hash((self.color.tobytes(), self.board, self.order))
@@ -217,9 +300,26 @@ class LedLayout:
         for name in ("board", "order", *OPTICS):
             if (value := getattr(self, name)) is not None:
                 parts.append(f"{name}={value!r}")
+        if self.rotation is not None and self.center is not None:
+            parts.append(f"center={self.center!r}")
         if self.positions is not None:
             parts.append("measured positions")
+        if self.leds is not None:
+            parts.append(f"patterns of {len(self.leds)} LEDs")
         return f"<LedLayout: {', '.join(parts)}>"
+
+
+def _moved_axis(layout: LedLayout, center: Any) -> dict[str, Any]:
+    """Return the changes that put the optical axis at `center`. Positions count from there."""
+    if not coordinates.has_places(layout):
+        raise ValueError(f"center needs LEDs with known places, and these are {layout!r}")
+    moved = finite_numbers("center", center, (2,)) - (layout.center or 0)
+    if layout.positions is None:
+        return {}
+    positions = layout.positions.copy()
+    in_mm = moved if layout.row is None else moved[::-1] * coordinates.lattice_steps(layout)
+    positions[:, :2] -= in_mm
+    return {"positions": positions}
 
 
 def subset(layout: LedLayout, channels: Array) -> LedLayout:
@@ -231,6 +331,8 @@ def subset(layout: LedLayout, channels: Array) -> LedLayout:
         for name in _PER_CHANNEL
         if (values := getattr(layout, name)) is not None
     }
+    if layout.addresses is None and layout.row is None and layout.leds is None:
+        changes["addresses"] = coordinates.addresses(layout)[channels]  # nothing else tells later
     if layout.channel_names is not None:
         changes["channel_names"] = [layout.channel_names[one] for one in channels.tolist()]
     named = {name: np.flatnonzero(np.isin(channels, old)) for name, old in layout.named.items()}
@@ -240,6 +342,25 @@ def subset(layout: LedLayout, channels: Array) -> LedLayout:
 def with_names(layout: LedLayout, named: Mapping[str, Any]) -> LedLayout:
     """Return the layout with these named sets of channels."""
     return dataclasses.replace(layout, named=named)
+
+
+def nominal(layout: LedLayout) -> LedLayout:
+    """Return the board as it was meant to lie, if it is off by little: centred and unturned.
+
+    That is within a quarter of a pitch of a symmetric place, and 2 degrees of a multiple of 45.
+    """
+    center = np.array(layout.center or (0, 0), float)
+    if layout.row is not None:
+        center = np.rint(2 * center) / 2
+    elif layout.positions is not None:
+        middle = layout.positions[:, :2].mean(axis=0)
+        center += middle * (abs(middle) <= nearest_spacing(layout.positions[:, :2]) / 4)
+    else:
+        return layout
+    rotation = layout.rotation or 0
+    if abs(rotation - (square := 45 * round(rotation / 45))) <= 2:
+        rotation = square
+    return layout.replace(center=center, rotation=rotation)
 
 
 def with_order(layout: LedLayout, order: str) -> LedLayout:
@@ -261,14 +382,22 @@ def as_plain_data(layout: LedLayout) -> dict[str, Any]:
         value = getattr(layout, field.name)
         if isinstance(value, Mapping):
             plain[field.name] = {name: list(channels) for name, channels in value.items()}
+        elif isinstance(value, LedLayout):
+            plain[field.name] = as_plain_data(value)
         elif value is not None:
             plain[field.name] = np.asarray(value).tolist()
     return plain
 
 
+def geometry_of(layout: LedLayout) -> dict[str, Any]:
+    """Return `as_plain_data` without what only names the channels."""
+    return {name: value for name, value in as_plain_data(layout).items() if name not in _NAMES}
+
+
 def from_plain_data(plain: Mapping[str, Any]) -> LedLayout:
     """Undo `as_plain_data`."""
-    return LedLayout(**plain)
+    leds = plain.get("leds")
+    return LedLayout(**{**plain, "leds": leds and from_plain_data(leds)})
 
 
 def layout_for(channels: int, layout: LedLayout | None) -> LedLayout:
@@ -293,6 +422,6 @@ def _color_axis(leds: int, colors: int) -> Array:
 
 
 def _only_optics(keywords: dict[str, Any]) -> dict[str, Any]:
-    if unknown := sorted(set(keywords) - set(OPTICS)):
-        raise TypeError(f"a layout takes {', '.join(OPTICS)}; got {', '.join(unknown)}")
+    if unknown := sorted(set(keywords) - set(_SETTINGS)):
+        raise TypeError(f"a layout takes {', '.join(_SETTINGS)}; got {', '.join(unknown)}")
     return keywords

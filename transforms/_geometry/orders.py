@@ -31,6 +31,11 @@ def steps_of(pair: str) -> Array:
     return np.array([STEPS[direction] for direction in pair.split("-")])
 
 
+def half_turned(pair: str) -> str:
+    """Return the orientation that is half a turn from another."""
+    return next(one for one in DIRECTION_PAIRS if (steps_of(one) == -steps_of(pair)).all())
+
+
 def walk(rows: int, cols: int, order: str) -> tuple[Array, Array]:
     """Return the row and the column of each LED, in the order of a full name."""
     if order.startswith("spiral-"):

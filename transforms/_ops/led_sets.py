@@ -55,9 +55,10 @@ def next_to_the_right(spec: BatchSpec, needed_by: object) -> Array:
 
 def _places_and_board(spec: BatchSpec, needed_by: object) -> tuple[Array, Array]:
     """Return the channels' places, and those of all the board's LEDs, dropped ones included."""
-    layout, places = spec.layout, spec.places(needed_by)
+    layout, places = spec.board, spec.places(needed_by)
     if layout.board is None or layout.center is None:
-        board = coordinates.places(spec.unselected or layout, needed_by)
+        board = coordinates.places(spec.unselected or spec.layout, needed_by)
+        board = board + places[0] - coordinates.places(spec.layout, needed_by)[0]
         return places, board[~np.isnan(board[:, 0])]
     cells = np.indices(layout.board).reshape(2, -1).T
     return coordinates.grid_offsets(layout, needed_by), (cells - np.array(layout.center))[:, ::-1]

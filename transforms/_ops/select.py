@@ -74,7 +74,7 @@ class SelectLeds(Transform):
             (self.radius_mm, coordinates.places_mm),
         ):
             if radius is not None:
-                keep &= np.hypot(*offsets(spec.layout, self).T) <= radius + 1e-6
+                keep &= np.hypot(*offsets(spec.board, self).T) <= radius + 1e-6
                 spec.check_order()
         channels = channels[keep[channels]]
         if not len(channels):

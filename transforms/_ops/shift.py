@@ -10,7 +10,7 @@ import numpy as np
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of, whole_number
 from multiled.transforms._base.messages import warn
-from multiled.transforms._geometry.layout import NO_PLACE
+from multiled.transforms._geometry.lattice import NO_PLACE
 from multiled.transforms._program.draws import Draws
 from multiled.transforms._program.plan import BLANK, Plan
 from multiled.transforms._program.spec import BatchSpec

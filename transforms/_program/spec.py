@@ -9,7 +9,7 @@ import numpy as np
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.brightness import Brightness
-from multiled.transforms._geometry.layout import LedLayout, subset
+from multiled.transforms._geometry.layout import LedLayout, nominal, subset
 from multiled.transforms._program.image_labels import label_frame, resized
 
 LABEL_KINDS = ("class", "image", "mask", "value")
@@ -37,6 +37,11 @@ class BatchSpec(NamedTuple):
     @property
     def label_is_picture(self) -> bool:
         return self.label_kind in PICTURE_KINDS
+
+    @property
+    def board(self) -> LedLayout:
+        """The layout to choose LEDs by. A calibrated board's slight errors would skew a choice."""
+        return self.layout if self.layout.rotation is None else nominal(self.layout)
 
     def selected(self, channels: Array) -> BatchSpec:
         origin = channels if self.origin is None else self.origin[channels]
@@ -81,7 +86,7 @@ class BatchSpec(NamedTuple):
 
     def places(self, needed_by: object) -> Array:
         """Return each channel's (x, y), with the declared order checked."""
-        places = coordinates.places(self.layout, needed_by)
+        places = coordinates.places(self.board, needed_by)
         self.check_order()
         return places
 

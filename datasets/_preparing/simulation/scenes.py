@@ -17,7 +17,8 @@ from multiled.datasets._preparing.simulation.specimens import (
 )
 from multiled.datasets._tasks import fluorescence, malaria, mnist
 from multiled.transforms._geometry import coordinates
-from multiled.transforms._geometry.layout import NO_PLACE, LedLayout
+from multiled.transforms._geometry.lattice import NO_PLACE
+from multiled.transforms._geometry.layout import LedLayout
 
 _RGB: dict[str, Any] = {"wavelength": (630, 530, 470), "orientation": "right-down"}
 

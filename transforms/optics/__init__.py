@@ -1,0 +1,14 @@
+"""The optics of an LED-array microscope, in plain torch on any device."""
+
+from multiled.transforms.optics._calibrate import Calibration, CalibrationError, calibrate
+from multiled.transforms.optics._reconstruct import Reconstruction, reconstruct
+from multiled.transforms.optics._render import render
+
+__all__ = [
+    "Calibration",
+    "CalibrationError",
+    "Reconstruction",
+    "calibrate",
+    "reconstruct",
+    "render",
+]

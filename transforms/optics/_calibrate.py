@@ -1,0 +1,245 @@
+"""Finds how the board lies from the pictures alone."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.messages import warn
+from multiled.transforms._geometry import coordinates
+from multiled.transforms._geometry.board_plot import new_figure
+from multiled.transforms._geometry.brightness import bright_channels
+from multiled.transforms._geometry.layout import LedLayout
+from multiled.transforms._geometry.orders import half_turned
+from multiled.transforms.optics._board_search import BoardSearch, Fit, possible_orders
+from multiled.transforms.optics._discs import DiscEvidence, middle_window
+from multiled.transforms.optics._microscope import Microscope, cycles_per_sine, require_optics
+from multiled.transforms.optics._ptychography import ITERATIONS, solve
+from multiled.transforms.optics._stacks import Stacks
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_LEAST_FRAMES, _MOST_FRAMES, _SMALLEST_FRAME = 3, 32, 16
+# The best fit's score, in deviations of what chance gives one fit. The search reaches about 6.
+_LEAST_SIGNIFICANCE = 8.5
+_LEAST_CONFIDENCE = 0.15
+_SCALE_TOLERANCE = 0.03
+_TRIAL_SIDE = 96
+_PLOTTED_FRAMES = 12
+
+
+class CalibrationError(ValueError):
+    """The pictures do not tell how the board lies."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"calibrate can't tell how the board lies: {cause}")
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Calibration:
+    """How the board lies. It prints as a summary.
+
+    Attributes
+    ----------
+    layout : the given layout with the order, orientation, centre and rotation that were found
+    confidence : from 0 to 1, the share by which the next best order or orientation fits worse
+    """
+
+    layout: LedLayout
+    confidence: float
+    _evidence: Sequence[DiscEvidence]
+
+    def __repr__(self) -> str:
+        layout, (first, second) = self.layout, self.layout.center or (0, 0)
+        lines = [
+            f"order        {layout.order or 'as the LEDs are listed'}",
+            f"orientation  {layout.orientation} (or {half_turned(layout.orientation or '')}, half "
+            "a turn round, which only changes the sign of a phase)",
+            f"center       x {first:.2f} mm, y {second:.2f} mm"
+            if layout.row is None
+            else f"center       row {first:.2f}, column {second:.2f}",
+            f"rotation     {layout.rotation:.1f} degrees",
+            f"confidence   {self.confidence:.2f}",
+        ]
+        return "\n".join(lines)
+
+    def plot(self) -> Figure:
+        """Return a figure of some bright-field frames' spectra, with the fitted discs on them."""
+        from matplotlib.patches import Circle
+
+        shifts = Microscope(self.layout, "a plot").shifts
+        frames = [(one, place) for one in self._evidence for place in range(len(one.channels))]
+        shown = np.linspace(0, len(frames) - 1, min(len(frames), _PLOTTED_FRAMES)).astype(int)
+        figure, panels = new_figure(math.ceil(len(shown) / 4), 4, panel_inches=2.8)
+        figure.suptitle(
+            f"Spectra, and the discs of the fitted board (confidence {self.confidence:.2f})"
+        )
+        for axes in panels.flat:
+            axes.set_axis_off()
+        for axes, (evidence, place) in zip(
+            panels.flat, (frames[one] for one in shown), strict=False
+        ):
+            spectrum, channel = evidence.spectra[place].cpu().numpy(), evidence.channels[place]
+            low, high = np.percentile(spectrum, [2, 98])
+            axes.imshow(spectrum, "gray", vmin=low, vmax=high)
+            axes.set_title(f"channel {channel}", fontsize=10)
+            for sign in (1, -1):
+                row, col = len(spectrum) // 2 + sign * shifts[channel] * evidence.side
+                axes.add_patch(
+                    Circle((col, row), evidence.radius, fill=False, color="orange", ls="--")
+                )
+        return figure
+
+
+def calibrate(x: Any, layout: LedLayout) -> Calibration:
+    """Find a board's order, orientation, centre and rotation from its bright-field pictures.
+
+    Pictures cannot tell a board from the same board half a turn round, which only conjugates
+    the field. If `layout` declares one of the two, that is kept. Else it is the one whose
+    columns grow to the right or downwards.
+
+    Parameters
+    ----------
+    x : (C, H, W) or (B, C, H, W) intensities of a specimen with some detail, as they were measured
+    layout : the LEDs' places, with ``na``, ``wavelength``, ``pixel_size`` and the distances
+        A full grid may be declared in a wrong order.
+
+    Raises
+    ------
+    CalibrationError
+        If the pictures do not tell, as on a blank slide, noise, or channels normalised one by one.
+    """
+    require_optics(layout, "calibrate")
+    coordinates.places(layout, "calibrate")
+    stacks = Stacks(x, layout)
+    if min(stacks.size) < _SMALLEST_FRAME:
+        raise CalibrationError(f"frames need at least {_SMALLEST_FRAME} pixels a side.")
+    start = dataclasses.replace(layout, color_offsets=None)
+    with torch.no_grad(), torch.autocast(stacks.device.type, enabled=False):
+        cutoffs = coordinates.aperture(layout, "calibrate") * cycles_per_sine(layout)
+        evidence = [DiscEvidence(stacks, one, cutoffs[one[0]]) for one in _bright(stacks, layout)]
+        searches = [BoardSearch(one, evidence) for one in possible_orders(start)]
+        fits = [(fit, search) for search in searches for fit in search.fits()]
+        fit, search, confidence = _winner(fits, stacks, evidence)
+    if abs(fit.scale - 1) > _SCALE_TOLERANCE + 1.5 * evidence[0].blur:
+        warn(
+            f"The pictures show the LEDs at {fit.scale:.2f} times the angles that the optics give. "
+            "Check pitch, height, wavelength and pixel_size, which calibrate does not change."
+        )
+    found = _fitted_layout(fit, search.offsets_by_color(fit) if len(evidence) > 1 else None)
+    if layout.orientation == half_turned(found.orientation or ""):
+        found = found.replace(orientation=layout.orientation)
+    return Calibration(found, confidence, evidence)
+
+
+def _bright(stacks: Stacks, layout: LedLayout) -> list[Array]:
+    """Return some bright-field channels of each colour."""
+    sines = np.hypot(*coordinates.sines(layout, "calibrate").T)
+    leds, window = np.flatnonzero(~np.isnan(sines)), middle_window(stacks.size, 64)
+    pixels = stacks.read(0, leds, window)[None].cpu().numpy()
+    aperture = coordinates.aperture(layout, "calibrate")
+    bright = bright_channels(pixels, layout.color[leds])
+    if bright is None:
+        has_dark_field = np.nanmax(sines) > 1.2 * aperture
+        if has_dark_field or (pixels.mean(axis=(0, 2, 3)) <= pixels.std(axis=(0, 2, 3))).any():
+            raise CalibrationError(
+                "no channels stand out as bright-field, as happens with noise, or when each was "
+                "normalised or exposed by itself. Use the raw counts, or import with --exposure."
+            )
+        bright = np.ones(len(leds), bool)
+    # A strong scatterer brightens the dark field too, so the optics limit the count.
+    by_color, means = [], pixels.mean(axis=(0, 2, 3))
+    for color in np.unique(layout.color[leds]):
+        of_color = layout.color[leds] == color
+        most = max(4, np.count_nonzero(sines[leds][of_color] <= 1.05 * aperture))
+        by_color.append(leds[bright & of_color][np.argsort(-means[bright & of_color])[:most]])
+    if min(map(len, by_color)) < _LEAST_FRAMES:
+        raise CalibrationError(
+            f"it needs at least {_LEAST_FRAMES} bright-field LEDs in each colour."
+        )
+    random = np.random.default_rng(0)  # a regular choice could be one line of the board
+    return [np.sort(random.permutation(channels)[:_MOST_FRAMES]) for channels in by_color]
+
+
+def _fitted_layout(fit: Fit, offsets_by_color: Array | None = None) -> LedLayout:
+    layout, offset = fit.layout, fit.offset
+    if offsets_by_color is not None:
+        offset = offsets_by_color.mean(axis=0)
+        emitters = np.zeros((layout.color.max() + 1, 2))
+        emitters[np.unique(layout.color)] = (offset - offsets_by_color).round(3)
+        layout = layout.replace(color_offsets=emitters)
+    moved = offset if layout.row is None else (offset / coordinates.lattice_steps(layout))[::-1]
+    center = (moved + (layout.center or 0)).round(3) + 0.0
+    return layout.replace(center=center, rotation=round(float(fit.rotation), 2) + 0.0)
+
+
+def _winner(
+    fits: list[tuple[Fit, BoardSearch]], stacks: Stacks, evidence: Sequence[DiscEvidence]
+) -> tuple[Fit, BoardSearch, float]:
+    """Return the best fit and its lead over those that put the LEDs elsewhere."""
+    fits = _distinct(sorted(fits, key=lambda pair: -round(pair[0].score, 6)))
+    best = fits[0][0].score
+    if best * math.sqrt(sum(len(one.channels) for one in evidence)) < _LEAST_SIGNIFICANCE:
+        raise CalibrationError(
+            "the spectra show no discs that fit it, as on a blank slide. Use a field with more "
+            "detail, and check the optics."
+        )
+    close = [pair for pair in fits if pair[0].score > (1 - _LEAST_CONFIDENCE) * best]
+    if len(close) == 1:
+        return *fits[0], min(1.0, 1 - fits[1][0].score / best) if len(fits) > 1 else 1.0
+    # Discs come in pairs, so those of a few LEDs also fit a mirrored board or another order.
+    # Only the right one lets a single specimen explain the frames, dark-field ones too.
+    misfits = _misfits([_fitted_layout(fit) for fit, _ in close], stacks, evidence[0])
+    first, second = np.argsort(misfits)[:2]
+    if (confidence := float(1 - misfits[first] / misfits[second])) < _LEAST_CONFIDENCE:
+        names = [
+            f"{close[n][0].layout.order or ''} {close[n][0].layout.orientation}"
+            for n in (first, second)
+        ]
+        raise CalibrationError(
+            f"{names[0].strip()} and {names[1].strip()} fit about equally well. Use a field with "
+            "more detail, or more bright-field LEDs."
+        )
+    return *close[first], confidence
+
+
+def _distinct(fits: list[tuple[Fit, BoardSearch]]) -> list[tuple[Fit, BoardSearch]]:
+    """Leave out each fit that puts all LEDs where an earlier one does, or half a turn round."""
+    kept: list[tuple[Fit, BoardSearch]] = []
+    seen: list[Array] = []
+    for fit, search in fits:
+        layout = _fitted_layout(fit)
+        places = coordinates.places_mm(layout, "") @ coordinates.board_to_image(layout, "").T
+        # A tenth of the distance from the axis allows for a rotation that is a little off.
+        slack = search.pitch / 2 + np.hypot(*places.T) / 10
+        apart = (np.hypot(*(places - sign * other).T) > slack for other in seen for sign in (1, -1))
+        if all(one.any() for one in apart):
+            kept.append((fit, search))
+            seen.append(places)
+    return kept
+
+
+def _misfits(layouts: Sequence[LedLayout], stacks: Stacks, evidence: DiscEvidence) -> Array:
+    """Return the share of the brightest frames' detail that no specimen explains, by layout."""
+    first = layouts[0]
+    leds = np.flatnonzero(
+        (first.color == first.color[evidence.channels[0]]) & Microscope(first, "calibrate").is_lit
+    )
+    frames = stacks.read(0, leds, middle_window(stacks.size, _TRIAL_SIDE)).clamp_min(0)
+    brightest = frames.mean((1, 2)).argsort(descending=True)[: 2 * len(evidence.channels) + 12]
+    frames, leds = frames[brightest], leds[brightest.cpu().numpy()]
+    detail = frames.sqrt().var((1, 2)) * frames[0].numel() + 1e-30
+    misfits = []
+    for layout in layouts:
+        microscope = Microscope(layout, "calibrate")
+        shifts, cutoff = microscope.shifts[None, leds], microscope.cutoff[leds[0]]
+        found = solve(frames[None], shifts, cutoff, microscope.upsample(None, leds), ITERATIONS)
+        misfits.append(float((found.error[0] / detail).clamp(1e-6, 1).mean()))
+    return np.array(misfits)

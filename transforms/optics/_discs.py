@@ -1,0 +1,128 @@
+"""The discs in bright-field spectra, which show each LED's direction (Eckert 2018).
+
+A frame's spectrum has power within two discs of the pupil's radius, centred at plus and minus
+the place where its LED puts the pupil.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from multiled.transforms._base.arrays import Array
+from multiled.transforms.optics._stacks import Stacks
+from multiled.transforms.optics._weak_object import hann
+
+# In frequency bins: the radius that windows are sized for, and the scale of a disc's edge.
+_WANTED_RADIUS, _EDGE_WIDTH = 32, 4
+_MOST_WINDOWS = 16
+_OVERLAP_WEIGHTS = (0, 0.5, -0.5, -1)
+# How far a disc's centre is looked for, in radii.
+_REACH = 1.2
+# The middle of a larger field, since LEDs' angles change across it.
+LARGEST_REGION = 384
+
+
+def middle_window(size: tuple[int, ...], side: int = LARGEST_REGION) -> tuple[slice, slice]:
+    rows, cols = (slice(max(0, (n - side) // 2), min(n, (n + side) // 2)) for n in size)
+    return rows, cols
+
+
+class DiscEvidence:
+    """How well each frame of one colour shows discs at each place.
+
+    Attributes
+    ----------
+    side : the bins that make one cycle per pixel
+    spectra : (frames, n, n) log spectra, centred, less what all frames share
+    scores : (frames, m, m), centred; about 1 apart by chance
+    """
+
+    def __init__(self, stacks: Stacks, channels: Array, cutoff: float) -> None:
+        self.channels = channels
+        self.side = 2 * math.ceil(
+            min(_WANTED_RADIUS / cutoff, 2 * min(stacks.size), LARGEST_REGION) / 2
+        )
+        self.radius = cutoff * self.side
+        # The share of the radius by which a window blurs a disc's edge.
+        self.blur = 2 / (cutoff * min(self.side, *stacks.size))
+        power = torch.fft.fftshift(_mean_power(stacks, channels, self.side), (1, 2))
+        kept = min(self.side // 2, math.ceil((1 + _REACH) * self.radius) + _EDGE_WIDTH)
+        middle = slice(self.side // 2 - kept, self.side // 2 + kept)
+        # Without noise, what lies outside the discs is the window's leakage, and means nothing.
+        floor = 1e-3 * power.flatten(1).quantile(0.9, dim=1)[:, None, None] + 1e-14
+        logarithm = (power[:, middle, middle] + floor).log()
+        self.spectra = logarithm - logarithm.mean(0)
+        self.scores = self._scores(_edges(self.spectra)).cpu().numpy()
+
+    def _scores(self, edges: Tensor) -> Tensor:
+        width, reach = edges.shape[1], math.ceil(_REACH * self.radius)
+        bins = torch.arange(width, device=edges.device) - width // 2
+        centers = torch.arange(-reach, reach + 1, device=edges.device)
+        # Wrapped around, as a camera folds what is beyond its own frequencies.
+        squares = ((bins - centers[:, None] + width // 2) % width - width // 2).float() ** 2
+        upper = slice(width // 2 + 1)  # the other half of a spectrum is its mirror image
+        values, unions, overlaps = edges[:, upper].flatten(1), [], []
+        for row in range(reach + 1):
+            one, other = (
+                (self.radius + 0.5 - (down[upper, None] + across[:, None]).sqrt_())
+                .clamp_(0, 1)
+                .flatten(1)
+                for down, across in ((squares[row], squares), (squares[-1 - row], squares.flip(0)))
+            )
+            unions.append(values @ torch.maximum(one, other).T)
+            overlaps.append(values @ torch.minimum(one, other).T)
+        union, overlap = (torch.stack(rows, dim=1) for rows in (unions, overlaps))
+        within = torch.hypot(centers[:, None].float(), centers.float()) <= reach
+
+        def standardised(half: Tensor) -> Tensor:
+            scores = torch.cat([half, half[:, :-1].flip(1, 2)], dim=1)
+            scores = scores - scores[:, within].median(1).values[:, None, None]
+            chance = 1.4826 * scores[:, within].abs().median(1).values
+            return scores * within / (chance[:, None, None] + 1e-6)
+
+        # Where the discs overlap, a clear specimen's contrast cancels and a stained one's adds.
+        choices = [standardised(union + weight * overlap) for weight in _OVERLAP_WEIGHTS]
+        return max(choices, key=lambda scores: float(scores.amax((1, 2)).mean()))
+
+    def at(self, shifts: Array) -> Array:
+        """Return each frame's score for a disc at its (frames, 2) shift, in cycles per pixel."""
+        from scipy.ndimage import map_coordinates
+
+        places = shifts.T * self.side + self.scores.shape[1] // 2
+        return np.asarray(map_coordinates(self.scores, [np.arange(len(shifts)), *places], order=1))
+
+
+def _mean_power(stacks: Stacks, channels: Array, side: int) -> Tensor:
+    """Return the power spectra of frames as shares of their means, averaged over windows."""
+    region = middle_window(stacks.size)
+    lengths = [one.stop - one.start for one in region]
+    size = [min(side, length) for length in lengths]
+    starts = [
+        np.linspace(0, length - n, min(4, math.ceil(2 * (length - n) / n) + 1)).astype(int)
+        for length, n in zip(lengths, size, strict=True)
+    ]
+    corners = list(itertools.product(*starts))
+    samples = np.linspace(0, stacks.count - 1, min(stacks.count, _MOST_WINDOWS // len(corners)))
+    power = torch.zeros(len(channels), side, side, device=stacks.device)
+    for sample in samples.astype(int).tolist():
+        frames = stacks.read(sample, channels, region)
+        for top, left in corners:
+            window = frames[:, top : top + size[0], left : left + size[1]]
+            contrast = window / window.mean((1, 2), keepdim=True).clamp_min(1e-30) - 1
+            spectra = torch.fft.fft2(contrast * hann(size, frames), s=(side, side), norm="forward")
+            power += spectra.real**2 + spectra.imag**2
+    return power
+
+
+def _edges(spectra: Tensor) -> Tensor:
+    """Return spectra without their slow changes, which belong to the specimen."""
+    frequencies = torch.fft.fftfreq(spectra.shape[1], device=spectra.device)
+    squares = frequencies[:, None] ** 2 + frequencies**2
+    slow = torch.exp(-2 * (math.pi * _EDGE_WIDTH) ** 2 * squares)
+    filtered: Tensor = torch.fft.ifft2(torch.fft.fft2(spectra) * (1 - slow)).real
+    return filtered

@@ -1,0 +1,95 @@
+"""The linear model of a weakly scattering specimen under bright-field LEDs (Tian and Waller 2015).
+
+With a transmission of 1 + o, a picture's spectrum, as a share of its mean, is
+``direct(f) o(f) + mirrored(f) conj(o(-f))``. Each is the share of the light for which that
+frequency gets through the pupil.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from multiled.transforms._base.arrays import Array
+from multiled.transforms.optics._microscope import translated
+
+# Defocus as the phase that it gives the pupil's edge, in radians.
+_DEFOCUS_RANGE, _DEFOCUS_STEP = 12, 0.75
+_FIT_SIDE, _FIT_FRAMES = 48, 32
+
+
+def passed_light(
+    shifts: Array, weights: Array, cutoff: float, size: Sequence[int], device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """Return `direct` and `mirrored` as (K, H, W) in FFT order, for (K, L) weights of LEDs."""
+    height, width = size
+    rows = np.fft.fftfreq(height)
+
+    def discs(centers: Array) -> Tensor:
+        # Each disc adds its weight to a run of columns in each row.
+        reach = cutoff**2 - (rows - centers[:, :1]) ** 2
+        half = np.sqrt(reach.clip(0))
+        starts = np.ceil((centers[:, 1:] - half) * width) + width // 2
+        stops = np.where(
+            reach < 0, starts, np.floor((centers[:, 1:] + half) * width) + 1 + width // 2
+        )
+        steps = torch.zeros(len(weights), height * (width + 1), dtype=torch.float64)
+        amounts = torch.tensor(weights, dtype=torch.float64).repeat_interleave(height, dim=1)
+        for edges, sign in ((starts, 1), (stops, -1)):
+            places = np.arange(height) * (width + 1) + edges.clip(0, width).astype(np.int64)
+            steps.index_add_(1, torch.from_numpy(places.ravel()), amounts, alpha=sign)
+        sums = steps.view(-1, height, width + 1).cumsum(2)[:, :, :width]
+        return sums.roll(-(width // 2), 2).float().to(device)
+
+    return discs(shifts), discs(-shifts)
+
+
+def contrast_spectra(frames: Tensor) -> Tensor:
+    """Return the spectra of frames as shares of their means, less 1."""
+    means = frames.mean((-2, -1), keepdim=True).clamp_min(torch.finfo(frames.dtype).tiny)
+    spectra: Tensor = torch.fft.fft2(frames / means - 1, norm="forward")
+    return spectra
+
+
+def hann(size: Sequence[int], like: Tensor) -> Tensor:
+    """Return a window that hides a frame's edges from its spectrum, the same when mirrored."""
+    down, across = (torch.sin(math.pi * (torch.arange(side) + 0.5) / side) ** 2 for side in size)
+    return torch.outer(down, across).to(like)
+
+
+def best_focus(frames: Tensor, shifts: Array, cutoff: float) -> float:
+    """Return the defocus that best explains (L, H, W) bright-field frames.
+
+    Defocus is the phase that it gives the pupil's edge. It moves each LED's picture sideways in
+    proportion to the LED's direction, and otherwise only changes the specimen that seems there.
+    """
+    used = np.argsort(np.hypot(*shifts.T).round(9), kind="stable")[-_FIT_FRAMES:]
+    side = max(_FIT_SIDE, round(_FIT_SIDE / (3 * cutoff)))
+    top, left = (max(0, (length - side) // 2) for length in frames.shape[1:])
+    frames, shifts = frames[used.tolist(), top : top + side, left : left + side], shifts[used]
+    size = frames.shape[1:]
+    contrast = frames / frames.mean((1, 2), keepdim=True).clamp_min(1e-30) - 1
+    spectra = torch.fft.fft2(contrast * hann(size, frames))
+    direct, mirrored = passed_light(shifts, np.eye(len(used)), cutoff, size, frames.device)
+    # Each frequency that several frames show gets an equal say.
+    is_shown = torch.maximum(direct, mirrored)
+    power = (spectra.abs() ** 2 * is_shown).sum(0)
+    counts = is_shown.sum(0) > 2.5
+    if not counts.any() or not power.any():
+        return 0.0
+    both = (direct * mirrored).sum(0)
+    direct_count, mirrored_count = direct.sum(0) + 0.1, mirrored.sum(0) + 0.1
+    weight = counts / (counts.sum() * (power + 1e-20) * (direct_count * mirrored_count - both**2))
+
+    def explained(defocus: float) -> float:
+        aligned = translated(spectra, torch.tensor(-shifts * defocus / (math.pi * cutoff**2)))
+        one, other = (aligned * direct).sum(0), (aligned * mirrored).sum(0)
+        fitted = mirrored_count * one.abs() ** 2 + direct_count * other.abs() ** 2
+        return float(((fitted - 2 * both * (one * other.conj()).real) * weight).sum())
+
+    candidates = np.arange(-_DEFOCUS_RANGE, _DEFOCUS_RANGE + 0.1, _DEFOCUS_STEP)
+    return float(max(sorted(candidates, key=abs), key=explained))
