@@ -4,7 +4,7 @@ TORCH ?= torch
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: test test-cuda lint demo bench bench-peers bench-cuda
+.PHONY: test test-cuda lint demo bench bench-optics bench-peers bench-cuda
 
 $(VENV)/installed: setup.cfg setup.py
 	$(PYTHON) -m venv $(VENV)
@@ -15,8 +15,9 @@ $(VENV)/installed-%: $(VENV)/installed
 	$(BIN)/pip install --quiet "$(TORCH)" -e ".[$*]"
 	touch $@
 
+# Threads that spin while they wait would take the other worker's core.
 test: $(VENV)/installed-test
-	$(BIN)/pytest -n 2
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2
 
 test-cuda: $(VENV)/installed-test
 	$(BIN)/pytest -m cuda
@@ -33,6 +34,9 @@ demo: $(VENV)/installed
 
 bench: $(VENV)/installed
 	$(BIN)/python benchmarks/targets.py
+
+bench-optics: $(VENV)/installed
+	$(BIN)/python benchmarks/optics.py
 
 bench-peers: $(VENV)/installed-peers
 	$(BIN)/python benchmarks/peers.py

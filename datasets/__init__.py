@@ -4,12 +4,15 @@ import importlib.util
 from typing import TYPE_CHECKING, Any
 
 from multiled.datasets._data.dataset import LedDataset
+from multiled.datasets._data.stitch import stitch
 from multiled.datasets._integrations.drop_in import get_train_val_loader, load_progress, shift_data
 from multiled.datasets._loading.batch import Batch
 from multiled.datasets._loading.helpers import roundrobin, speed_check
 from multiled.datasets._loading.loader import Loader
+from multiled.datasets._preparing.calibrating import calibrate_store
 from multiled.datasets._preparing.importing.importer import import_data
 from multiled.datasets._preparing.prepare import prepare
+from multiled.datasets._preparing.reconstructing import reconstruct_store
 from multiled.datasets._preparing.simulation.simulate import simulate
 from multiled.datasets._reports.demo import demo
 from multiled.datasets._reports.info import info
@@ -28,6 +31,7 @@ __all__ = [
     "LedDataset",
     "Loader",
     "SimulatedDataWarning",
+    "calibrate_store",
     "demo",
     "get_dataset",
     "get_train_val_loader",
@@ -37,12 +41,14 @@ __all__ = [
     "load_progress",
     "make_loaders",
     "prepare",
+    "reconstruct_store",
     "register_task",
     "roundrobin",
     "shift_data",
     "show",
     "simulate",
     "speed_check",
+    "stitch",
     "verify",
 ]
 

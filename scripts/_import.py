@@ -1,15 +1,26 @@
 """``multiled import``."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from multiled.scripts._common import Force, say
-
-
-def _option(flag: str, metavar: str, text: str) -> Any:
-    # The flag is spelt out, as some versions of typer take a metavar such as NA for its name.
-    return typer.Option(flag, metavar=metavar, help=text, show_default=False)
+from multiled.scripts._options import (
+    Cover,
+    Group,
+    Height,
+    Na,
+    Output,
+    Pitch,
+    PixelSize,
+    Stride,
+    Tile,
+    ValFraction,
+    Wavelength,
+    numbers,
+    option,
+    wavelengths,
+)
 
 
 def command(
@@ -21,115 +32,114 @@ def command(
             "(also OME, ImageJ, Micro-Manager and NDTiff), MAT, HDF5, .npy or .npz.",
         ),
     ],
-    output: Annotated[str, typer.Option("--output", "-o", metavar="OUT.h5", help="The store.")],
+    output: Output,
     colors: Annotated[
-        int, _option("--colors", "N", "Each N sources in a row are one field's colours.")
+        int, option("--colors", "N", "Each N sources in a row are one field's colours.")
     ] = 1,
     key: Annotated[
-        str | None, _option("--key", "NAME", "Which array, if a file has several.")
+        str | None, option("--key", "NAME", "Which array, if a file has several.")
     ] = None,
     axes: Annotated[
         str | None,
-        _option("--axes", "AXES", "A letter for each axis, such as YXC or TZCYX; C has the LEDs."),
+        option("--axes", "AXES", "A letter for each axis, such as YXC or TZCYX; C has the LEDs."),
     ] = None,
     plane: Annotated[
-        str | None, _option("--plane", "NAME", "Of colour frames: red, green, blue or all.")
+        str | None, option("--plane", "NAME", "Of colour frames: red, green, blue or all.")
     ] = None,
-    grid: Annotated[str | None, _option("--grid", "RxC", "The LED grid, such as 15x15.")] = None,
+    grid: Annotated[str | None, option("--grid", "RxC", "The LED grid, such as 15x15.")] = None,
     order: Annotated[
         str | None,
-        _option("--order", "NAME", "raster, column, snake, or such as spiral-right-down."),
+        option("--order", "NAME", "raster, column, snake, or such as spiral-right-down."),
     ] = None,
     name_pattern: Annotated[
         str | None,
-        _option("--name-pattern", "REGEX", "Finds the groups row and col, or led, in file names."),
+        option("--name-pattern", "REGEX", "Finds the groups row and col, or led, in file names."),
     ] = None,
     positions: Annotated[
-        str | None, _option("--positions", "FILE", "LED positions: CSV, JSON or FILE:KEY.")
+        str | None, option("--positions", "FILE", "LED positions: CSV, JSON or FILE:KEY.")
     ] = None,
     units: Annotated[
-        str | None, _option("--units", "UNIT", "Of the positions: mm (default), m, cm or um.")
+        str | None, option("--units", "UNIT", "Of the positions: mm (default), m, cm or um.")
     ] = None,
-    na: Annotated[
-        float | None, _option("--na", "NA", "The objective's numerical aperture.")
-    ] = None,
-    pitch: Annotated[float | None, _option("--pitch", "MM", "Between neighbouring LEDs.")] = None,
-    height: Annotated[
-        float | None, _option("--height", "MM", "From the board to the sample.")
-    ] = None,
-    wavelength: Annotated[
-        list[str] | None, _option("--wavelength", "NM", "One for each colour, such as 630,532,475.")
-    ] = None,
-    pixel_size: Annotated[
-        float | None, _option("--pixel-size", "UM", "A pixel's side at the sample.")
-    ] = None,
+    na: Na = None,
+    pitch: Pitch = None,
+    height: Height = None,
+    wavelength: Wavelength = None,
+    pixel_size: PixelSize = None,
     orientation: Annotated[
         str | None,
-        _option(
+        option(
             "--orientation",
             "NAME",
             "Where growing column and row point in the image, such as right-down.",
         ),
     ] = None,
-    tile: Annotated[
-        int | None, _option("--tile", "N", "Cut fields into tiles of N x N pixels.")
+    center: Annotated[
+        list[str] | None,
+        option(
+            "--center", "ROW,COL", "The optical axis on the grid, from 0; with no grid, X,Y in mm."
+        ),
     ] = None,
-    stride: Annotated[
-        int | None, _option("--stride", "N", "The step between tiles; else the tile.")
+    rotation: Annotated[
+        float | None,
+        option("--rotation", "DEGREES", "The board's, counter-clockwise in the image."),
     ] = None,
+    z_offset: Annotated[float | None, option("--z-offset", "MM", "Added to each LED's z.")] = None,
+    dpc: Annotated[
+        bool, typer.Option("--dpc", help="The frames are of four half circles.")
+    ] = False,
+    dpc_order: Annotated[
+        str | None, option("--dpc-order", "HALVES", "Their order; else top,bottom,left,right.")
+    ] = None,
+    tile: Tile = None,
+    stride: Stride = None,
+    cover: Cover = False,
     dark: Annotated[
-        str | None, _option("--dark", "FILE", "A dark frame to subtract, down to 0.")
+        str | None, option("--dark", "FILE", "A dark frame to subtract, down to 0.")
     ] = None,
-    fill_nan: Annotated[float | None, _option("--fill-nan", "V", "Replace NaN with V.")] = None,
+    flat: Annotated[
+        str | None,
+        option("--flat", "FILE", "A blank slide's frame, or one for each LED, to divide by."),
+    ] = None,
+    exposure: Annotated[
+        str | None, option("--exposure", "FILE|LIST", "A number for each LED, to divide by.")
+    ] = None,
+    fill_nan: Annotated[float | None, option("--fill-nan", "V", "Replace NaN with V.")] = None,
     labels: Annotated[
-        str | None, _option("--labels", "FILE", "A CSV of source and label, or an array.")
+        str | None, option("--labels", "FILE", "A CSV of source and label, or an array.")
     ] = None,
     targets: Annotated[
         list[str] | None,
-        _option("--targets", "PATH", "Image labels: a folder, an array, or once for each field."),
+        option("--targets", "PATH", "Image labels: a folder, an array, or once for each field."),
     ] = None,
     label_kind: Annotated[
         str | None,
-        _option(
-            "--label-kind", "KIND", "class or value for --labels; image or mask for --targets."
-        ),
+        option("--label-kind", "KIND", "class or value for --labels; image or mask for --targets."),
     ] = None,
     level: Annotated[
-        list[int] | None, _option("--level", "N", "Quantise the targets to N values; may repeat.")
+        list[int] | None, option("--level", "N", "Quantise the targets to N values; may repeat.")
     ] = None,
-    group: Annotated[
-        str | None,
-        _option("--group", "COLUMN", "A column of --labels whose groups stay in one split."),
-    ] = None,
-    val_fraction: Annotated[
-        float | None, _option("--val-fraction", "F", "The share for val; else 0.2.")
-    ] = None,
+    group: Group = None,
+    val_fraction: ValFraction = None,
     test_fraction: Annotated[
-        float, _option("--test-fraction", "F", "The share for test; else none.")
+        float, option("--test-fraction", "F", "The share for test; else none.")
     ] = 0.0,
-    split_seed: Annotated[
-        int, _option("--split-seed", "S", "Fixes which fields are held out.")
-    ] = 0,
+    split_seed: Annotated[int, option("--split-seed", "S", "Fixes which fields are held out.")] = 0,
     dtype: Annotated[
-        str, _option("--dtype", "TYPE", "For floats: float16 (default) or float32.")
+        str, option("--dtype", "TYPE", "For floats: float16 (default) or float32.")
     ] = "float16",
     scale: Annotated[
-        float | None, _option("--scale", "S", "Record a factor that loaders multiply by.")
+        float | None, option("--scale", "S", "Record a factor that loaders multiply by.")
     ] = None,
     force: Force = False,
 ) -> None:
     """Turn your own acquisition into a store."""
-    options = {**locals(), "wavelength": _wavelengths(wavelength)}
+    options = {
+        **locals(),
+        "wavelength": wavelengths(wavelength),
+        "center": numbers("--center", center, "such as 7,7.2"),
+    }
     from multiled.datasets import import_data
 
     for line in import_data(**options).lines:
         say(line)
-
-
-def _wavelengths(texts: list[str] | None) -> list[float] | None:
-    try:
-        return [float(one) for one in " ".join(texts).replace(",", " ").split()] if texts else None
-    except ValueError:
-        raise ValueError(
-            f"--wavelength takes numbers in nm, such as 630,532,475; got {texts}"
-        ) from None

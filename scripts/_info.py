@@ -58,6 +58,8 @@ def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "rounding", f"error of the targets at most {error:.3g}"
     shape = f" {tuple(facts['label_shape'])}" if facts["label_shape"] else ""
     yield "labels", f"{facts['label_kind'] or 'none'}{shape}"
+    if made := facts["origin"].get("reconstruction"):
+        yield "", f"reconstructed, not measured: {pairs(made)}"
     if facts["class_counts"]:
         names = dict(enumerate(facts["class_names"] or ()))
         counts = facts["class_counts"].items()

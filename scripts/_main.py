@@ -10,7 +10,18 @@ from typing import Any
 
 import typer
 
-from multiled.scripts import _demo, _import, _info, _prepare, _show, _simulate, _tasks, _verify
+from multiled.scripts import (
+    _calibrate,
+    _demo,
+    _import,
+    _info,
+    _prepare,
+    _reconstruct,
+    _show,
+    _simulate,
+    _tasks,
+    _verify,
+)
 from multiled.scripts._common import say
 
 app = typer.Typer(
@@ -21,7 +32,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _module in (_demo, _import, _prepare, _simulate, _tasks, _info, _show, _verify):
+for _module in (
+    _demo,
+    _import,
+    _calibrate,
+    _reconstruct,
+    _prepare,
+    _simulate,
+    _tasks,
+    _info,
+    _show,
+    _verify,
+):
     app.command(_module.__name__.rpartition("._")[2])(_module.command)
 
 

@@ -5,10 +5,16 @@ from typing import Annotated
 import typer
 
 from multiled.scripts._common import Force, Root, say
+from multiled.scripts._options import option
 
 
 def command(
-    task: Annotated[str, typer.Argument(metavar="TASK", help="malaria, mnist, hela or pan.")],
+    task: Annotated[
+        str,
+        typer.Argument(
+            metavar="TASK", help="malaria, mnist, hela or pan; with --specimens, any name."
+        ),
+    ],
     root: Root = None,
     samples: Annotated[
         int | None, typer.Option("--samples", metavar="N", help="How many samples.")
@@ -23,10 +29,20 @@ def command(
         str | None,
         typer.Option("--source", metavar="FILE", help="Real digits for mnist, as IDX or CSV."),
     ] = None,
+    layout: Annotated[
+        str | None, option("--layout", "STORE", "Take the microscope of this store.")
+    ] = None,
+    specimens: Annotated[
+        str | None, option("--specimens", "FILE", "Your own complex transmissions, as an array.")
+    ] = None,
+    labels: Annotated[
+        str | None, option("--labels", "FILE", "An array with a label for each of those.")
+    ] = None,
     force: Force = False,
 ) -> None:
     """Write simulated data for a task, from an optical model."""
+    options = {**locals()}
     from multiled.datasets import simulate
 
-    path = simulate(task, root, samples=samples, size=size, seed=seed, source=source, force=force)
+    path = simulate(**options)
     say(f"Wrote simulated data to {path}")

@@ -4,13 +4,13 @@ from multiled.transforms import _released_modules  # noqa: F401
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._ops.crop import CenterCrop, RandomCrop
 from multiled.transforms._ops.illuminate import Illuminate
-from multiled.transforms._ops.learned_illumination import LearnedIllumination
 from multiled.transforms._ops.noise import DetectorNoise
 from multiled.transforms._ops.normalize import Normalize
 from multiled.transforms._ops.quantize import Quantize
 from multiled.transforms._ops.select import SelectLeds
 from multiled.transforms._ops.shift import RandomShift, Shift
 from multiled.transforms._ops.turn import Flip, RandomDihedral, Rot90
+from multiled.transforms.optics._learned_illumination import LearnedIllumination
 
 __all__ = [
     "CenterCrop",

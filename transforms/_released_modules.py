@@ -8,7 +8,6 @@ from multiled.transforms._geometry import layout
 from multiled.transforms._ops import (
     crop,
     illuminate,
-    learned_illumination,
     noise,
     normalize,
     quantize,
@@ -16,12 +15,13 @@ from multiled.transforms._ops import (
     shift,
     turn,
 )
+from multiled.transforms.optics import _learned_illumination
 
 _MODULES = {
     "_crop": crop,
     "_illuminate": illuminate,
     "_layout": layout,
-    "_learned": learned_illumination,
+    "_learned": _learned_illumination,
     "_noise": noise,
     "_normalize": normalize,
     "_quantize": quantize,

@@ -10,7 +10,7 @@ from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.text import as_category
 
 # The columns in which an import says what place a sample shows.
-_PLACE_COLUMNS = ("field", "position")
+PLACE_COLUMNS = ("field", "position")
 
 
 def group_numbers(values: Array, name: str) -> Array:
@@ -37,7 +37,7 @@ def column_groups(samples: Samples, column: str) -> Array:
 
 def shows_one_place(samples: Samples) -> bool:
     """Whether these are the tiles of one field or position, which an import splits by region."""
-    place = samples.group if samples.group in _PLACE_COLUMNS else "field"
+    place = samples.group if samples.group in PLACE_COLUMNS else "field"
     is_import = samples.group is not None and {place, "top", "left"} <= set(samples.columns)
     return is_import and not column_groups(samples, place).any()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOSAIC_PIXELS = 1200
+_MOST_LABEL_PLANES = 11
 _DROPPED: dict[str, Any] = {"facecolor": (1, 0, 0, 0.35), "edgecolor": "red", "linewidth": 0.6}
 
 
@@ -40,8 +42,10 @@ def plot_sample(pipeline: Pipeline, index: int, x: Tensor, y: Tensor, shift: str
         dropped = ~np.isin(np.arange(len(layout)), kept)
         title += f"\nShift {moved.code} drops the {dropped.sum()} channels in red"
 
-    has_image = samples.labels.kind in PICTURE_KINDS and label.squeeze().ndim in (2, 3)
-    figure, panels = new_figure(2, layout.colors + has_image, panel_inches=4.6)
+    pictures = _label_pictures(samples, label)
+    if pictures:
+        pictures["all LEDs on"] = stack.sum(axis=0)
+    figure, panels = new_figure(2, layout.colors + math.ceil(len(pictures) / 2), panel_inches=4.6)
     # A class name is the user's text: "$" in it is no mathematics.
     figure.suptitle(title, parse_math=False)
     xy = drawing_places(layout)
@@ -52,15 +56,29 @@ def plot_sample(pipeline: Pipeline, index: int, x: Tensor, y: Tensor, shift: str
         frame_board(panels[0, column], layout, color, "images, each at its own contrast")
         for axes in panels[:, column]:
             _mark(axes, xy[leds & dropped])
-    if has_image:
-        image = label.squeeze()
-        image = image.mean(axis=int(np.argmin(image.shape))) if image.ndim == 3 else image
-        for axes, picture, name in zip(
-            panels[:, -1], (image, stack.sum(axis=0)), ("label", "all LEDs on"), strict=True
-        ):
-            axes.imshow(picture, cmap="magma" if name == "label" else "gray")
-            axes.set(title=name, xticks=[], yticks=[])
+    for axes in panels[:, layout.colors :].flat:
+        axes.set_axis_off()
+    for axes, (name, picture) in zip(
+        panels[:, layout.colors :].flat, pictures.items(), strict=False
+    ):
+        is_light = name == "all LEDs on" or "amplitude" in name
+        axes.imshow(picture, cmap="gray" if is_light else "magma")
+        axes.set_title(printable(name), parse_math=False)
     return figure
+
+
+def _label_pictures(samples: Samples, label: Array) -> dict[str, Array]:
+    """Return the first planes of an image label, by their titles."""
+    image = label.squeeze()
+    if samples.labels.kind not in PICTURE_KINDS or image.ndim not in (2, 3):
+        return {}
+    if image.ndim == 2:
+        return {"label": image}
+    planes = image if samples.label_planes else np.moveaxis(image, int(np.argmin(image.shape)), 0)
+    names = samples.label_planes or ()
+    if len(names) != len(planes):
+        names = [f"label, plane {number} of {len(planes)}" for number in range(len(planes))]
+    return dict(zip(names[:_MOST_LABEL_PLANES], planes, strict=False))
 
 
 def _label_text(samples: Samples, label: Array) -> str:

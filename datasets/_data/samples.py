@@ -34,6 +34,10 @@ class Samples:
     # The column whose groups must stay whole if a recorded split is drawn anew.
     group: str | None = None
     class_names: tuple[str, ...] | None = None
+    # What each plane of an image label is, if that is recorded.
+    label_planes: Sequence[str] | None = None
+    # The size of the whole fields that the samples are tiles of, if that is recorded.
+    frame: Sequence[int] | None = None
     simulated: bool = False
     on_device: bool = False
 

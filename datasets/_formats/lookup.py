@@ -71,16 +71,16 @@ def split_key(spec: PathLike) -> tuple[Path, str | None]:
     return as_path(spec), None
 
 
-def one_array(spec: PathLike) -> FileArray:
+def one_array(spec: PathLike, is_real: bool = True) -> FileArray:
     """Return the array that ``FILE`` or ``FILE:KEY`` names."""
     path, key = split_key(spec)
     arrays = arrays_in(path)
     if key is not None:
-        return real_numbers(by_key(path, arrays, key))
+        arrays = [by_key(path, arrays, key)]
     candidates = [one for one in arrays if math.prod(one.shape) > 1] or arrays
     candidates = [one for one in candidates if not one.description.is_gathered] or candidates
     if len(candidates) != 1:
         raise ValueError(
             f"Name one array of {path}, as {path.name}:KEY. It has: {listing(arrays)}."
         )
-    return real_numbers(candidates[0])
+    return real_numbers(candidates[0]) if is_real else candidates[0]

@@ -136,7 +136,11 @@ def read_table(
     row of data by its cells, and names them.
     """
     text = read_text(path)
-    readings = [_rows(path, text, separator) for separator in separators if separator in text]
+    readings = [
+        _rows(path, text, separator)
+        for separator in separators
+        if separator in text or len(separators) == 1
+    ]
     for rows in readings:
         for place, row in enumerate(rows):
             if is_header([heading(cell) for cell in row.cells if cell]):

@@ -9,23 +9,20 @@ from typing import Any
 import numpy as np
 
 from multiled.datasets._data.concatenated import Concatenated
-from multiled.datasets._data.labels import column_values
 from multiled.datasets._data.samples import Samples, TaskContents, joined
 from multiled.datasets._data.splits import SPLITS
-from multiled.datasets._data.storage import streamed
 from multiled.datasets._engine.source import Source
+from multiled.datasets._preparing.copying import contents_of, copy_rows
 from multiled.datasets._runtime.output_files import check_output
 from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._store.provenance import record
-from multiled.datasets._store.writer import ArrayWriter, StoreContents, write_store
+from multiled.datasets._store.writer import write_store
 from multiled.datasets._tasks.locate import data_root, store_path
 from multiled.datasets._tasks.registry import require_task
 from multiled.datasets._tasks.task import Task
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.messages import warn
 from multiled.transforms._program.spec import NO_LABEL
-
-_BLOCKS_MAPPED = 16
 
 
 def prepare(
@@ -69,31 +66,17 @@ def prepare(
     if label_parts and found.default_level is not None:
         origin["default_level"] = found.default_level
     starts = np.cumsum([0, *map(len, parts.values())])
-    contents = StoreContents(
-        (len(all_samples), *all_samples.stacks.shape[1:]),
-        all_samples.stacks.dtype,
-        all_samples.layout,
-        origin,
-        all_samples.labels.kind,
-        {level: _one_label(pieces) for level, pieces in labels.items()},
-        {
-            split: np.arange(start, start + len(part))
-            for start, (split, part) in zip(starts, parts.items(), strict=False)
-            if split in SPLITS
-        },
-        {
-            name: column_values(all_samples.columns, name, all_samples.rows)
-            for name in all_samples.columns
-        },
-        all_samples.group,
-        all_samples.class_names,
-        all_samples.stacks.divisor,
-        all_samples.scale,
-    )
+    splits = {
+        split: np.arange(start, start + len(part))
+        for start, (split, part) in zip(starts, parts.items(), strict=False)
+        if split in SPLITS
+    }
+    contents = contents_of(all_samples, origin, splits)
+    contents.labels = {level: _one_label(pieces) for level, pieces in labels.items()}
     with write_store(output, contents, force, progress) as (stacks, label_writers):
-        _copy([(part.stacks, part.rows) for part in parts.values()], stacks)
+        copy_rows([(part.stacks, part.rows) for part in parts.values()], stacks)
         for level, pieces in labels.items():
-            _copy(pieces, label_writers[level])
+            copy_rows(pieces, label_writers[level])
     return output
 
 
@@ -127,16 +110,3 @@ def _one_label(
 ) -> tuple[tuple[int, ...], np.dtype[np.generic]]:
     together = Concatenated(pieces)
     return together.shape[1:], together.dtype
-
-
-def _copy(pieces: Sequence[tuple[Source, Array]], writer: ArrayWriter) -> None:
-    first_row = 0
-    for source, rows in pieces:
-        if not np.array_equal(rows, np.arange(len(source))):
-            source = Source(Concatenated([(source, rows)]), source.name)
-        blocks = streamed(source, lambda index, values: (index, np.ascontiguousarray(values)))
-        for count, (index, values) in enumerate(blocks, 1):
-            writer.put([first_row + index[0].start, *(axis.start for axis in index[1:])], values)
-            if source.array.file and count % _BLOCKS_MAPPED == 0:
-                source.array.release()
-        first_row += len(rows)

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import io
 from pathlib import Path
 from typing import Any
 
-from multiled.datasets._runtime.output_files import atomic_file
 from multiled.datasets._runtime.paths import PathLike, as_path
+from multiled.datasets._runtime.pictures import picture_format, save_figure
 from multiled.datasets._tasks.locate import data_root, locate
 from multiled.datasets._tasks.opening import TaskData
-from multiled.transforms._base.checks import one_of
 
 
 def show(
@@ -28,13 +26,10 @@ def show(
     It takes the options of `get_dataset`. By default an image label is shown at its finest level.
     """
     output = as_path(output)
-    kind = one_of(f"The format of {output.name}", output.suffix[1:], ("png", "jpg", "svg", "pdf"))
+    picture_format(output)
     found = locate(task, root)
     if options.get("level") is None:
         options["level"] = max(found.levels(data_root(root)), default=None)
     dataset = TaskData(found, root, **{"storage": "mmap", **options}).dataset(split)
-    picture = io.BytesIO()
-    dataset.plot(index, shift=shift).savefig(picture, format=kind, dpi=110)
-    with atomic_file(output, force=True) as file:
-        file.write(picture.getvalue())
+    save_figure(dataset.plot(index, shift=shift), output)
     return output

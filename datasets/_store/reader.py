@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,8 +17,7 @@ from multiled.datasets._formats.hdf5 import H5_ERRORS, dataset_array, open_hdf5
 from multiled.datasets._formats.mapping import FileStamp
 from multiled.datasets._runtime.paths import existing_file
 from multiled.datasets._store import format as store_format
-from multiled.transforms._geometry.layout import from_plain_data
-from multiled.transforms._program.spec import NO_LABEL
+from multiled.datasets._store.schema import Metadata
 
 DEFAULT_LEVEL = 2
 
@@ -30,17 +28,24 @@ class DamagedStoreError(ValueError):
 
 
 @contextlib.contextmanager
-def open_store(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
+def open_store(path: Path) -> Iterator[tuple[Any, Metadata]]:
     """Yield a store's h5py file and its metadata."""
     with open_hdf5(existing_file(path)) as file:
         try:
             _check_format(file, path)
             if not store_format.is_intact(file[store_format.METADATA]):
                 raise DamagedStoreError(path, "its metadata does not match its checksum")
-            yield file, json.loads(file[store_format.METADATA][()])
+            yield file, _metadata(file, path)
         except H5_ERRORS as error:
             raise_if_system_error(error)
             raise DamagedStoreError(path, error) from None
+
+
+def _metadata(file: Any, path: Path) -> Metadata:
+    try:
+        return Metadata.from_json(file[store_format.METADATA][()], file.attrs["format_version"])
+    except (ValueError, TypeError) as error:
+        raise DamagedStoreError(path, error) from None
 
 
 def is_store(path: Path) -> bool:
@@ -84,23 +89,24 @@ class Store:
                     dataset_array(file[key], stamp, file_bytes, name), name, divisor=divisor
                 )
 
-            self._metadata = metadata
-            self.levels: list[int] = metadata["levels"]
-            self.origin: dict[str, Any] = metadata["origin"]
-            self._stacks = source(store_format.STACKS, metadata["divisor"])
-            labelled = [] if metadata["label_kind"] == NO_LABEL else metadata["levels"] or [None]
-            self._labels = {level: source(store_format.labels_path(level)) for level in labelled}
+            self.metadata = metadata
+            self.levels: list[int] = metadata.levels
+            self.origin: dict[str, Any] = metadata.origin
+            self._stacks = source(store_format.STACKS, metadata.divisor)
+            self._labels = {
+                level: source(store_format.labels_path(level)) for level in metadata.label_levels
+            }
             self._columns = {
-                name: source(store_format.column_path(name)) for name in metadata["columns"]
+                name: source(store_format.column_path(name)) for name in metadata.columns
             }
             self._version = int(file.attrs["format_version"])
-            for name, texts in metadata.get("long_texts", {}).items():
+            for name, texts in metadata.long_texts.items():
                 numbers = self._columns[name].array.read()
                 self._columns[name] = Source(np.array(texts, object)[numbers], f"{path}:{name}")
-            self._splits = {
-                name: file[store_format.split_path(name)][()] for name in metadata["splits"]
+            self.splits = {
+                name: file[store_format.split_path(name)][()] for name in metadata.splits
             }
-        used = np.concatenate([np.zeros(0, np.int64), *self._splits.values()])
+        used = np.concatenate([np.zeros(0, np.int64), *self.splits.values()])
         if len(np.unique(used)) < len(used) or ((used < 0) | (used >= len(self._stacks))).any():
             raise DamagedStoreError(path, "its splits overlap, or name samples that it lacks")
 
@@ -109,21 +115,26 @@ class Store:
         return bool(self.origin["kind"] == "simulated")
 
     def contents(self, level: int | None) -> TaskContents:
-        """Return the samples, with the labels of a level."""
-        labels, metadata = self._labels.get(self._chosen_level(level)), self._metadata
-        names = metadata["class_names"]
-        samples = Samples.of(
+        samples = self.samples(level)
+        splits = {name: samples.subset(rows) for name, rows in self.splits.items()}
+        return TaskContents(samples, splits, self.origin, self.path, self._version)
+
+    def samples(self, level: int | None) -> Samples:
+        """Return all samples, with the labels of a level."""
+        labels, metadata = self._labels.get(self._chosen_level(level)), self.metadata
+        names = metadata.class_names
+        return Samples.of(
             self._stacks,
-            None if labels is None else Labels(labels, metadata["label_kind"]),
-            from_plain_data(metadata["layout"]),
+            None if labels is None else Labels(labels, metadata.label_kind),
+            metadata.layout,
             columns=self._columns,
-            scale=metadata["scale"],
-            group=metadata["group"],
+            scale=metadata.scale,
+            group=metadata.group,
             class_names=None if names is None else tuple(names),
             simulated=self.simulated,
+            label_planes=metadata.label_planes,
+            frame=metadata.frame,
         )
-        splits = {name: samples.subset(rows) for name, rows in self._splits.items()}
-        return TaskContents(samples, splits, self.origin, self.path, self._version)
 
     def _chosen_level(self, level: int | None) -> int | None:
         if not self.levels:

@@ -10,7 +10,6 @@ from multiled.datasets._runtime.paths import PathLike, as_path
 from multiled.datasets._runtime.progress import progress_bar
 from multiled.datasets._store import format as store_format
 from multiled.datasets._store.reader import open_store
-from multiled.transforms._program.spec import NO_LABEL
 
 _BLOCK_BYTES = 2**25
 
@@ -34,13 +33,11 @@ def verify(path: PathLike, *, progress: bool = True) -> Verification:
     path = as_path(path)
     with open_store(path) as (file, metadata):
         small = [
-            *map(store_format.split_path, metadata["splits"]),
-            *map(store_format.column_path, metadata["columns"]),
+            *map(store_format.split_path, metadata.splits),
+            *map(store_format.column_path, metadata.columns),
         ]
         parts = [name for name in small if not store_format.is_intact(file[name])]
-        per_sample = [store_format.STACKS]
-        if metadata["label_kind"] != NO_LABEL:
-            per_sample += map(store_format.labels_path, metadata["levels"] or [None])
+        per_sample = [store_format.STACKS, *map(store_format.labels_path, metadata.label_levels)]
         samples: set[int] = set()
         with progress_bar(
             sum(file[name].nbytes for name in per_sample), path.name, progress

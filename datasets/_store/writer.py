@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -17,8 +16,9 @@ from multiled.datasets._data.labels import distinct_texts
 from multiled.datasets._runtime.output_files import atomic_file, check_room
 from multiled.datasets._runtime.progress import progress_bar
 from multiled.datasets._store import format as store_format
+from multiled.datasets._store.schema import Metadata
 from multiled.transforms._base.arrays import Array
-from multiled.transforms._geometry.layout import LedLayout, as_plain_data
+from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._program.spec import NO_LABEL
 
 # In bytes. A column with longer text holds each text once, and its number for each sample.
@@ -44,6 +44,8 @@ class StoreContents:
     class_names: Sequence[str] | None = None
     divisor: float = 1.0
     scale: float = 1.0
+    label_planes: Sequence[str] | None = None
+    frame: Sequence[int] | None = None  # of the whole fields that the samples are tiles of
 
 
 class ArrayWriter:
@@ -126,17 +128,19 @@ def _small_arrays(contents: StoreContents) -> dict[str, Array]:
             else:
                 values, long_texts[name] = numbers, [one.decode() for one in encoded]
         arrays[store_format.column_path(name)] = values
-    metadata = {
-        "layout": as_plain_data(contents.layout),
-        "label_kind": contents.label_kind,
-        "levels": sorted(level for level in contents.labels if level is not None),
-        "class_names": contents.class_names,
-        "splits": list(contents.splits),
-        "columns": list(contents.columns),
-        "long_texts": long_texts,
-        "group": contents.group,
-        "divisor": contents.divisor,
-        "scale": contents.scale,
-        "origin": contents.origin,
-    }
-    return {store_format.METADATA: np.array(json.dumps(metadata).encode()), **arrays}
+    metadata = Metadata(
+        layout=contents.layout,
+        label_kind=contents.label_kind,
+        label_planes=None if contents.label_planes is None else list(contents.label_planes),
+        levels=sorted(level for level in contents.labels if level is not None),
+        class_names=None if contents.class_names is None else list(contents.class_names),
+        splits=list(contents.splits),
+        columns=list(contents.columns),
+        long_texts=long_texts,
+        group=contents.group,
+        frame=None if contents.frame is None else list(contents.frame),
+        divisor=contents.divisor,
+        scale=contents.scale,
+        origin=contents.origin,
+    )
+    return {store_format.METADATA: np.array(metadata.as_json()), **arrays}

@@ -13,17 +13,17 @@ from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._geometry.orders import walk
 
 _PROBE_SAMPLES = 4
-_PROBE_SIDE = 32
+PROBE_SIDE = 32
 # An LED on the pupil's edge gives about a third of the full light, a dark-field one a twentieth.
 _BRIGHT_FRACTION = 0.2
 
 
-def probe_region(shape: tuple[int, ...]) -> tuple[Array, slice, slice]:
+def probe_region(shape: tuple[int, ...], side: int = PROBE_SIDE) -> tuple[Array, slice, slice]:
     """Return the few samples, and the central window, that brightness is measured on."""
     count, _, height, width = shape
     samples = np.linspace(0, count - 1, min(count, _PROBE_SAMPLES)).astype(np.int64)
-    top, left = (max(0, (side - _PROBE_SIDE) // 2) for side in (height, width))
-    return samples, slice(top, top + _PROBE_SIDE), slice(left, left + _PROBE_SIDE)
+    top, left = (max(0, (length - side) // 2) for length in (height, width))
+    return samples, slice(top, top + side), slice(left, left + side)
 
 
 def bright_channels(pixels: Array, color: Array) -> Array | None:

@@ -7,8 +7,8 @@ import numpy as np
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._geometry import coordinates
 
-# The (x, y) on the board that each half lies towards, a quarter turn apart. Row 0 is the top.
-HALVES = {"top": (0, -1), "right": (1, 0), "bottom": (0, 1), "left": (-1, 0)}
+# The (x, y) on the board that each half lies towards, in their usual order. Row 0 is the top.
+HALVES = {"top": (0, -1), "bottom": (0, 1), "left": (-1, 0), "right": (1, 0)}
 
 
 def half_circles(places: Array) -> dict[str, Array]:

@@ -11,6 +11,7 @@ from multiled.transforms._base.arrays import Array, read_only_copy
 from multiled.transforms._base.checks import one_of, whole_number
 from multiled.transforms._base.hashing import fingerprint, hashed
 from multiled.transforms._geometry import coordinates
+from multiled.transforms._geometry.half_circles import half_circles
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._ops.led_sets import (
     bright_field,
@@ -22,19 +23,28 @@ from multiled.transforms._program.spec import BatchSpec
 from multiled.transforms._program.steps import Mix, TakeChannels
 from multiled.transforms._program.transform import BoundSteps, Transform, spec_without_data
 
-PATTERNS = ("center", "all", "brightfield", "darkfield", "dpc", "off_axis", "random")
+PATTERNS = (
+    "center",
+    "all",
+    "brightfield",
+    "darkfield",
+    "dpc",
+    "dpc_top_bottom",
+    "off_axis",
+    "random",
+)
 
 
 class Illuminate(Transform):
     """Sum the channels under K patterns: ``out[k] = sum(weights[k, c] * x[c])``.
 
-    `pattern` is weights of shape (K, C) or (C,), or a name. A name gives one picture, of all
-    colours together, or one for each colour with ``per_color=True``:
+    `pattern` is weights of shape (K, C) or (C,), a name, or a list of names. A name gives one
+    picture, of all colours together, or one for each colour with ``per_color=True``:
 
     - ``center``, ``all``, ``brightfield``, ``darkfield``: weight 1 on those LEDs, with `by` as in
       `SelectLeds`;
     - ``dpc``: 1 on the board's left half and -1 on its right; only within the NA, if the layout
-      has the optics;
+      has the optics; ``dpc_top_bottom`` is the same of its top and bottom;
     - ``off_axis``: the next LED to the right of the central one;
     - ``random``: weights from 0 to 1, fixed by `seed`.
 
@@ -48,17 +58,23 @@ class Illuminate(Transform):
     def __init__(
         self, pattern: Any, *, per_color: bool = False, by: str | None = None, seed: int = 0
     ) -> None:
-        self.pattern = (
-            one_of("pattern", pattern, PATTERNS)
-            if isinstance(pattern, str)
-            else checked_weights(pattern)
-        )
+        self.pattern: str | list[str] | Array
+        if isinstance(pattern, str):
+            self.pattern = one_of("pattern", pattern, PATTERNS)
+        elif isinstance(pattern, list | tuple) and any(isinstance(one, str) for one in pattern):
+            self.pattern = [one_of("each pattern", one, PATTERNS) for one in pattern]
+        else:
+            self.pattern = checked_weights(pattern)
         self.per_color = bool(per_color)
         self.by = checked_by(by)
         self.seed = whole_number("seed", seed, None)
 
     def __repr__(self) -> str:
-        shown = repr(self.pattern) if isinstance(self.pattern, str) else fingerprint(self.pattern)
+        shown = (
+            repr(self.pattern)
+            if isinstance(self.pattern, str | list)
+            else fingerprint(self.pattern)
+        )
         changed = (
             f", {name}={value!r}"
             for name, value in vars(self).items()
@@ -79,8 +95,11 @@ class Illuminate(Transform):
 
     def _weights(self, spec: BatchSpec) -> Array:
         color = spec.layout.color
-        if isinstance(self.pattern, str):
-            weights = self._named(self.pattern, spec)[None].astype(np.float32)
+        if isinstance(self.pattern, str | list):
+            names = [self.pattern] if isinstance(self.pattern, str) else self.pattern
+            weights = np.array([self._named(name, spec) for name in names], np.float32)
+            if len(names) > 1 and not (is_lit := weights.any(axis=1)).all():
+                raise ValueError(f"{names[is_lit.argmin()]!r} lights no LED of {spec.layout!r}")
         else:
             weights = self.pattern
         if weights.shape[1] != len(color):
@@ -100,10 +119,12 @@ class Illuminate(Transform):
             return np.asarray(hashed(self.seed, np.arange(count)) / 2.0**64)
         if name == "off_axis":
             return next_to_the_right(spec, self)
-        if name != "dpc":
+        if not name.startswith("dpc"):
             return named_set(spec, name, self.by, self)
-        xy = spec.places(self)
-        side = np.where(abs(xy[:, 0]) > coordinates.place_tolerance(xy), np.sign(xy[:, 0]), 0)
+        halves = half_circles(spec.places(self))
+        side = (
+            halves["right"] - halves["left"] if name == "dpc" else halves["bottom"] - halves["top"]
+        )
         limited = self.by is not None or coordinates.knows_bright_field(spec.layout)
         return np.asarray(0.0 - side * (bright_field(spec, self.by, self) if limited else 1))
 

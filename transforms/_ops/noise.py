@@ -57,22 +57,32 @@ class _NoiseStep(Step):
         noisy = as_float(x if x.is_cuda else x.cpu())
         generator = torch.Generator(noisy.device)
         for place, key in enumerate(draws.keys(self.stream).tolist()):
-            noisy[place] = self._noisy(noisy[place], generator.manual_seed(key))
+            noisy[place] = with_noise(
+                noisy[place], self.photons, self.read, self.proportional, generator.manual_seed(key)
+            )
         return noisy.to(x.device), y
 
-    def _noisy(self, signal: Tensor, generator: torch.Generator) -> Tensor:
-        def gaussian() -> Tensor:
-            return signal.new_empty(signal.shape).normal_(generator=generator)
 
-        seen = signal
-        if self.photons is not None:
-            fixed = signal.detach()
-            counts = torch.poisson(fixed.abs() * self.photons, generator)
-            seen = counts.div_(self.photons).copysign_(fixed)
-            if signal.requires_grad:  # a count has no gradient, so it gets that of its mean
-                seen = seen + (signal - fixed)
-        if self.proportional:
-            seen = seen + gaussian().mul_(self.proportional).mul_(signal)
-        if self.read:
-            seen = seen + gaussian().mul_(self.read)
-        return seen
+def with_noise(
+    signal: Tensor,
+    photons: float | None,
+    read: float,
+    proportional: float = 0.0,
+    generator: torch.Generator | None = None,
+) -> Tensor:
+    """Return floats with the noise that `DetectorNoise` describes. Gradients pass through."""
+
+    def gaussian() -> Tensor:
+        return signal.new_empty(signal.shape).normal_(generator=generator)
+
+    seen = signal
+    if photons is not None:
+        fixed = signal.detach()
+        seen = torch.poisson(fixed.abs() * photons, generator).div_(photons).copysign_(fixed)
+        if signal.requires_grad:  # a count has no gradient, so it gets that of its mean
+            seen = seen + (signal - fixed)
+    if proportional:
+        seen = seen + gaussian().mul_(proportional).mul_(signal)
+    if read:
+        seen = seen + gaussian().mul_(read)
+    return seen

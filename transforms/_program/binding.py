@@ -36,7 +36,7 @@ def flattened(transforms: Transforms) -> tuple[Function, ...]:
     if isinstance(transforms, TrainableLayer):
         raise TypeError(
             f"{type(transforms).__name__} gets no gradient in a loader: make it your model's first "
-            "layer. For its present pattern, use Illuminate(layer.weights)."
+            f"layer, or the next. {transforms.in_a_loader}"
         )
     if isinstance(transforms, type) and issubclass(transforms, Transform):
         raise TypeError(f"Pass {transforms.__name__}(...) as a transform, not the class itself")

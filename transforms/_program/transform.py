@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -82,6 +82,8 @@ class Transform:
 
 class TrainableLayer(torch.nn.Module):
     """A layer that belongs in a model, and is refused as a data set's transform."""
+
+    in_a_loader: ClassVar[str]  # what to use there instead
 
 
 def bind_transform(transform: Transform, spec: BatchSpec) -> BoundSteps:

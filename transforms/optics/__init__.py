@@ -1,12 +1,16 @@
 """The optics of an LED-array microscope, in plain torch on any device."""
 
 from multiled.transforms.optics._calibrate import Calibration, CalibrationError, calibrate
+from multiled.transforms.optics._camera import Camera
+from multiled.transforms.optics._learned_illumination import LearnedIllumination
 from multiled.transforms.optics._reconstruct import Reconstruction, reconstruct
 from multiled.transforms.optics._render import render
 
 __all__ = [
     "Calibration",
     "CalibrationError",
+    "Camera",
+    "LearnedIllumination",
     "Reconstruction",
     "calibrate",
     "reconstruct",

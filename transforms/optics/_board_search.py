@@ -87,7 +87,7 @@ class BoardSearch:
             bins = (self._shifts(color, offsets) * evidence.side).astype(np.float32)
             frames, width = np.arange(len(table)), table.shape[1]
             for way, turn in np.ndindex(*scores.shape[:2]):
-                matrix = _to_image(ORIENTATIONS[way], _ROTATIONS[turn]).astype(np.float32)
+                matrix = to_image(ORIENTATIONS[way], float(_ROTATIONS[turn])).astype(np.float32)
                 places = bins.reshape(-1, 2) @ matrix.T + (width // 2 + 0.5)
                 row, col = places.clip(0, width - 1).astype(np.intp).T.reshape(2, *bins.shape[:2])
                 scores[way, turn] += table[frames, row, col].sum(axis=1)
@@ -111,19 +111,19 @@ class BoardSearch:
 
         def score(moves: Array) -> float:
             its_rotation, its_offset, scale = unpacked(moves)
-            matrix = scale * _to_image(orientation, its_rotation)
+            matrix = scale * to_image(orientation, its_rotation)
             return sum(self._score(one, matrix, its_offset) for one in range(len(self._evidence)))
 
         moves, total = _highest(score, 4)
         frames = sum(len(one.channels) for one in self._evidence)
         rotation, offset, scale = unpacked(moves)
-        orientation, rotation = _least_rotated(_to_image(orientation, rotation))
+        orientation, rotation = least_rotated(to_image(orientation, rotation))
         layout = dataclasses.replace(self._layout, orientation=orientation)
         return Fit(layout, rotation, offset, scale, total / frames)
 
     def offsets_by_color(self, fit: Fit) -> Array:
         """Return the optical axis as each colour's frames alone would have it."""
-        matrix = fit.scale * _to_image(fit.layout.orientation or "", fit.rotation)
+        matrix = fit.scale * to_image(fit.layout.orientation or "", fit.rotation)
 
         def best(color: int) -> Array:
             def score(moves: Array) -> float:
@@ -134,15 +134,15 @@ class BoardSearch:
         return np.array([best(color) for color in range(len(self._evidence))])
 
 
-def _to_image(orientation: str, rotation: float) -> Array:
+def to_image(orientation: str, rotation: float) -> Array:
     return np.asarray(coordinates.rotation_matrix(rotation) @ steps_of(orientation).T)
 
 
-def _least_rotated(to_image: Array) -> tuple[str, float]:
+def least_rotated(matrix: Array) -> tuple[str, float]:
     """Return the orientation and the rotation that give a matrix, or its half turn."""
     choices = []
     for orientation in ORIENTATIONS:
-        turn = to_image @ steps_of(orientation)
+        turn = matrix @ steps_of(orientation)
         if np.linalg.det(turn) > 0:
             degrees = float(np.degrees(np.arctan2(turn[1, 0], turn[0, 0])))
             choices.append((orientation, (degrees + 90) % 180 - 90))

@@ -15,11 +15,13 @@ from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.board_plot import new_figure
 from multiled.transforms._geometry.brightness import bright_channels
+from multiled.transforms._geometry.lattice import nearest_spacing
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._geometry.orders import half_turned
 from multiled.transforms.optics._board_search import BoardSearch, Fit, possible_orders
 from multiled.transforms.optics._discs import DiscEvidence, middle_window
 from multiled.transforms.optics._microscope import Microscope, cycles_per_sine, require_optics
+from multiled.transforms.optics._pattern_search import pattern_fits
 from multiled.transforms.optics._ptychography import ITERATIONS, solve
 from multiled.transforms.optics._stacks import Stacks
 
@@ -31,6 +33,7 @@ _LEAST_FRAMES, _MOST_FRAMES, _SMALLEST_FRAME = 3, 32, 16
 _LEAST_SIGNIFICANCE = 8.5
 _LEAST_CONFIDENCE = 0.15
 _SCALE_TOLERANCE = 0.03
+_MOST_UNEXPLAINED = 0.4
 _TRIAL_SIDE = 96
 _PLOTTED_FRAMES = 12
 
@@ -63,17 +66,27 @@ class Calibration:
             f"orientation  {layout.orientation} (or {half_turned(layout.orientation or '')}, half "
             "a turn round, which only changes the sign of a phase)",
             f"center       x {first:.2f} mm, y {second:.2f} mm"
-            if layout.row is None
+            if (layout.leds or layout).row is None
             else f"center       row {first:.2f}, column {second:.2f}",
             f"rotation     {layout.rotation:.1f} degrees",
             f"confidence   {self.confidence:.2f}",
         ]
         return "\n".join(lines)
 
+    def half_turned(self) -> Calibration:
+        """Return the board half a turn round, which gives each phase the other sign."""
+        layout = self.layout.replace(orientation=half_turned(self.layout.orientation or ""))
+        return dataclasses.replace(self, layout=layout)
+
     def plot(self) -> Figure:
-        """Return a figure of some bright-field frames' spectra, with the fitted discs on them."""
+        """Return a figure of some bright-field frames' spectra, with the fitted discs on them.
+
+        Patterns show no discs, and are drawn as the directions that they light.
+        """
         from matplotlib.patches import Circle
 
+        if self.layout.patterns is not None:
+            return _pattern_figure(self.layout)
         shifts = Microscope(self.layout, "a plot").shifts
         frames = [(one, place) for one in self._evidence for place in range(len(one.channels))]
         shown = np.linspace(0, len(frames) - 1, min(len(frames), _PLOTTED_FRAMES)).astype(int)
@@ -98,6 +111,17 @@ class Calibration:
         return figure
 
 
+def _pattern_figure(layout: LedLayout) -> Figure:
+    directions = (layout.leds or layout).directions
+    patterns = np.asarray(layout.patterns)[:_PLOTTED_FRAMES]
+    figure, panels = new_figure(1, len(patterns), panel_inches=2.8)
+    figure.suptitle("Where the light comes from, as the image is shown")
+    for channel, (axes, weights) in enumerate(zip(panels[0], patterns, strict=True)):
+        axes.scatter(directions[:, 1], -directions[:, 0], c=weights, s=12)
+        axes.set(title=f"channel {channel}", aspect=1)
+    return figure
+
+
 def calibrate(x: Any, layout: LedLayout) -> Calibration:
     """Find a board's order, orientation, centre and rotation from its bright-field pictures.
 
@@ -109,7 +133,8 @@ def calibrate(x: Any, layout: LedLayout) -> Calibration:
     ----------
     x : (C, H, W) or (B, C, H, W) intensities of a specimen with some detail, as they were measured
     layout : the LEDs' places, with ``na``, ``wavelength``, ``pixel_size`` and the distances
-        A full grid may be declared in a wrong order.
+        A full grid may be declared in a wrong order. Of patterns, only the orientation and the
+        rotation are found.
 
     Raises
     ------
@@ -117,26 +142,55 @@ def calibrate(x: Any, layout: LedLayout) -> Calibration:
         If the pictures do not tell, as on a blank slide, noise, or channels normalised one by one.
     """
     require_optics(layout, "calibrate")
-    coordinates.places(layout, "calibrate")
     stacks = Stacks(x, layout)
     if min(stacks.size) < _SMALLEST_FRAME:
         raise CalibrationError(f"frames need at least {_SMALLEST_FRAME} pixels a side.")
-    start = dataclasses.replace(layout, color_offsets=None)
     with torch.no_grad(), torch.autocast(stacks.device.type, enabled=False):
-        cutoffs = coordinates.aperture(layout, "calibrate") * cycles_per_sine(layout)
-        evidence = [DiscEvidence(stacks, one, cutoffs[one[0]]) for one in _bright(stacks, layout)]
-        searches = [BoardSearch(one, evidence) for one in possible_orders(start)]
-        fits = [(fit, search) for search in searches for fit in search.fits()]
-        fit, search, confidence = _winner(fits, stacks, evidence)
+        found = (_of_leds if layout.patterns is None else _of_patterns)(stacks, layout)
+    is_declared = layout.orientation == half_turned(found.layout.orientation or "")
+    return found.half_turned() if is_declared else found
+
+
+def _of_leds(stacks: Stacks, layout: LedLayout) -> Calibration:
+    layout = dataclasses.replace(layout, color_offsets=None)
+    cutoffs = coordinates.aperture(layout, "calibrate") * cycles_per_sine(layout)
+    evidence = [DiscEvidence(stacks, one, cutoffs[one[0]]) for one in _bright(stacks, layout)]
+    searches = [BoardSearch(one, evidence) for one in possible_orders(layout)]
+    fits = [(fit, search) for search in searches for fit in search.fits()]
+    fit, search, confidence = _winner(fits, stacks, evidence)
     if abs(fit.scale - 1) > _SCALE_TOLERANCE + 1.5 * evidence[0].blur:
         warn(
             f"The pictures show the LEDs at {fit.scale:.2f} times the angles that the optics give. "
             "Check pitch, height, wavelength and pixel_size, which calibrate does not change."
         )
     found = _fitted_layout(fit, search.offsets_by_color(fit) if len(evidence) > 1 else None)
-    if layout.orientation == half_turned(found.orientation or ""):
-        found = found.replace(orientation=layout.orientation)
     return Calibration(found, confidence, evidence)
+
+
+def _of_patterns(stacks: Stacks, layout: LedLayout) -> Calibration:
+    (found, misfit), (_, mirrored_misfit) = pattern_fits(stacks, layout)
+    confidence = 1 - misfit / max(mirrored_misfit, 1e-6)
+    if misfit > _MOST_UNEXPLAINED or confidence < _LEAST_CONFIDENCE:
+        raise CalibrationError(
+            "no way of laying these patterns stands out in explaining how their pictures differ. "
+            "Check their order, and use a clear specimen with some detail."
+        )
+    return Calibration(found, float(confidence), ())
+
+
+def lie_alike(layout: LedLayout, other: LedLayout) -> bool:
+    """Whether two layouts put each LED in about the same direction, or half a turn round."""
+
+    def in_image(one: LedLayout) -> Array:
+        leds = one.leds or one
+        places = coordinates.places_mm(leds, "") @ coordinates.board_to_image(leds, "").T
+        places = places[~np.isnan(places[:, 0])]
+        return np.asarray(places - places.mean(axis=0))
+
+    places, others = in_image(layout), in_image(other)
+    # A fifth of the distance from the middle allows for a rotation that is a little off.
+    slack = nearest_spacing(places.round(6)) / 2 + np.hypot(*places.T) / 5
+    return any((np.hypot(*(places - sign * others).T) <= slack).all() for sign in (1, -1))
 
 
 def _bright(stacks: Stacks, layout: LedLayout) -> list[Array]:
@@ -197,7 +251,7 @@ def _winner(
     # Discs come in pairs, so those of a few LEDs also fit a mirrored board or another order.
     # Only the right one lets a single specimen explain the frames, dark-field ones too.
     misfits = _misfits([_fitted_layout(fit) for fit, _ in close], stacks, evidence[0])
-    first, second = np.argsort(misfits)[:2]
+    first, second = map(int, np.argsort(misfits)[:2])
     if (confidence := float(1 - misfits[first] / misfits[second])) < _LEAST_CONFIDENCE:
         names = [
             f"{close[n][0].layout.order or ''} {close[n][0].layout.orientation}"
@@ -211,19 +265,13 @@ def _winner(
 
 
 def _distinct(fits: list[tuple[Fit, BoardSearch]]) -> list[tuple[Fit, BoardSearch]]:
-    """Leave out each fit that puts all LEDs where an earlier one does, or half a turn round."""
-    kept: list[tuple[Fit, BoardSearch]] = []
-    seen: list[Array] = []
-    for fit, search in fits:
-        layout = _fitted_layout(fit)
-        places = coordinates.places_mm(layout, "") @ coordinates.board_to_image(layout, "").T
-        # A tenth of the distance from the axis allows for a rotation that is a little off.
-        slack = search.pitch / 2 + np.hypot(*places.T) / 10
-        apart = (np.hypot(*(places - sign * other).T) > slack for other in seen for sign in (1, -1))
-        if all(one.any() for one in apart):
-            kept.append((fit, search))
-            seen.append(places)
-    return kept
+    """Leave out each fit that lays the board as an earlier one does."""
+    layouts = [_fitted_layout(fit) for fit, _ in fits]
+    return [
+        pair
+        for place, pair in enumerate(fits)
+        if not any(lie_alike(layouts[place], earlier) for earlier in layouts[:place])
+    ]
 
 
 def _misfits(layouts: Sequence[LedLayout], stacks: Stacks, evidence: DiscEvidence) -> Array:

@@ -43,6 +43,8 @@ class DiscEvidence:
     """
 
     def __init__(self, stacks: Stacks, channels: Array, cutoff: float) -> None:
+        from scipy.ndimage import spline_filter
+
         self.channels = channels
         self.side = 2 * math.ceil(
             min(_WANTED_RADIUS / cutoff, 2 * min(stacks.size), LARGEST_REGION) / 2
@@ -58,6 +60,7 @@ class DiscEvidence:
         logarithm = (power[:, middle, middle] + floor).log()
         self.spectra = logarithm - logarithm.mean(0)
         self.scores = self._scores(_edges(self.spectra)).cpu().numpy()
+        self._splines = spline_filter(self.scores, mode="constant")
 
     def _scores(self, edges: Tensor) -> Tensor:
         width, reach = edges.shape[1], math.ceil(_REACH * self.radius)
@@ -94,7 +97,8 @@ class DiscEvidence:
         from scipy.ndimage import map_coordinates
 
         places = shifts.T * self.side + self.scores.shape[1] // 2
-        return np.asarray(map_coordinates(self.scores, [np.arange(len(shifts)), *places], order=1))
+        frames = np.arange(len(shifts))
+        return np.asarray(map_coordinates(self._splines, [frames, *places], prefilter=False))
 
 
 def _mean_power(stacks: Stacks, channels: Array, side: int) -> Tensor:

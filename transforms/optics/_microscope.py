@@ -68,7 +68,7 @@ class Microscope:
                 raise ValueError(f"upsample must be at most {_MOST_UPSAMPLE}, got {given}")
             return int(given)
         reach = (abs(self.shifts).max(axis=1) + self.cutoff)[self.is_lit if lit is None else lit]
-        if (needed := math.ceil(2 * reach.max())) > _MOST_UPSAMPLE:
+        if (needed := math.ceil(2 * float(reach.max()))) > _MOST_UPSAMPLE:
             raise ValueError(
                 f"These optics would need a field {needed} times finer than the pixels. Check "
                 "that pixel_size is in micrometres at the sample, and wavelength in nm."
@@ -144,7 +144,7 @@ def at_camera(passed: Tensor, size: Sequence[int]) -> Tensor:
     for axis, side in zip((-2, -1), size, strict=True):
         if (width := passed.shape[axis]) > side:  # pixels this coarse fold frequencies together
             padding = (0, 0, 0, -width % side) if axis == -2 else (0, -width % side)
-            passed = torch.nn.functional.pad(passed, padding).unflatten(axis, (-1, side))
+            passed = torch.unflatten(torch.nn.functional.pad(passed, padding), axis, (-1, side))
             passed = passed.sum(axis - 1)
     wave: Tensor = torch.fft.ifft2(passed, s=tuple(size), norm="forward")
     return wave

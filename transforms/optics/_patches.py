@@ -32,7 +32,7 @@ class Patches:
 
     def middles(self) -> Array:
         """Return each patch's middle, in pixels from the frame's."""
-        return np.array(self.corners) + (np.subtract(self.size, self.frame)) / 2
+        return np.asarray(np.add(self.corners, np.subtract(self.size, self.frame) / 2))
 
 
 def _starts(length: int, side: int) -> list[int]:

@@ -258,5 +258,7 @@ class Solver:
             nearest = (bins * patch / frame).round().long() + width // 2
             pupil = pupil.index_select(axis, nearest.clamp(0, width - 1))
             squares.append(((bins.abs() - 0.5).clamp_min(0) / frame) ** 2)
-        cutoff = self._microscope.cutoff[self._microscope.leds.color == self.colors[plane]][0]
+        cutoff = float(
+            self._microscope.cutoff[self._microscope.leds.color == self.colors[plane]][0]
+        )
         return pupil * (squares[0][:, None] + squares[1] <= cutoff**2)

@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from multiled.datasets._preparing.importing.corrections import Corrections
 from multiled.datasets._preparing.importing.stacks import SPECIMEN_AXES, Stack
 from multiled.datasets._preparing.importing.values import finite
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.messages import warn
-from multiled.transforms._geometry.brightness import probe_region
+from multiled.transforms._geometry.brightness import PROBE_SIDE, probe_region
 
 _BLOCK_VALUES = 2**21
 _MOST_LISTED = 10
@@ -34,15 +35,12 @@ class FieldBlock(NamedTuple):
 
 
 class Fields:
-    """The fields of some acquisitions, each of which has a stack for each colour.
-
-    `dark` has each colour's frames to subtract.
-    """
+    """The fields of some acquisitions, each of which has a stack for each colour."""
 
     def __init__(
         self,
         acquisitions: Sequence[Sequence[Stack]],
-        dark: Sequence[Array] | None,
+        corrections: Corrections,
         fill_nan: float | None,
     ) -> None:
         self.acquisitions, first = acquisitions, acquisitions[0][0]
@@ -63,7 +61,7 @@ class Fields:
             source if position is None else f"{source}:{position}"
             for source, position in zip(self.sources, self.positions, strict=True)
         ]
-        self._dark, self._fill_nan = dark, fill_nan
+        self._corrections, self._fill_nan = corrections, fill_nan
 
     def per_field(self, values: Array) -> Array:
         """Spread a value for each acquisition over its fields."""
@@ -93,7 +91,7 @@ class Fields:
         return columns
 
     def blocks(self, warn_of_blanks: bool = False) -> Generator[FieldBlock, None, None]:
-        """Yield all values, less the dark frame. Each field's channels come in order."""
+        """Yield all values, corrected. Each field's channels come in order."""
         blanks = _BlankFrames()
         for first, color, stack, fields, leds in self._parts():
             values = stack.read(fields, leds)
@@ -119,9 +117,9 @@ class Fields:
                             yield first, color, stack, *spans
             first += count
 
-    def probe(self) -> Array:
+    def probe(self, side: int = PROBE_SIDE) -> Array:
         """Return the middle of the first field, as (1, C, h, w)."""
-        _, rows, cols = probe_region(self.shape)
+        _, rows, cols = probe_region(self.shape, side)
         pieces: list[Array] = []
         with contextlib.closing(self.blocks()) as blocks:
             while sum(piece.shape[1] for piece in pieces) < self.shape[1]:
@@ -132,11 +130,7 @@ class Fields:
         values = finite(
             values, self._fill_nan, lambda at: stack.where(field + at[0], leds.start + at[1])
         )
-        if self._dark is None:
-            return values
-        dark = self._dark[color]
-        # In floats, since unsigned counts would wrap around.
-        return np.maximum(np.subtract(values, dark[leds] if len(dark) > 1 else dark, dtype="f8"), 0)
+        return self._corrections.apply(values, color, leds)
 
 
 class _BlankFrames:

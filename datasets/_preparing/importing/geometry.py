@@ -11,12 +11,19 @@ import numpy as np
 
 from multiled.datasets._formats.file_names import CELL_PATTERN, compile_name_pattern, gives_cells
 from multiled.datasets._preparing.importing.channel_names import with_channel_names
+from multiled.datasets._preparing.importing.dpc import (
+    check_opposites,
+    checked_halves,
+    filled_pupil,
+    half_circle_layout,
+    named_halves,
+)
 from multiled.datasets._preparing.importing.positions import read_positions
 from multiled.datasets._preparing.importing.ptylab import recorded_geometry
 from multiled.datasets._preparing.importing.stacks import Stack
 from multiled.datasets._runtime.paths import PathLike
 from multiled.transforms._base.arrays import Array
-from multiled.transforms._base.checks import whole_number
+from multiled.transforms._base.checks import finite_numbers, whole_number
 from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry.brightness import (
     bright_channels,
@@ -24,6 +31,7 @@ from multiled.transforms._geometry.brightness import (
     order_contradiction,
     suggested_order,
 )
+from multiled.transforms._geometry.half_circles import HALVES
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._geometry.orders import ORDERS, full_order_name
 
@@ -39,6 +47,9 @@ class Geometry:
         positions: PathLike | None,
         units: str | None,
         optics: dict[str, Any],
+        z_offset: float | None,
+        dpc: bool,
+        dpc_order: str | Sequence[str] | None,
     ) -> None:
         self.name_pattern = None if name_pattern is None else compile_name_pattern(name_pattern)
         self._names_give_cells = self.name_pattern is not None and gives_cells(self.name_pattern)
@@ -58,21 +69,36 @@ class Geometry:
         self._order = None if order is None else full_order_name(order, "--order")
         self._positions = None if positions is None else read_positions(positions, units)
         self._units = units
+        self._z_offset = (
+            None if z_offset is None else float(finite_numbers("--z-offset", z_offset, ()))
+        )
+        self._dpc, self._dpc_order = dpc, None if dpc_order is None else checked_halves(dpc_order)
+        if (dpc_order is not None and not dpc) or (dpc and self._names_give_cells):
+            raise ValueError(
+                "--dpc-order goes with --dpc, and --dpc not with rows and columns in names"
+            )
         self._optics = {name: value for name, value in optics.items() if value is not None}
 
     @property
     def channels(self) -> int | None:
         """The frames that each source must have to a stack, if that is known."""
+        if self._dpc:
+            return 4 * self._colors_in_source
         if self._board is not None and not self._names_give_cells:
             return self._colors_in_source * math.prod(self._board)
-        return None if self._positions is None else len(self._positions)
+        return None if self._positions is None else len(self._positions.xyz)
 
     def layout(
         self, acquisitions: Sequence[Sequence[Stack]], probe: Callable[[], Array]
     ) -> LedLayout:
         """Return the layout of these acquisitions' fields. `probe` gives some of their pixels."""
         stacks = [stack for acquisition in acquisitions for stack in acquisition]
-        return with_channel_names(self._placed(stacks, len(acquisitions[0]), probe), acquisitions)
+        board = self._placed(stacks, len(acquisitions[0]), probe)
+        if not self._dpc:
+            return with_channel_names(board, acquisitions)
+        order = self._dpc_order or named_halves(stacks[0].channel_names) or list(HALVES)
+        check_opposites(probe()[0, :4], order)
+        return half_circle_layout(board, order)
 
     def _placed(
         self, stacks: Sequence[Stack], colors: int, probe: Callable[[], Array]
@@ -83,8 +109,14 @@ class Geometry:
         colors *= self._colors_in_source
         if "wavelength" in optics and np.size(optics["wavelength"]) != colors:
             raise ValueError(f"--wavelength needs one value for each of the {colors} colours")
+        positions, addresses = self._positions or (recorded, None)
+        positions, optics = self._moved_along_the_axis(positions, optics)
         if self._names_give_cells:
             return self._named_cells(stacks, colors, optics)
+        if self._dpc and self._board is not None:
+            return LedLayout.grid(*self._board, colors, self._order or "raster", **optics)
+        if self._dpc and positions is None:
+            return filled_pupil(colors, optics)
         if self._board is not None:
             for stack in stacks:
                 if (named := stack.array.description.named_order) and self._order not in (
@@ -97,16 +129,30 @@ class Geometry:
                         f"as '{CELL_PATTERN}'."
                     )
             return self._grid(self._board, colors, optics, probe())
-        positions = recorded if self._positions is None else self._positions
         if positions is None:
-            return LedLayout.plain(first.shape[1], colors, **optics)
+            return LedLayout.plain(first.shape[1], colors).replace(**optics)
         low, high = positions[:, :2].min(axis=0), positions[:, :2].max(axis=0)
-        if ((low < high) & ((low >= 0) | (high <= 0))).any():
+        if ((low < high) & ((low >= 0) | (high <= 0))).any() and "center" not in optics:
             warn(
                 "The positions put the optical axis, x = y = 0, at the board's edge or outside "
                 "it. Measure them from the LED that is under the objective."
             )
-        return LedLayout.from_positions(positions, colors, **optics)
+        return LedLayout.from_positions(positions, colors, addresses=addresses, **optics)
+
+    def _moved_along_the_axis(
+        self, positions: Array | None, optics: dict[str, Any]
+    ) -> tuple[Array | None, dict[str, Any]]:
+        if self._z_offset is None:
+            return positions, optics
+        if positions is not None and positions.shape[1] == 3:
+            positions = positions + [0, 0, self._z_offset]  # noqa: RUF005 (an array)
+            if positions[:, 2].min() > 0:
+                return positions, optics
+        elif optics.get("height", -math.inf) + self._z_offset > 0:
+            return positions, {**optics, "height": optics["height"] + self._z_offset}
+        raise ValueError(
+            "--z-offset is added to each LED's z, or to --height, and the sum must be above 0"
+        )
 
     def _grid(
         self, board: tuple[int, int], colors: int, optics: dict[str, Any], pixels: Array
@@ -155,7 +201,9 @@ class Geometry:
                 )
             first = np.full(2, int(from_one))
         row, col = (places - first).T
-        return LedLayout.from_cells(row, col, colors, board=self._board, center=center, **optics)
+        return LedLayout.from_cells(
+            row, col, colors, board=self._board, **{"center": center, **optics}
+        )
 
 
 def _parse_grid(grid: str | Sequence[int]) -> tuple[int, tuple[int, int]]:

@@ -12,13 +12,15 @@ import numpy as np
 
 from multiled.datasets._engine.conversions import check_scale
 from multiled.datasets._formats.file_array import MAX_SAMPLES, FileArray
-from multiled.datasets._formats.lookup import one_array, split_key
+from multiled.datasets._formats.lookup import split_key
 from multiled.datasets._formats.tables import heading
 from multiled.datasets._preparing.importing.axes import checked_axes
+from multiled.datasets._preparing.importing.corrections import Corrections
+from multiled.datasets._preparing.importing.exposures import exposure_file, read_exposures
 from multiled.datasets._preparing.importing.fields import Fields
 from multiled.datasets._preparing.importing.geometry import Geometry
 from multiled.datasets._preparing.importing.labels import FieldLabels, read_labels
-from multiled.datasets._preparing.importing.references import reference_frames
+from multiled.datasets._preparing.importing.orientation_check import checked_orientation
 from multiled.datasets._preparing.importing.report import ImportReport, report
 from multiled.datasets._preparing.importing.scratch import Scratch
 from multiled.datasets._preparing.importing.sources import SourceReader
@@ -60,9 +62,17 @@ def import_data(
     wavelength: float | Sequence[float] | None = None,
     pixel_size: float | None = None,
     orientation: str | None = None,
+    center: Sequence[float] | None = None,
+    rotation: float | None = None,
+    z_offset: float | None = None,
+    dpc: bool = False,
+    dpc_order: str | Sequence[str] | None = None,
     tile: int | None = None,
     stride: int | None = None,
+    cover: bool = False,
     dark: PathLike | None = None,
+    flat: PathLike | None = None,
+    exposure: PathLike | Sequence[float] | None = None,
     fill_nan: float | None = None,
     labels: PathLike | None = None,
     targets: PathLike | Sequence[PathLike] | None = None,
@@ -96,7 +106,8 @@ def import_data(
     plane = plane and one_of("--plane", plane, (*PLANES, "all"))
     label_kind = label_kind and _checked_kind(label_kind, labels, target_specs, levels)
 
-    other_inputs = {split_key(one)[0] for one in (positions, dark, labels, *target_specs) if one}
+    other_specs = (positions, dark, flat, exposure_file(exposure), labels, *target_specs)
+    other_inputs = {split_key(one)[0] for one in other_specs if one}
     check_output(output, force, [*paths, *other_inputs])
     optics = {
         "na": na,
@@ -105,18 +116,21 @@ def import_data(
         "wavelength": wavelength,
         "pixel_size": pixel_size,
         "orientation": orientation,
+        "center": center,
+        "rotation": rotation,
     }
-    geometry = Geometry(grid, order, name_pattern, positions, units, optics)
+    geometry = Geometry(
+        grid, order, name_pattern, positions, units, optics, z_offset, dpc, dpc_order
+    )
+    exposures = None if exposure is None else read_exposures(exposure)
     with Scratch(output) as scratch:
         reader = SourceReader(
             key, axes, plane, geometry.channels, geometry.name_pattern, other_inputs, scratch
         )
         acquisitions = reader.acquisitions(paths, colors)
-        dark_frames = dark and reference_frames(
-            one_array(dark), "dark frame", acquisitions[0], axes
-        )
-        fields = Fields(acquisitions, dark_frames or None, fill_nan)
-        tiling = Tiling(fields.shape[2:], tile, stride)
+        corrections = Corrections(acquisitions[0], axes, dark, flat, exposures)
+        fields = Fields(acquisitions, corrections, fill_nan)
+        tiling = Tiling(fields.shape[2:], tile, stride, cover)
         shape = _store_shape(fields, tiling)
         check_room(output, math.prod(shape))
         layout = geometry.layout(acquisitions, fields.probe)
@@ -136,10 +150,11 @@ def import_data(
         values, thumbnails = _scan(fields, dtype, progress)
         check_scale("--scale", scale, values.largest)
         division.warn_of_twins(thumbnails)
+        layout = checked_orientation(layout, fields.probe)
         origin: dict[str, Any] = {
             "kind": "imported",
             "sources": [_source_record(one) for acquisition in acquisitions for one in acquisition],
-            "dark": dark and Path(dark).name,
+            **corrections.record,
             "fill_nan": fill_nan,
             "range": [values.low, values.high],
         }
@@ -155,6 +170,7 @@ def import_data(
             division.group,
             known.class_names,
             scale=scale,
+            frame=fields.shape[2:],
         )
         if images is not None:
             contents.label_kind, contents.labels = images.kind, images.contents(tiling)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from multiled.datasets._formats.tables import Table, heading
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.messages import warn
 
+_NAME_AND_NUMBER = re.compile(r"(\D+)([0-9]{1,9})")
+_WHOLE_NUMBER = re.compile(r"[+-]?[0-9]+([.]0*)?")
 _NUMBER = r"(?:no|nr|num|number|n|index|idx|id)"
 # The first that a table has gives the order. A frame's number says it outright, and a bare
 # number may only count the table's rows.
@@ -59,3 +63,47 @@ def check_unknown_columns(path: Path, columns: Mapping[str, Sequence[float]]) ->
         if is_numbering(values):
             raise ValueError(doubt)
         warn(f"{doubt} The rows' order is taken.")
+
+
+def order_and_addresses(
+    path: Path, columns: Mapping[str, Callable[[], Sequence[float]]], count: int
+) -> tuple[Array, Array | None]:
+    """Return a table's rows in the order of the frames, and the board's number for each frame.
+
+    `columns` has what reads each column that holds numbers.
+    """
+    if (numbering := numbering_heading(list(columns))) is None:
+        return np.arange(count), None
+    order = led_order(path, columns[numbering]())
+    # A frame's number says nothing of the board.
+    own = numbering_heading([name for name in columns if not _HEADINGS[0].fullmatch(name)])
+    addresses = None if own is None else np.array(columns[own]())[order]
+    is_usable = addresses is not None and (addresses % 1 == 0).all()
+    return order, addresses.astype(np.int64) if addresses is not None and is_usable else None
+
+
+def table_order(table: Table, headings: Sequence[str]) -> tuple[Array, Array | None]:
+    """Return `order_and_addresses` by some of a table's columns."""
+    # A column such as LED1, LED2 ... counts too.
+    named = {name: _numbers_in_names(table.columns[name]) for name in headings}
+    counting = [name for name in headings if named[name] or table.has_numbers(name)]
+
+    def numbers(name: str) -> list[float]:
+        return named[name] or table.numbers(name, required=True)
+
+    if numbering_heading(counting) is None:
+        cells = {name: table.columns[name] for name in counting} | table.unnamed_columns
+        whole = {
+            name: named.get(name) or [float(cell) for cell in column]
+            for name, column in cells.items()
+            if named.get(name) or all(map(_WHOLE_NUMBER.fullmatch, column))
+        }
+        check_unknown_columns(table.path, whole)
+    readers = {name: functools.partial(numbers, name) for name in counting}
+    return order_and_addresses(table.path, readers, len(table.lines))
+
+
+def _numbers_in_names(cells: list[str]) -> list[float]:
+    matches = [match for cell in cells if (match := _NAME_AND_NUMBER.fullmatch(cell))]
+    is_series = len(matches) == len(cells) and len({heading(one[1]) for one in matches}) == 1
+    return [float(match[2]) for match in matches] if is_series else []

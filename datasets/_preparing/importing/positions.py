@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from multiled.datasets._formats.file_array import FileArray
 from multiled.datasets._formats.lookup import FORMATS, one_array, split_key
-from multiled.datasets._formats.tables import Table, heading, is_number, read_table, read_text
+from multiled.datasets._formats.tables import heading, is_number, read_table, read_text
 from multiled.datasets._preparing.importing.numbering import (
     check_unknown_columns,
     is_numbering,
-    led_order,
     numbering_heading,
+    order_and_addresses,
+    table_order,
 )
 from multiled.datasets._runtime.paths import PathLike
 from multiled.transforms._base.arrays import Array
@@ -28,22 +30,29 @@ from multiled.transforms._geometry.lattice import nearest_spacing
 
 MM_PER_UNIT = {"mm": 1.0, "m": 1000.0, "cm": 10.0, "um": 0.001}
 _COORDINATE = re.compile(r"(?:(?:led|pos)_?)?([xyz])(?:_?[(\[]?(mm|m|cm|um|μm)[)\]]?)?")
-_NAME_AND_NUMBER = re.compile(r"(\D+)([0-9]{1,9})")
 # LEDs of real boards lie 1 to 10 mm apart, and within about 100 mm of the axis.
 _LEAST_SPACING_MM, _GREATEST_REACH_MM = 0.9, 500
 _ILLUMINATE_KEY = "led_position_list_cartesian"
 
 
-def read_positions(spec: PathLike, units: str | None) -> Array:
-    """Return (x, y) or (x, y, z) in mm for each LED, in the order of the frames."""
+class Positions(NamedTuple):
+    """LEDs, in the order of the frames."""
+
+    xyz: Array  # (x, y) or (x, y, z) in mm
+    addresses: Array | None  # the board's own numbers for them
+
+
+def read_positions(spec: PathLike, units: str | None) -> Positions:
     path, key = split_key(spec)
     units = None if units is None else one_of("--units", units, MM_PER_UNIT)
     if path.suffix.lower() in FORMATS:
-        positions, has_units = array_positions(one_array(spec), units), key == "encoder"
+        positions, addresses = array_positions(one_array(spec), units), None
+        has_units = key == "encoder"
     elif path.suffix.lower() == ".json":
-        positions, has_units = _json_positions(path) * MM_PER_UNIT[units or "mm"], False
+        (positions, addresses), has_units = _json_positions(path), False
+        positions = positions * MM_PER_UNIT[units or "mm"]
     else:
-        positions, has_units = _table_positions(path, units)
+        (positions, addresses), has_units = _table_positions(path, units)
     if not np.isfinite(positions).all():
         raise ValueError(f"{spec} has a position that is not a finite number. Correct it.")
     _, first, counts = np.unique(positions, axis=0, return_index=True, return_counts=True)
@@ -58,7 +67,7 @@ def read_positions(spec: PathLike, units: str | None) -> Array:
             f"{spec} is read as millimetres, which puts its LEDs {spacing:.3g} mm apart and up to "
             f"{reach:.3g} mm away. Say what its numbers are with --units: {', '.join(MM_PER_UNIT)}."
         )
-    return positions
+    return Positions(positions, addresses)
 
 
 def array_positions(array: FileArray, units: str | None) -> Array:
@@ -81,7 +90,7 @@ def _check_unnamed_columns(name: object, values: Array) -> None:
         )
 
 
-def _table_positions(path: Path, units: str | None) -> tuple[Array, bool]:
+def _table_positions(path: Path, units: str | None) -> tuple[Positions, bool]:
     """Return the positions, and whether the table names their unit."""
 
     def coordinates(headings: Sequence[str]) -> list[re.Match[str]]:
@@ -110,33 +119,11 @@ def _table_positions(path: Path, units: str | None) -> tuple[Array, bool]:
     if not table.has_header:
         _check_unnamed_columns(path, positions)
     others = [name for name in table.columns if not _COORDINATE.fullmatch(name)]
-    return positions[_table_order(table, others)], all(match[2] for match in matches)
+    order, addresses = table_order(table, others)
+    return Positions(positions[order], addresses), all(match[2] for match in matches)
 
 
-def _table_order(table: Table, headings: list[str]) -> Array:
-    """Return the rows in the order of the frames."""
-    # A column such as LED1, LED2 ... counts too.
-    named = {name: _numbers_in_names(table.columns[name]) for name in headings}
-    counting = [name for name in headings if named[name] or table.has_numbers(name)]
-    if (numbering := numbering_heading(counting)) is not None:
-        return led_order(table.path, named[numbering] or table.numbers(numbering, required=True))
-    cells = {name: table.columns[name] for name in counting} | table.unnamed_columns
-    whole = {
-        name: named.get(name) or [float(cell) for cell in column]
-        for name, column in cells.items()
-        if named.get(name) or all(re.fullmatch(r"[+-]?[0-9]+([.]0*)?", cell) for cell in column)
-    }
-    check_unknown_columns(table.path, whole)
-    return np.arange(len(table.lines))
-
-
-def _numbers_in_names(cells: list[str]) -> list[float]:
-    matches = [match for cell in cells if (match := _NAME_AND_NUMBER.fullmatch(cell))]
-    is_series = len(matches) == len(cells) and len({heading(one[1]) for one in matches}) == 1
-    return [float(match[2]) for match in matches] if is_series else []
-
-
-def _json_positions(path: Path) -> Array:
+def _json_positions(path: Path) -> Positions:
     leds = _json_leds(path)
 
     def numbers(name: str) -> list[float]:
@@ -152,10 +139,13 @@ def _json_positions(path: Path) -> Array:
     positions = np.stack([numbers(name) for name in ("xyz" if "z" in keys else "xy")], axis=1)
     others = {key: [_json_number(led.get(key)) for led in leds] for key in keys if key not in "xyz"}
     counting = [key for key, values in others.items() if not np.isnan(values).all()]
-    if (numbering := numbering_heading(counting)) is not None:
-        return positions[led_order(path, numbers(numbering))]
-    check_unknown_columns(path, {key: one for key, one in others.items() if np.isfinite(one).all()})
-    return positions
+    if numbering_heading(counting) is None:
+        check_unknown_columns(
+            path, {key: one for key, one in others.items() if np.isfinite(one).all()}
+        )
+    readers = {key: functools.partial(numbers, key) for key in counting}
+    order, addresses = order_and_addresses(path, readers, len(leds))
+    return Positions(positions[order], addresses)
 
 
 def _json_number(value: object) -> float:

@@ -54,7 +54,10 @@ def report(
     lines = [*_sources(fields, targets), f"LEDs: {contents.layout!r}"]
     if any(tiling.margin):
         rows, cols = tiling.margin
-        lines.append(f"Tiles leave out the last {rows} rows and {cols} columns of each frame.")
+        lines.append(
+            f"Tiles leave out the last {rows} rows and {cols} columns of each frame; "
+            "--cover adds them."
+        )
     lines.append(f"Values: {_stored(values, contents.dtype, values.largest)}")
     kind = None if contents.label_kind == NO_LABEL else contents.label_kind
     lines.append(f"Labels: {kind} (--label-kind changes that)" if kind else "Labels: none")

@@ -55,7 +55,7 @@ class Division:
             )
         groups = group_numbers(self._columns[self.group], self.group)
         self._show_one_place = not (own[place].any() or groups.any())
-        self.splits = _split_samples(groups, self._show_one_place, tiling, fractions, seed)
+        self.splits = split_samples(groups, self._show_one_place, tiling, fractions, seed)
 
     def sample_columns(self) -> dict[str, Array]:
         """Return each sample's origin, and the user's columns."""
@@ -72,7 +72,7 @@ class Division:
             thumbnails.warn_of_twins(fields_of, self._columns["source"].tolist())
 
 
-def _split_samples(
+def split_samples(
     field_groups: Array,
     show_one_place: bool,
     tiling: Tiling,

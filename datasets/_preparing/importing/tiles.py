@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -13,37 +12,45 @@ from multiled.transforms._base.checks import whole_number
 
 
 class Tiling:
-    """Tiles in raster order. Without a `tile`, the one tile is the whole frame."""
+    """Tiles in raster order. Without a `tile`, the one tile is the whole frame.
 
-    def __init__(self, frame: tuple[int, ...], tile: int | None, stride: int | None) -> None:
+    With `cover`, a last row and column of tiles lie against the frame's far edges.
+    """
+
+    def __init__(
+        self, frame: tuple[int, ...], tile: int | None, stride: int | None, cover: bool = False
+    ) -> None:
         if tile is None and stride is not None:
             raise ValueError("--stride is the step between tiles, and needs --tile")
+        if tile is None and cover:
+            raise ValueError("--cover adds the tiles that reach the margins, and needs --tile")
         self.is_tiled = tile is not None
         self.size = frame if tile is None else (whole_number("--tile", tile, 1),) * 2
-        self._stride = self.size[0] if stride is None else whole_number("--stride", stride, 1)
+        step = self.size[0] if stride is None else whole_number("--stride", stride, 1)
         if self.size[0] > frame[0] or self.size[1] > frame[1]:
             raise ValueError(f"--tile {tile} does not fit in frames of {frame[0]} x {frame[1]}")
         spare = [side - size for side, size in zip(frame, self.size, strict=True)]
-        self._down, self._across = (one // self._stride + 1 for one in spare)
-        self.margin = tuple(one % self._stride for one in spare)
+        self._tops, self._lefts = (
+            np.union1d(np.arange(0, one + 1, step), one if cover else 0) for one in spare
+        )
+        self.margin = (spare[0] - int(self._tops[-1]), spare[1] - int(self._lefts[-1]))
 
     def __len__(self) -> int:
-        return self._down * self._across
+        return len(self._tops) * len(self._lefts)
 
     def corners(self) -> tuple[Array, Array]:
         """Return each tile's top and left."""
-        row, col = np.divmod(np.arange(len(self)), self._across)
-        return row * self._stride, col * self._stride
+        return np.repeat(self._tops, len(self._lefts)), np.tile(self._lefts, len(self._tops))
 
     def cut(self, first_field: int, fields: Array, zoom: int = 1) -> Iterator[tuple[int, Array]]:
         """Yield the tiles of (n, ..., H, W) fields in runs, each with its first sample's number."""
         if not self.is_tiled:
             yield first_field, fields
             return
-        side, step = self.size[0] * zoom, self._stride * zoom
+        side = self.size[0] * zoom
         # Overlapping tiles outgrow their field, so a run is at most about a field's worth.
         run = max(1, fields.shape[-2] * fields.shape[-1] // side**2)
-        corners = np.stack(self.corners(), axis=1) // self._stride * step
+        corners = np.stack(self.corners(), axis=1) * zoom
         for number, field in enumerate(fields, first_field):
             for start in range(0, len(self), run):
                 places = corners[start : start + run].tolist()
@@ -67,14 +74,12 @@ class Tiling:
         return {"train": left, **splits}
 
     def _cut_off(self, tiles: Array, share: float) -> tuple[Array, Array]:
-        reach = math.ceil(self.size[0] / self._stride)  # tiles closer than this overlap
-        row, col = np.divmod(tiles, self._across)
+        side, (top, left) = self.size[0], (corners[tiles] for corners in self.corners())
 
         def clear_of_last(count: int) -> Array:
-            first_row, first_col = row[-count], col[-count]
-            touches = (row > first_row - reach) & (col > first_col - reach)
-            if row[-1] > first_row:
-                touches |= row > first_row + 1 - reach
+            touches = (top > top[-count] - side) & (left > left[-count] - side)
+            if len(lower_rows := top[top > top[-count]]):
+                touches |= top > lower_rows[0] - side
             return np.asarray(tiles[~touches])
 
         def reached(count: int) -> float:

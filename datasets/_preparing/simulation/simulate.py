@@ -11,14 +11,16 @@ import torch
 from multiled.datasets._data.splits import SPLITS
 from multiled.datasets._engine.conversions import to_half
 from multiled.datasets._formats.file_array import MAX_SAMPLES
+from multiled.datasets._preparing.simulation.camera import recorded
 from multiled.datasets._preparing.simulation.digits import labels_beside, read_digits
-from multiled.datasets._preparing.simulation.microscope import OVERSAMPLE, intensities
+from multiled.datasets._preparing.simulation.own_specimens import simulate_specimens
 from multiled.datasets._preparing.simulation.scenes import SCENES, Scene
 from multiled.datasets._preparing.simulation.specimens import Canvas, phase_relief
 from multiled.datasets._runtime.machine import thread_share
 from multiled.datasets._runtime.output_files import check_output
 from multiled.datasets._runtime.paths import PathLike, as_path
 from multiled.datasets._runtime.threads import Workers
+from multiled.datasets._store.reader import Store
 from multiled.datasets._store.writer import StoreContents, write_store
 from multiled.datasets._tasks.fluorescence import LEVELS
 from multiled.datasets._tasks.locate import data_root, store_path
@@ -27,13 +29,14 @@ from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of, whole_number
 from multiled.transforms._base.hashing import hashed
 from multiled.transforms._base.messages import warn
-from multiled.transforms._ops.noise import DetectorNoise
+from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._ops.quantize import QuantizeStep
+from multiled.transforms.optics._microscope import Microscope
 
 MIN_SIZE, MAX_SIZE = 8, 512
-# A blank slide's bright field, on a sensor that saturates at 1.
-_EXPOSURE = 0.5
-_CAMERA = DetectorNoise(photons=20_000, read=1.5e-4)
+# Specimens are drawn at least this much finer than the camera's pixels, since oblique light
+# brings detail through the pupil that the pixels could not hold.
+_UPSAMPLE = 3
 
 
 def simulate(
@@ -44,16 +47,44 @@ def simulate(
     size: int | None = None,
     seed: int = 0,
     source: PathLike | None = None,
+    layout: LedLayout | PathLike | None = None,
+    specimens: Any = None,
+    labels: Any = None,
     force: bool = False,
     progress: bool = True,
 ) -> Path:
-    """Write simulated data for a built-in task to ``<root>/<task>.h5``, and return that path.
+    """Write simulated data to ``<root>/<task>.h5``, and return that path.
 
-    `size` is the frames' side in pixels. `source` is an IDX or CSV file of real digits, to use
-    for MNIST in place of drawn ones. The store serves the task until real files are there.
+    The store serves the task of that name until real files are there.
+
+    Parameters
+    ----------
+    task : a built-in task, whose specimens are drawn; with `specimens`, any name
+    size : the frames' side in pixels
+    source : an IDX or CSV file of real digits, to use for MNIST in place of drawn ones
+    layout : your own microscope, with all its optics: a `LedLayout`, or a store that has it
+    specimens : complex transmissions, (N, uH, uW) or (N, colours, uH, uW), or a file of them
+        u is their width over `size`, or else the least that holds the LEDs' detail.
+    labels : a class or a value for each specimen; else a label is its amplitude and phase
     """
+    if layout is not None and not isinstance(layout, LedLayout):
+        layout = Store(as_path(layout)).metadata.layout
+    if specimens is not None:
+        if layout is None or source is not None:
+            raise ValueError("specimens needs a layout, and takes the place of source")
+        if not task or Path(task).name != task:
+            raise ValueError(f"task names the store, and cannot be a path; got {task!r}")
+        output, seed = store_path(task, data_root(root)), whole_number("seed", seed)
+        simulate_specimens(output, layout, specimens, labels, samples, size, seed, force, progress)
+        return output
+    if labels is not None:
+        raise ValueError("labels describes specimens, and none were given")
     task, root = one_of("The task to simulate", task, SCENES), data_root(root)
     scene, output, seed = SCENES[task], store_path(task, root), whole_number("seed", seed)
+    upsample = _UPSAMPLE
+    if layout is not None:
+        scene = scene._replace(layout=layout)
+        upsample = max(upsample, Microscope(layout, "simulate").upsample(None))
     count = scene.samples if samples is None else whole_number("samples", samples, 2)
     side = scene.size if size is None else whole_number("size", size, MIN_SIZE)
     if side > MAX_SIZE or count > MAX_SAMPLES:
@@ -93,15 +124,17 @@ def simulate(
 
     def render(sample: int) -> tuple[Array, Any]:
         digit = None if digits is None else digits[sample]
-        return _render(scene, side, int(hashed(seed, sample)[0]), int(classes[sample]), digit)
+        return _render(
+            scene, side, upsample, int(hashed(seed, sample)[0]), int(classes[sample]), digit
+        )
 
     with (
-        write_store(output, contents, force, progress) as (stacks, labels),
+        write_store(output, contents, force, progress) as (stacks, label_writers),
         Workers(min(4, thread_share())) as workers,
     ):
         for sample, (stack, stain) in enumerate(workers.map(render, range(count))):
             stacks.put([sample], stack[None])
-            for level, writer in labels.items():
+            for level, writer in label_writers.items():
                 if level is None:
                     writer.put([sample], classes[sample, None])
                 else:
@@ -114,20 +147,20 @@ def simulate(
 
 
 def _render(
-    scene: Scene, side: int, seed: int, label: int, digit: Array | None
+    scene: Scene, side: int, upsample: int, seed: int, label: int, digit: Array | None
 ) -> tuple[Array, Any]:
     layout = scene.layout
-    pixel = (layout.pixel_size or 1.0) / OVERSAMPLE
-    canvas = Canvas(side * OVERSAMPLE, pixel, np.random.default_rng(seed))
+    pixel = (layout.pixel_size or 1.0) / upsample
+    canvas = Canvas(side * upsample, pixel, np.random.default_rng(seed))
     specimen, stain = (
         scene.draw(canvas, label) if digit is None else (phase_relief(canvas, digit / 255), None)
     )
-    light = intensities(specimen.transmission(layout.wavelength or ()), layout)
-    seen = _CAMERA(light * _EXPOSURE, seed=seed)[0].clamp_(0, 1) * scene.divisor
+    field = specimen.transmission(
+        np.take(layout.wavelength or (), np.unique(layout.color)).tolist()
+    )
+    seen = recorded(field, layout, upsample, seed) * scene.divisor
     if stain is not None:
-        stain = torch.from_numpy(
-            stain.reshape(side, OVERSAMPLE, side, OVERSAMPLE).mean(axis=(1, 3))
-        )
+        stain = torch.from_numpy(stain.reshape(side, upsample, side, upsample).mean(axis=(1, 3)))
     return to_half(seen.numpy(), "A simulated stack"), stain
 
 

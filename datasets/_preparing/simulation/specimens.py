@@ -11,14 +11,21 @@ from torch import Tensor
 
 from multiled.transforms._base.arrays import Array
 
+# The wavelengths that a stain's three absorbances are for.
+_RGB_NM = (630, 530, 470)
+
 
 class Specimen(NamedTuple):
     path_difference: Array  # optical, in micrometres
-    absorbance: Array  # (colours, H, W) or (H, W): minus the log of the amplitude let through
+    absorbance: Array  # (3, H, W) or (H, W): minus the log of the amplitude let through
 
     def transmission(self, wavelengths_nm: Sequence[float]) -> Tensor:
         phase = 2000 * np.pi * self.path_difference / np.reshape(wavelengths_nm, (-1, 1, 1))
-        return torch.from_numpy(np.exp(1j * phase - self.absorbance).astype(np.complex64))
+        absorbance = self.absorbance
+        if absorbance.ndim == 3:
+            shares = [np.interp(wavelengths_nm, _RGB_NM[::-1], one[::-1]) for one in np.eye(3)]
+            absorbance = np.tensordot(shares, absorbance, (0, 0))
+        return torch.from_numpy(np.exp(1j * phase - absorbance).astype(np.complex64))
 
 
 class Canvas:

@@ -2,14 +2,12 @@
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from support import ORDERS, PAIRS, assert_same, epoch, items, noise
 
 from multiled.datasets import LedDataset, Loader
-from multiled.datasets._preparing.simulation.microscope import intensities
 from multiled.transforms import (
     CenterCrop,
     Flip,
@@ -19,6 +17,7 @@ from multiled.transforms import (
     Rot90,
     Shift,
 )
+from multiled.transforms.optics import render
 
 OPTICS = {"na": 0.15, "pitch": 6.0, "height": 65.0, "pixel_size": 0.8}
 TURNS = [
@@ -39,7 +38,7 @@ def specimen(colors, height, width):
 
 
 def photograph(field, layout):
-    return intensities(torch.tensor(field.copy()), layout).numpy()
+    return render(field, layout, upsample=3).numpy()
 
 
 @pytest.mark.parametrize("orientation", PAIRS)

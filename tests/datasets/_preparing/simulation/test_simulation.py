@@ -3,14 +3,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from support import items, noise
 
 from multiled.datasets import SimulatedDataWarning, get_dataset, info, simulate, verify
 from multiled.datasets._preparing.simulation.digits import read_digits
-from multiled.datasets._preparing.simulation.microscope import intensities
 from multiled.transforms import LedLayout, SelectLeds
+from multiled.transforms.optics import render
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*holds simulated data")
 
@@ -21,7 +20,7 @@ ACROSS = np.tile(np.arange(96) / 3, (96, 1))
 
 
 def photograph(field):
-    return intensities(torch.tensor(field[None] + 0j), BOARD).numpy().reshape(7, 7, 32, 32)
+    return render(field, BOARD, upsample=3).numpy().reshape(7, 7, 32, 32)
 
 
 def test_a_blank_slide_is_lit_only_inside_the_na():

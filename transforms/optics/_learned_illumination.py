@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
-from multiled.transforms._base.checks import whole_number
+from multiled.transforms._base.checks import positive_number, whole_number
 from multiled.transforms._geometry.board_plot import draw_board, new_figure
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._ops.illuminate import Illuminate
 from multiled.transforms._program.transform import TrainableLayer
+from multiled.transforms.optics._export import export_patterns
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,9 +28,16 @@ class LearnedIllumination(TrainableLayer):
     layout : the batches' `LedLayout`, or their channel count
     patterns : K, the number of pictures
     nonnegative : keep the weights at 0 or above, so that one exposure can record each pattern
+    upper_bound : the greatest size of a weight, which is an LED at full brightness
+    power_budget : the greatest sum of a pattern's weights' sizes; a greater one is scaled down
     init : a pattern's name or weights to start from. The default is random, from 0 to 1 / C.
     seed : fixes the random start
     """
+
+    in_a_loader = "For its present pattern, use Illuminate(layer.weights)."
+    # For layers that were pickled before they had these.
+    upper_bound: float | None = None
+    power_budget: float | None = None
 
     def __init__(
         self,
@@ -35,12 +45,18 @@ class LearnedIllumination(TrainableLayer):
         patterns: int = 1,
         *,
         nonnegative: bool = False,
+        upper_bound: float | None = None,
+        power_budget: float | None = None,
         init: Any = None,
         seed: int = 0,
     ) -> None:
         super().__init__()
         self.layout = layout if isinstance(layout, LedLayout) else LedLayout.plain(layout)
         self.nonnegative = nonnegative
+        if upper_bound is not None:
+            self.upper_bound = positive_number("upper_bound", upper_bound)
+        if power_budget is not None:
+            self.power_budget = positive_number("power_budget", power_budget)
         patterns = whole_number("patterns", patterns, 1)
         if init is None:
             rows = [Illuminate("random", seed=seed * patterns + k) for k in range(patterns)]
@@ -52,14 +68,36 @@ class LearnedIllumination(TrainableLayer):
             raise ValueError(f"init has {len(start)} patterns, but patterns is {patterns}")
         if nonnegative and (start < 0).any():
             raise ValueError("init has negative weights, which nonnegative=True rules out")
+        if self.upper_bound is not None:
+            start /= (start.abs().amax(1, keepdim=True) / self.upper_bound).clamp_min(1)
         self.raw_weights = nn.Parameter(start.expand(max(patterns, len(start)), -1).clone())
 
     @property
     def weights(self) -> Tensor:
         """The (K, C) weights that the layer applies."""
-        raw = self.raw_weights
-        # Unlike abs and relu, this has a gradient at 0, so an LED that is off can come on.
-        return torch.where(raw >= 0, raw, -raw) if self.nonnegative else raw
+        weights: Tensor = self.raw_weights
+        # Reflected at the limits, not clamped, so that an LED there keeps its gradient.
+        if (bound := self.upper_bound) is not None:
+            along = (weights + bound).remainder(4 * bound) - bound
+            reflected = torch.where(along <= bound, along, 2 * bound - along)
+            weights = torch.where(weights.abs() <= bound, weights, reflected)
+        if self.nonnegative:
+            weights = torch.where(weights >= 0, weights, -weights)
+        if self.power_budget is not None:
+            weights = weights / (weights.abs().sum(1, keepdim=True) / self.power_budget).clamp_min(
+                1
+            )
+        return weights
+
+    def export(self, path: str | os.PathLike[str]) -> float:
+        """Write the patterns for the board, as ``.csv`` or ``.json``; return the weight of 255.
+
+        There is a record for each pattern, LED and colour, with ``pattern``, ``led`` (the board's
+        address), on a grid ``row`` and ``col``, ``color``, and ``value`` from 0 to 255. 255 is
+        `upper_bound`, or else the greatest weight of all patterns.
+        """
+        weights = self.weights.detach().cpu().double().numpy()
+        return export_patterns(Path(path).expanduser(), self.layout, weights, self.upper_bound)
 
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim < 3 or x.shape[-3] != len(self.layout):

@@ -1,0 +1,81 @@
+"""Puts tiles back into whole fields."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from multiled.datasets._data.dataset import LedDataset, pipeline_of
+from multiled.datasets._data.tiled_fields import tiled_fields
+from multiled.transforms import CenterCrop, Flip, RandomCrop, RandomDihedral, Rot90
+from multiled.transforms._program.transform import as_tensor
+from multiled.transforms.optics._patches import taper
+
+_MOVE_PIXELS = (CenterCrop, Flip, RandomCrop, RandomDihedral, Rot90)
+
+
+def stitch(tiles: Any, dataset: LedDataset) -> Tensor:
+    """Put a picture for each of a data set's tiles, such as a model's output, into whole fields.
+
+    Where tiles overlap, floats are blended, and whole numbers come from the tile whose middle is
+    nearest.
+
+    Parameters
+    ----------
+    tiles : (N, ..., h, w) in the data set's order: unshuffled
+        They may be finer than the data set's frames, by a whole factor.
+    dataset : imported or reconstructed with ``--tile``, and with no flip or crop
+
+    Returns
+    -------
+    (fields, ..., H, W) floats, for the fields in ``dataset.columns["field"]`` in ascending order.
+    What no tile covers is NaN.
+    """
+    pipeline = pipeline_of(dataset)
+    samples, frame = pipeline.samples, pipeline.samples.stacks.shape[2:]
+    if (fields := tiled_fields(samples)) is None:
+        raise ValueError("stitch needs the columns field, top and left, which an import records")
+    if moving := [one for one in pipeline.transforms if isinstance(one, _MOVE_PIXELS)]:
+        raise ValueError(f"{moving[0]!r} moves the tiles' pixels. Stitch a data set without it.")
+    if isinstance(tiles, list | tuple):
+        tiles = torch.stack([as_tensor(one) for one in tiles])
+    tiles = as_tensor(tiles).detach()
+    zoom = tiles.shape[-1] // frame[1]
+    if tiles.ndim < 3 or (len(tiles), *tiles.shape[-2:]) != (
+        len(dataset),
+        *(zoom * s for s in frame),
+    ):
+        raise ValueError(
+            f"stitch needs {len(dataset)} tiles of {frame[0]} x {frame[1]}, or a whole multiple of "
+            f"that, as (N, ..., h, w); got {tuple(tiles.shape)}"
+        )
+
+    size = samples.frame or [
+        max(sides) for sides in zip(*(one.size for one in fields), strict=True)
+    ]
+    height, width = tiles.shape[-2:]
+    dtype = torch.promote_types(tiles.dtype, torch.float32)
+    weight = taper((height, width), 0, max(height, width) / 2).to(tiles.device)
+    out: Tensor = tiles.new_zeros(
+        len(fields), *tiles.shape[1:-2], *(zoom * s for s in size), dtype=dtype
+    )
+    blends = tiles.is_floating_point() or tiles.is_complex()
+    for picture, field in zip(out, fields, strict=True):
+        total = weight.new_zeros(picture.shape[-2:])
+        for member, (top, left) in zip(field.members, (zoom * field.corners).tolist(), strict=True):
+            window = (..., slice(top, top + height), slice(left, left + width))
+            if blends:
+                picture[window] += tiles[member] * weight
+                total[window] += weight
+            else:
+                picture[window] = torch.where(
+                    weight > total[window], tiles[member], picture[window]
+                )
+                total[window] = torch.maximum(total[window], weight)
+        if blends:
+            picture /= total
+        picture.masked_fill_(total == 0, math.nan)
+    return out

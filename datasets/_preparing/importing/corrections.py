@@ -1,0 +1,123 @@
+"""Corrects frames for the camera's offset, uneven light and each LED's exposure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from multiled.datasets._formats.file_array import FileArray, check_size_to_load
+from multiled.datasets._formats.frames import looked_up
+from multiled.datasets._formats.lookup import one_array
+from multiled.datasets._preparing.importing.stacks import FIELD_AXES, Stack
+from multiled.datasets._preparing.importing.values import finite
+from multiled.datasets._runtime.paths import PathLike
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.messages import warn
+
+_DIM_FRAME = 0.2
+
+
+class Corrections:
+    """Gives ``max(x - dark, 0) / flat / exposure``, as far as each is given."""
+
+    def __init__(
+        self,
+        acquisition: Sequence[Stack],
+        axes: str | None,
+        dark: PathLike | None,
+        flat: PathLike | None,
+        exposure: Array | None,
+    ) -> None:
+        colors, leds = len(acquisition), acquisition[0].shape[1]
+        self._dark = self._flat = self._exposure = None
+        if dark is not None:
+            self._dark = _reference_frames(one_array(dark), "dark frame", acquisition, axes)
+        if flat is not None:
+            frames = _reference_frames(one_array(flat), "flat frame", acquisition, axes)
+            darks = self._dark or [np.zeros(())] * colors
+            self._flat = [_flatness(*pair, flat) for pair in zip(frames, darks, strict=True)]
+        if exposure is not None:
+            if len(exposure) not in (leds, colors * leds):
+                raise ValueError(
+                    f"--exposure needs a number for each of the {leds} LEDs, got {len(exposure)}"
+                )
+            self._exposure = np.resize(exposure, (colors, leds, 1, 1))
+        self.record = {
+            "dark": dark and Path(dark).name,
+            "flat": flat and Path(flat).name,
+            "exposure": None if exposure is None else exposure.tolist(),
+        }
+
+    def apply(self, values: Array, color: int, leds: slice) -> Array:
+        """Correct (n, c, H, W) values, which are a range of one colour's LEDs."""
+
+        def of_these(by_color: Any) -> Array:
+            frames: Array = by_color[color]
+            return frames[leds] if len(frames) > 1 else frames
+
+        if self._dark is not None:  # in floats, since unsigned counts would wrap around
+            values = np.maximum(np.subtract(values, of_these(self._dark), dtype=np.float64), 0)
+        for divisors in (self._flat, self._exposure):
+            if divisors is not None:
+                values = np.divide(values, of_these(divisors), dtype=np.float64)
+        return values
+
+
+def _flatness(flat: Array, dark: Array, name: object) -> Array:
+    """Return a blank slide's frames as shares of their own means, so that LEDs stay as bright."""
+    light = np.subtract(flat, dark, dtype=np.float32)
+    means = light.mean(axis=(1, 2), keepdims=True, dtype=np.float64)
+    has_no_light = light.min(axis=(1, 2), keepdims=True) <= 0
+    if (has_no_light & (means >= min(0, means.max()) + _DIM_FRAME * max(0, means.max()))).any():
+        raise ValueError(
+            f"The flat frame {name} has pixels with no light above the dark frame, which cannot be "
+            "divided by. Mend those pixels, or take it again."
+        )
+    if count := np.count_nonzero(has_no_light):
+        warn(f"{name} has too little light to correct {count} dim LEDs, which are left as they are")
+    return np.where(has_no_light, 1, light / np.where(has_no_light, 1, means)).astype(np.float32)
+
+
+def _reference_frames(
+    array: FileArray, what: str, acquisition: Sequence[Stack], given_axes: str | None
+) -> list[Array]:
+    """Return, for each colour of an acquisition, one frame or one for each LED, as (c, H, W)."""
+    array, like = looked_up(array), acquisition[0]
+    leds, size = like.shape[1], like.shape[2:]
+    check_size_to_load(array, int(np.prod(array.shape, dtype=float)) * array.dtype.itemsize)
+    for axes in _possible_axes(array, given_axes or like.axes, given_axes is not None):
+        stack = Stack(array, axes, orientation=like.orientation)
+        count = stack.shape[1]
+        if stack.shape == (1, count, *size) and count in (1, leds, leds * len(acquisition)):
+            break
+    else:
+        raise ValueError(
+            f"The {what} {array} has shape {array.shape}. It must be {size}, as the frames "
+            f"are, or a stack of {leds} of them."
+        )
+    frames = []
+    with array.opened():
+        for color, source in enumerate(acquisition):
+            channels = slice(color * leds, (color + 1) * leds) if count > leds else slice(None)
+            values = stack._replace(plane=source.plane).read(slice(None), channels)[0]
+            frames.append(finite(values, None, array))
+    return frames
+
+
+def _possible_axes(array: FileArray, source_axes: str, are_given: bool) -> Iterator[str]:
+    """Yield the readings of a reference, of which the first that fits is taken."""
+    own = [
+        axes if "C" in axes else "".join("C" if one in FIELD_AXES else one for one in axes)
+        for axes in array.description.axes
+    ]
+    as_source = [
+        "".join(axis for axis in source_axes if axis not in left_out)
+        for left_out in ("", FIELD_AXES, FIELD_AXES + "C")
+    ]
+    # A lone image knows its rows from its columns, whatever --axes says of the sources.
+    follows_source = are_given and any("C" in axes for axes in own)
+    readings = [*as_source, *own] if follows_source else [*own, *as_source]
+    return (axes for axes in (*readings, "YX", "CYX", "YXC") if len(axes) == len(array.shape))

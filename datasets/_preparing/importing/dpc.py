@@ -1,0 +1,83 @@
+"""The layout of an acquisition under four half circles."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.checks import one_of
+from multiled.transforms._base.messages import warn
+from multiled.transforms._geometry import coordinates
+from multiled.transforms._geometry.half_circles import HALVES, half_circles
+from multiled.transforms._geometry.layout import LedLayout, nominal
+
+# Light that fills the pupil is modelled as a disc of so many points across, this far away in mm.
+_POINTS, _DISTANCE = 48, 100
+
+
+def checked_halves(order: str | Sequence[str]) -> list[str]:
+    given = re.split(r"[\s,;]+", order.strip()) if isinstance(order, str) else order
+    names = [one_of("each part of --dpc-order", name, HALVES) for name in given]
+    if sorted(names) != sorted(HALVES):
+        raise ValueError(f"--dpc-order must name {', '.join(HALVES)} once each, got {order!r}")
+    return names
+
+
+def named_halves(channel_names: Sequence[str] | None) -> list[str] | None:
+    """Return the halves that channels such as DPC_Left are named after, if all four are."""
+    found = [[half for half in HALVES if half in name.lower()] for name in channel_names or ()]
+    names = [halves[0] for halves in found if len(halves) == 1]
+    return names if sorted(names) == sorted(HALVES) else None
+
+
+def filled_pupil(colors: int, optics: dict[str, Any]) -> LedLayout:
+    """Return points that stand for even light from all directions within the NA."""
+    if given := [f"--{name}" for name in ("pitch", "height", "center") if name in optics]:
+        raise ValueError(
+            f"With --dpc, {given[0]} describes a board, and needs --grid or --positions"
+        )
+    row, col = np.indices((_POINTS, _POINTS)).reshape(2, -1)
+    xy = (np.stack([col, row], axis=1) + 0.5) * 2 / _POINTS - 1
+    inside = np.hypot(*xy.T) < 1
+    if "na" not in optics:  # enough for flips, but not for any optical model
+        return LedLayout.from_cells(row[inside], col[inside], colors, **optics)
+    if not 0 < optics["na"] < 1:
+        raise ValueError(f"Light through air fills an --na between 0 and 1, got {optics['na']}")
+    sines = xy[inside] * optics["na"]
+    positions = np.column_stack([sines, np.sqrt(1 - (sines**2).sum(axis=1))]) * _DISTANCE
+    return LedLayout.from_positions(positions.round(6), colors, **optics)
+
+
+def half_circle_layout(board: LedLayout, order: Sequence[str]) -> LedLayout:
+    """Return the four halves of each colour's LEDs, within the NA if the optics give it."""
+    halves, lit = half_circles(coordinates.places(nominal(board), "--dpc")), np.ones(len(board))
+    if coordinates.knows_bright_field(board):
+        lit = np.hypot(*coordinates.sines(board, "--dpc").T) <= coordinates.aperture(board, "--dpc")
+    patterns = [
+        halves[name] * lit * (board.color == color)
+        for color in range(board.colors)
+        for name in order
+    ]
+    return LedLayout.from_patterns(board, patterns, channel_names=list(order) * board.colors)
+
+
+def check_opposites(pixels: Array, order: Sequence[str]) -> None:
+    """Warn if the frames that are declared as opposite halves are not those that look it."""
+    frames = pixels.astype(np.float64).reshape(4, -1)
+    contrast = frames / np.maximum(frames.mean(axis=1, keepdims=True), 1e-30)
+    contrast -= contrast.mean(axis=0)
+    contrast /= np.linalg.norm(contrast, axis=1, keepdims=True) + 1e-30
+    first, second = min(
+        itertools.combinations(range(4), 2), key=lambda p: contrast[p[0]] @ contrast[p[1]]
+    )
+    are_declared = not np.add(HALVES[order[first]], HALVES[order[second]]).any()
+    if contrast[first] @ contrast[second] < -0.7 and not are_declared:
+        warn(
+            f"The frames are taken as {', '.join(order)}, but frames {first} and {second} look "
+            "like opposite halves. Give their order with --dpc-order."
+        )

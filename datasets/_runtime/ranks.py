@@ -1,0 +1,57 @@
+"""Work that the ranks under torchrun share, and the first of them collects."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import torch.distributed
+
+from multiled.datasets._runtime.machine import process_group
+
+T = TypeVar("T")
+R = TypeVar("R")
+# A rank waits for as long as another takes over a field, or the first over copying the stacks.
+_PATIENCE = datetime.timedelta(days=1)
+
+
+class Ranks(NamedTuple):
+    rank: int
+    world_size: int
+    group: Any
+
+    def map(self, work: Callable[[T], R], jobs: Sequence[T]) -> Iterator[tuple[T, R]]:
+        """Deal the jobs out. The first rank yields each with its result, and the others none."""
+        for start in range(0, len(jobs), self.world_size):
+            dealt = jobs[start : start + self.world_size]
+            results: list[Any] = [work(dealt[self.rank]) if self.rank < len(dealt) else None]
+            if self.world_size > 1:
+                own, results = results[0], [None] * self.world_size
+                torch.distributed.gather_object(own, None if self.rank else results, 0, self.group)
+            if self.rank == 0:
+                yield from zip(dealt, results, strict=False)
+
+    def wait(self) -> None:
+        if self.world_size > 1:
+            torch.distributed.barrier(self.group)
+
+
+@contextlib.contextmanager
+def cooperating_ranks() -> Iterator[Ranks]:
+    """Join the other ranks, if this is one of several. They talk through the host's memory."""
+    under_torchrun = "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ["WORLD_SIZE"]) > 1
+    if process_group()[1] > 1:
+        group = torch.distributed.new_group(backend="gloo", timeout=_PATIENCE)
+    elif under_torchrun:
+        torch.distributed.init_process_group("gloo", timeout=_PATIENCE)
+        group = None
+    else:
+        yield Ranks(0, 1, None)
+        return
+    try:
+        yield Ranks(*process_group(), group)
+    finally:
+        torch.distributed.destroy_process_group(group)

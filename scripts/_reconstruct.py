@@ -1,0 +1,58 @@
+"""``multiled reconstruct``."""
+
+import os
+from typing import Annotated
+
+from multiled.scripts._common import Force, say
+from multiled.scripts._options import (
+    Cover,
+    Group,
+    InputStore,
+    Output,
+    Stride,
+    Tile,
+    ValFraction,
+    option,
+)
+
+
+def command(
+    source: InputStore,
+    output: Output,
+    method: Annotated[
+        str, option("--method", "NAME", "fpm (Fourier ptychography, the default) or dpc.")
+    ] = "fpm",
+    upsample: Annotated[
+        int | None, option("--upsample", "U", "Label pixels to a camera pixel; else as needed.")
+    ] = None,
+    iterations: Annotated[
+        int | None, option("--iterations", "N", "Passes of fpm over the LEDs; else 8.")
+    ] = None,
+    tile: Tile = None,
+    stride: Stride = None,
+    cover: Cover = False,
+    group: Group = None,
+    val_fraction: ValFraction = None,
+    test_fraction: Annotated[
+        float | None, option("--test-fraction", "F", "The share for test; else none.")
+    ] = None,
+    split_seed: Annotated[
+        int | None, option("--split-seed", "S", "Fixes which fields are held out.")
+    ] = None,
+    device: Annotated[str, option("--device", "NAME", "Such as cuda; else the CPU.")] = "cpu",
+    force: Force = False,
+) -> None:
+    """Write a store whose labels are the reconstructed amplitude and phase."""
+    options = {**locals()}
+    from multiled.datasets import info, reconstruct_store
+
+    path = reconstruct_store(**options)
+    if os.environ.get("RANK", "0") == "0":
+        facts = info(path)
+        made, splits = facts["origin"]["reconstruction"], facts["splits"].items()
+        say(f"Labels: reconstructed by {made['method']}, with a residual of {made['residual']:.3f}")
+        say(f"Splits: {', '.join(f'{name} {size}' for name, size in splits)}")
+        say(
+            f"Wrote {path}: {facts['samples']} samples of {tuple(facts['shape'])}, with labels of "
+            f"{tuple(facts['label_shape'])}"
+        )

@@ -1,0 +1,110 @@
+"""Calibration and reconstruction of the real acquisitions."""
+
+import re
+import shlex
+
+import numpy as np
+import pytest
+import scipy.io
+import tifffile
+from scipy import ndimage
+from support import REPO, channel_map
+
+from multiled.datasets import get_dataset, make_loaders, stitch
+from multiled.transforms import LedLayout, RandomDihedral, SelectLeds
+from multiled.transforms.optics import calibrate, reconstruct, render
+
+OPTICS = {"na": 0.1, "pitch": 4, "height": 90.88, "wavelength": 532, "pixel_size": 1.845}
+SPIRAL = LedLayout.grid(15, 15, order="spiral-right-down", **OPTICS)
+
+
+@pytest.fixture
+def green(real_data):
+    file = real_data / "blood_rgb_spiral/bloodsmear_green.mat"
+    return scipy.io.loadmat(file)["imlow_HDR"].transpose(2, 0, 1)
+
+
+def run_documented(cli, real_data, folder):
+    """Run the manual's commands for one acquisition. None may warn."""
+    page = (REPO / "docs/optics.md").read_text(encoding="utf-8").replace("\\\n", " ")
+    (block,) = [one for one in re.findall(r"```sh\n(.*?)```", page, re.S) if folder in one]
+    for command in block.splitlines():
+        status, _, err = cli(
+            *(one.replace("$DATA", str(real_data)) for one in shlex.split(command)[1:])
+        )
+        assert status == 0 and "Warning" not in err, err
+
+
+@pytest.mark.parametrize(
+    ("order", "moved", "matrix"),
+    [
+        ("spiral-right-down", lambda x: x, [[1, 0], [0, 1]]),
+        ("raster", lambda x: x[:, ::-1], [[-1, 0], [0, 1]]),
+        ("snake", lambda x: np.rot90(x, axes=(1, 2)), [[0, -1], [1, 0]]),
+        ("spiral-up-right", lambda x: x.swapaxes(1, 2), [[0, 1], [1, 0]]),
+    ],
+)
+def test_the_smear_is_calibrated_however_it_is_mirrored_and_reordered(green, order, moved, matrix):
+    lit = np.empty(225, int)
+    lit[channel_map(15, 15, order)] = channel_map(15, 15, "spiral-right-down")
+    found = calibrate(moved(green[lit]), LedLayout.grid(15, 15, **OPTICS)).layout.directions
+    # The authors' own settings: aligned with the camera, and 0.35 mm off along the rows.
+    theirs = SPIRAL.replace(orientation="right-down", center=(7 - 0.35 / 4, 7)).directions
+    expected, is_bright = theirs[lit] @ np.transpose(matrix), lit < 25
+    error = min(abs(found - sign * expected)[is_bright].max() for sign in (1, -1))
+    assert (
+        error < 0.1 * 4 / 90.88
+        and np.corrcoef(abs(found).ravel(), abs(expected).ravel())[0, 1] > 0.99
+    )
+
+
+def test_a_second_microscope_is_calibrated(real_data):
+    x = scipy.io.loadmat(real_data / "blood_13x13/new_cell_120.mat")["process_intens"]
+    optics = {"na": 0.13, "pitch": 8.128, "height": 98, "wavelength": 505, "pixel_size": 1.625}
+    found = calibrate(x.transpose(2, 0, 1), LedLayout.grid(13, 13, order="spiral", **optics)).layout
+    assert (found.order, found.orientation) == ("raster", "right-down")
+
+
+def test_held_out_leds_are_predicted(green):
+    layout, held_out = calibrate(green, SPIRAL).layout, np.arange(5, 225, 9)
+    kept = np.setdiff1d(np.arange(225), held_out)
+    found = reconstruct(green[kept], SelectLeds(kept).output_layout(layout))
+    predicted = render(found.field, layout, pupil=found.pupil).numpy()
+    amplitudes = np.sqrt([predicted[held_out], green[held_out]]).reshape(2, 25, -1)
+    assert np.median([np.corrcoef(*pair)[0, 1] for pair in zip(*amplitudes, strict=True)]) > 0.8
+
+
+def test_three_commands_take_the_smear_to_loaders_that_show_red_cells(real_data, cli):
+    run_documented(cli, real_data, "blood_rgb_spiral")
+    train, _, num_leds = make_loaders("smear.h5", batch_size=4, train_transform=RandomDihedral())
+    x, y = next(iter(train))
+    assert (num_leds, x.shape, y.shape) == (675, (4, 675, 32, 32), (4, 6, 128, 128))
+
+    dataset = get_dataset("smear.h5", split="all")
+    amplitude = stitch([label for _, label in dataset], dataset)[0, 1].numpy()
+    # A red cell is about 7 um across, which is 15 pixels, and its edge is sharper than a pixel
+    # of the camera could show.
+    cells, count = ndimage.label(ndimage.gaussian_filter(amplitude, 1) < amplitude.mean())
+    widths = 2 * np.sqrt(np.bincount(cells.ravel())[1:] / np.pi) * 1.845 / 4
+    assert np.count_nonzero((widths > 5) & (widths < 9)) > 50, count
+    power = abs(np.fft.fft2(amplitude - amplitude.mean())) ** 2
+    frequency = np.hypot(*np.meshgrid(*[np.fft.fftfreq(512, 1 / 4)] * 2))
+    assert power[frequency > 0.5].sum() > 0.03 * power.sum()
+
+
+def test_dpc_of_the_star_agrees_with_bsccm(real_data, cli):
+    from bsccm.phase import functional_dpc
+
+    run_documented(cli, real_data, "dpc_star")
+    phase = get_dataset("star_phase.h5", split="all")[0][1][1].numpy()
+    frames = tifffile.imread(real_data / "dpc_star/testDataset_dpc.tif").astype(float)
+    down, across = np.meshgrid(
+        *(np.fft.fftshift(np.fft.fftfreq(side, 0.1135)) for side in phase.shape), indexing="ij"
+    )
+    pupil = np.hypot(down, across) <= 0.4 / 0.52
+    # Its sources are the directions that light travels in, which are away from the LEDs.
+    sources = np.array([down >= 0, down <= 0, across <= 0, across >= 0]) * pupil * 1.0
+    contrast = frames / frames.mean(axis=(1, 2), keepdims=True) - 1
+    expected = functional_dpc.tikhinov_solver(contrast, sources, pupil + 0j)[0].imag
+    assert np.corrcoef(phase.ravel(), expected.ravel())[0, 1] > 0.99
+    assert phase.std() == pytest.approx(expected.std(), rel=0.1)
