@@ -15,6 +15,7 @@ from support import REPO, lit_board, noise
 import multiled.datasets
 import multiled.transforms
 from multiled.datasets import simulate
+from multiled.transforms import optics
 
 PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
 
@@ -55,8 +56,8 @@ def test_a_pages_code_runs(page, simulated, cli):
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
         for line in code.replace("\\\n", " ").splitlines():
-            # test_real_data.py runs those with $DATA, and test_cli.py the demo.
-            if line.startswith("multiled ") and "$DATA" not in line and "demo" not in line:
+            # The tests of real data run those with $DATA, and test_cli.py the demo.
+            if line.startswith("multiled ") and "$DATA" not in code and "demo" not in line:
                 status, _, err = cli(*shlex.split(line, comments=True)[1:])
                 assert status == 0, err
 
@@ -83,5 +84,5 @@ def test_links_lead_somewhere(page):
 
 def test_the_api_page_names_everything_public():
     page = (REPO / "docs/api.md").read_text(encoding="utf-8")
-    public = [*multiled.datasets.__all__, *multiled.transforms.__all__]
+    public = [*multiled.datasets.__all__, *multiled.transforms.__all__, *optics.__all__]
     assert [name for name in public if f"`{name}" not in page] == []

@@ -102,7 +102,7 @@ def test_dpc_of_the_star_agrees_with_bsccm(real_data, cli):
         *(np.fft.fftshift(np.fft.fftfreq(side, 0.1135)) for side in phase.shape), indexing="ij"
     )
     pupil = np.hypot(down, across) <= 0.4 / 0.52
-    # Its sources are the directions that light travels in, which are away from the LEDs.
+    # The pictures show the first half at the image's bottom, or all of them half a turn round.
     sources = np.array([down >= 0, down <= 0, across <= 0, across >= 0]) * pupil * 1.0
     contrast = frames / frames.mean(axis=(1, 2), keepdims=True) - 1
     expected = functional_dpc.tikhinov_solver(contrast, sources, pupil + 0j)[0].imag

@@ -68,14 +68,12 @@ def stitch(tiles: Any, dataset: LedDataset) -> Tensor:
         for member, (top, left) in zip(field.members, (zoom * field.corners).tolist(), strict=True):
             window = (..., slice(top, top + height), slice(left, left + width))
             if blends:
-                picture[window] += tiles[member] * weight
-                total[window] += weight
+                total[window] += weight  # a running mean, which is exact where tiles agree
+                picture[window] += (tiles[member] - picture[window]) * (weight / total[window])
             else:
                 picture[window] = torch.where(
                     weight > total[window], tiles[member], picture[window]
                 )
                 total[window] = torch.maximum(total[window], weight)
-        if blends:
-            picture /= total
         picture.masked_fill_(total == 0, math.nan)
     return out

@@ -29,6 +29,7 @@ from multiled.transforms.optics._weak_object import best_focus
 ITERATIONS = 8
 # Bright-field LEDs overlap more, and those taken together share one step.
 _LEAST_BRIGHT_GROUP, _LEAST_DARK_GROUP = 4, 12
+_FIRST_GROUPS = 6
 # The last pass takes this share of a full step, so that noise averages out.
 _LAST_STEP = 0.35
 # Dark-field gains can trade against the spectrum's strength, so each update draws them towards 1.
@@ -60,6 +61,7 @@ class _Group:
     background: Tensor
     gain_kept: Tensor
     error: Tensor
+    was_seen: bool = False
 
 
 def solve(frames: Tensor, shifts: Array, cutoff: float, upsample: int, iterations: int) -> Solution:
@@ -76,7 +78,10 @@ def solve(frames: Tensor, shifts: Array, cutoff: float, upsample: int, iteration
     solver = _Solver(frames, shifts, is_bright, cutoff, upsample)
     for iteration in range(iterations):
         step = _LAST_STEP ** (max(0, 2 * iteration / max(1, iterations - 1) - 1))
-        solver.run_pass(step, is_first=iteration == 0, is_last=iteration == iterations - 1)
+        # The outer LEDs join over the first half, as the pupil and the low frequencies settle.
+        share = min(1, 2 * (iteration + 1) / (iterations + 2)) if iteration < iterations - 1 else 1
+        groups = solver.groups[: max(_FIRST_GROUPS, math.ceil(share**2 * len(solver.groups)))]
+        solver.run_pass(groups, step, is_first=iteration == 0, is_last=iteration == iterations - 1)
     field, pupil = solver.field_and_pupil()
 
     order = np.argsort([led for group in solver.groups for led in group.leds]).tolist()
@@ -177,23 +182,24 @@ class _Solver:
             torch.zeros_like(means),
         )
 
-    def run_pass(self, step: float, is_first: bool, is_last: bool) -> None:
+    def run_pass(self, groups: list[_Group], step: float, is_first: bool, is_last: bool) -> None:
         pupil_weight = torch.zeros_like(self._pupil_weight)
-        for group in self.groups:
+        for group in groups:
             window = self._spectra.take(group.index)
             wave = at_camera(window * self._pupil, self._size)
-            intensity = torch.addcmul(wave.real.square(), wave.imag, wave.imag)
+            intensity = torch.addcmul(wave.real * wave.real, wave.imag, wave.imag)
             predicted = torch.addcmul(group.background + 1e-12, intensity, group.gain).sqrt_()
             if is_last:
                 group.error = (predicted - group.amplitude).square_().sum((2, 3), True)
             ratio = torch.div(group.amplitude, predicted, out=predicted)
-            if not (is_first or is_last):
+            if group.was_seen and not is_last:
                 _fit_brightness(group, intensity, ratio)
+            group.was_seen = True
             change = at_pupil(wave.mul_(ratio.sub_(1).mul_(step)), self._box)
 
             correction = (change * self._pupil.conj()).mul_(group.share)
             self._spectra.index_add_(0, group.index.flatten(), correction.flatten())
-            weight = torch.addcmul(window.real.square(), window.imag, window.imag).sum(1, True)
+            weight = torch.addcmul(window.real * window.real, window.imag, window.imag).sum(1, True)
             pupil_weight += weight
             if not is_first:
                 # Faint LEDs have a say only where no others have much.

@@ -27,25 +27,26 @@ def passed_light(
 ) -> tuple[Tensor, Tensor]:
     """Return `direct` and `mirrored` as (K, H, W) in FFT order, for (K, L) weights of LEDs."""
     height, width = size
-    rows = np.fft.fftfreq(height)
-
-    def discs(centers: Array) -> Tensor:
-        # Each disc adds its weight to a run of columns in each row.
-        reach = cutoff**2 - (rows - centers[:, :1]) ** 2
-        half = np.sqrt(reach.clip(0))
-        starts = np.ceil((centers[:, 1:] - half) * width) + width // 2
-        stops = np.where(
-            reach < 0, starts, np.floor((centers[:, 1:] + half) * width) + 1 + width // 2
-        )
-        steps = torch.zeros(len(weights), height * (width + 1), dtype=torch.float64)
-        amounts = torch.tensor(weights, dtype=torch.float64).repeat_interleave(height, dim=1)
-        for edges, sign in ((starts, 1), (stops, -1)):
-            places = np.arange(height) * (width + 1) + edges.clip(0, width).astype(np.int64)
-            steps.index_add_(1, torch.from_numpy(places.ravel()), amounts, alpha=sign)
-        sums = steps.view(-1, height, width + 1).cumsum(2)[:, :, :width]
-        return sums.roll(-(width // 2), 2).float().to(device)
-
-    return discs(shifts), discs(-shifts)
+    # On a grid with as many bins on either side of 0, so that it can be mirrored.
+    down, across = height // 2, width // 2
+    reach = math.ceil(cutoff * height)
+    rows = np.rint(shifts[:, :1] * height).astype(np.int64) + np.arange(-reach, reach + 1)
+    squares = cutoff**2 - (rows / height - shifts[:, :1]) ** 2
+    leds, places = np.nonzero((squares >= 0) & (abs(rows) <= down))
+    half, row = np.sqrt(squares[leds, places]), rows[leds, places] + down
+    # In each row, a disc adds its weight from one column to another.
+    starts = np.ceil((shifts[leds, 1] - half) * width) + across
+    stops = np.floor((shifts[leds, 1] + half) * width) + across + 1
+    steps = torch.zeros(len(weights), 2 * down + 1, 2 * across + 2, dtype=torch.float64)
+    amounts = torch.tensor(weights[:, leds], dtype=torch.float64)
+    for edges, sign in ((starts, 1), (stops, -1)):
+        flat = row * steps.shape[2] + edges.clip(0, 2 * across + 1).astype(np.int64)
+        steps.flatten(1).index_add_(1, torch.from_numpy(flat), amounts, alpha=sign)
+    discs = steps.cumsum(2)[:, :, :-1].float().to(device)
+    direct, mirrored = (
+        one[:, :height, :width].roll((-down, -across), (1, 2)) for one in (discs, discs.flip(1, 2))
+    )
+    return direct, mirrored
 
 
 def contrast_spectra(frames: Tensor) -> Tensor:

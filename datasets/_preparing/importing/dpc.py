@@ -17,7 +17,7 @@ from multiled.transforms._geometry.half_circles import HALVES, half_circles
 from multiled.transforms._geometry.layout import LedLayout, nominal
 
 # Light that fills the pupil is modelled as a disc of so many points across, this far away in mm.
-_POINTS, _DISTANCE = 48, 100
+_POINTS, _DISTANCE = 80, 100
 
 
 def checked_halves(order: str | Sequence[str]) -> list[str]:

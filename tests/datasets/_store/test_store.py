@@ -1,3 +1,4 @@
+import dataclasses
 import errno
 import gc
 import json
@@ -22,9 +23,11 @@ from multiled.datasets import (
     make_loaders,
     prepare,
     simulate,
+    stitch,
     verify,
 )
 from multiled.datasets._store import writer
+from multiled.datasets._store.schema import LAYOUT_TYPES
 from multiled.transforms import LedLayout
 
 VERSION_1 = REPO / "tests/data/store_v1.h5"
@@ -64,6 +67,32 @@ def test_the_version_1_file_opens_whole():
         get_dataset(VERSION_1, split=one).indices.tolist() for one in ("train", "val", "test")
     ]
     assert splits == [[0, 1], [4, 5], [2, 3]] and info(VERSION_1)["levels"] == [2, 4]
+
+
+def test_the_version_2_file_opens_whole():
+    """The file was made when this version was new. Never make it again."""
+    path = REPO / "tests/data/store_v2.h5"
+    dataset = get_dataset(path, split="all")
+    x, y = items(dataset)
+    assert verify(path) and (dataset.label_kind, info(path)["format_version"]) == ("mask", 2)
+    assert_same([stitch(x, dataset)], [np.arange(1, 97).reshape(2, 4, 3, 4) / 2])
+    assert_same([stitch(y, dataset)], [np.arange(24).reshape(2, 3, 4) * 70_000])
+    assert dataset.columns["note"].tolist() == ["long " * 40 + "text"] * 2 + ["short"] * 2
+    optics = {"orientation": "up-left", "rotation": 1.5, "center": (0.5, 0.55), "na": 0.1}
+    board = LedLayout.from_positions([[-2, -2], [2, -2], [-2, 2], [2, 2]], **optics)
+    halves = {
+        "top": [1, 1, 0, 0],
+        "bottom": [0, 0, 1, 1],
+        "left": [1, 0, 1, 0],
+        "right": [0, 1, 0, 1],
+    }
+    assert dataset.layout == LedLayout.from_patterns(board, halves)
+    assert dataset.layout.channel_names == tuple(halves)
+    assert dataset.layout.leds.addresses.tolist() == [5, 6, 7, 8]
+
+
+def test_the_schema_lists_all_that_a_layout_holds():
+    assert set(LAYOUT_TYPES) == {field.name for field in dataclasses.fields(LedLayout)}
 
 
 def test_plain_h5py_reads_it_as_documented(store):
