@@ -94,7 +94,8 @@ def _described_set(images: list[Path]) -> list[FileArray]:
     arrays = arrays_in(first)
     files = {file for array in arrays for file in array.description.files}
     is_all = files >= {path for path in images if path.suffix == first.suffix}
-    return arrays if len(files) > 1 or (is_all and len(arrays[0].shape) > 2) else []
+    is_frame = any(set(axes) <= set("YXS") for axes in arrays[0].description.axes)
+    return arrays if len(files) > 1 or (is_all and not is_frame) else []
 
 
 def _warn_of_ignored(folder: Path, images: list[Path], used: list[Path]) -> None:

@@ -5,6 +5,7 @@ concurrent.futures would do, but its locking takes longer than half of an MNIST 
 
 from __future__ import annotations
 
+import _thread
 import collections
 import contextlib
 import functools
@@ -23,6 +24,7 @@ R = TypeVar("R")
 
 # Two pools starting at once could each take the other's 1 for the default to restore.
 _STARTING = lock_held_over_forks()
+_SECONDS_TO_FINISH_CLOSING = 0.05
 
 
 class Job(Generic[R]):
@@ -138,8 +140,14 @@ class Workers:
                 torch.set_num_threads(own)
         return self
 
-    def __exit__(self, *error: object) -> None:
-        self._close()
+    def __exit__(self, kind: type[BaseException] | None, *error: object) -> None:
+        try:
+            self._close()
+        except KeyboardInterrupt:
+            if kind is not GeneratorExit:
+                raise
+            # Python ignores what a dropped generator raises, so Ctrl-C comes again just after.
+            threading.Timer(_SECONDS_TO_FINISH_CLOSING, _thread.interrupt_main).start()
 
     def start(self, job: Job[R]) -> Running[R]:
         _refuse_if_forked(self._forks)

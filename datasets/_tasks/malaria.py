@@ -12,7 +12,8 @@ from multiled.datasets._data.samples import Samples, TaskContents
 from multiled.datasets._engine.source import Source
 from multiled.datasets._formats.numpy_files import map_npy
 from multiled.datasets._tasks.built_in import BuiltInTask, Files, map_stacks
-from multiled.transforms._geometry.layout import LedLayout, with_names
+from multiled.transforms._geometry.derived_layouts import with_names
+from multiled.transforms._geometry.layout import LedLayout
 
 PER_COLOR = 32
 # Numbers within each colour.

@@ -28,7 +28,8 @@ from multiled.transforms._base.checks import one_of, positive_number, whole_numb
 from multiled.transforms._base.errors import OptionError
 from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry.brightness import Brightness
-from multiled.transforms._geometry.layout import LedLayout, layout_for, with_names, with_order
+from multiled.transforms._geometry.derived_layouts import with_names, with_order
+from multiled.transforms._geometry.layout import LedLayout, layout_for
 from multiled.transforms._ops.shift import RandomShift, Shift
 from multiled.transforms._program.binding import Transforms, flattened
 

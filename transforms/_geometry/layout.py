@@ -13,12 +13,12 @@ from numpy.typing import ArrayLike
 from multiled.transforms._base.arrays import Array, read_only_copy
 from multiled.transforms._base.checks import finite_numbers, one_of, positive_number, whole_number
 from multiled.transforms._geometry import coordinates
-from multiled.transforms._geometry.lattice import NO_PLACE, fit_lattice, nearest_spacing
+from multiled.transforms._geometry.lattice import NO_PLACE, fit_lattice
 from multiled.transforms._geometry.orders import DIRECTION_PAIRS, full_order_name, walk
 
 MAX_CHANNELS = 65_536
 
-_PER_CHANNEL = {
+PER_CHANNEL = {
     **dict.fromkeys(("color", "row", "col", "addresses"), np.int64),
     **dict.fromkeys(("positions", "patterns"), np.float64),
 }
@@ -100,16 +100,15 @@ class LedLayout:
             return self._names(name, value)
         if name == "leds":
             return value
-        if name in ("center", "rotation", "color_offsets"):
-            shape = {"center": (2,), "rotation": (), "color_offsets": (*np.shape(value)[:1], 2)}
-            numbers = finite_numbers(name, value, shape[name])
-            if name == "color_offsets":
-                if len(numbers) <= self.color.max():
-                    raise ValueError("color_offsets needs an (x, y) in mm for each colour")
-                return numbers
-            return tuple(np.asarray(value).tolist()) if name == "center" else float(numbers)
-        if name in _PER_CHANNEL:
-            return read_only_copy(value, _PER_CHANNEL[name])
+        if name == "center":
+            finite_numbers(name, value, (2,))
+            return tuple(np.asarray(value).tolist())
+        if name == "rotation":
+            return float(finite_numbers(name, value, ()))
+        if name == "color_offsets":
+            return finite_numbers(name, value, (max(len(value), self.color.max() + 1), 2))
+        if name in PER_CHANNEL:
+            return read_only_copy(value, PER_CHANNEL[name])
         if name == "board":
             return tuple(np.asarray(value).tolist())
         if name == "named":
@@ -320,59 +319,6 @@ def _moved_axis(layout: LedLayout, center: Any) -> dict[str, Any]:
     in_mm = moved if layout.row is None else moved[::-1] * coordinates.lattice_steps(layout)
     positions[:, :2] -= in_mm
     return {"positions": positions}
-
-
-def subset(layout: LedLayout, channels: Array) -> LedLayout:
-    """Return the layout of some channels. They keep their board coordinates and centre."""
-    if np.array_equal(channels, np.arange(len(layout))):
-        return layout
-    changes: dict[str, Any] = {
-        name: values[channels]
-        for name in _PER_CHANNEL
-        if (values := getattr(layout, name)) is not None
-    }
-    if layout.addresses is None and layout.row is None and layout.leds is None:
-        changes["addresses"] = coordinates.addresses(layout)[channels]  # nothing else tells later
-    if layout.channel_names is not None:
-        changes["channel_names"] = [layout.channel_names[one] for one in channels.tolist()]
-    named = {name: np.flatnonzero(np.isin(channels, old)) for name, old in layout.named.items()}
-    return with_names(dataclasses.replace(layout, order=None, **changes), named)
-
-
-def with_names(layout: LedLayout, named: Mapping[str, Any]) -> LedLayout:
-    """Return the layout with these named sets of channels."""
-    return dataclasses.replace(layout, named=named)
-
-
-def nominal(layout: LedLayout) -> LedLayout:
-    """Return the board as it was meant to lie, if it is off by little: centred and unturned.
-
-    That is within a quarter of a pitch of a symmetric place, and 2 degrees of a multiple of 45.
-    """
-    center = np.array(layout.center or (0, 0), float)
-    if layout.row is not None:
-        center = np.rint(2 * center) / 2
-    elif layout.positions is not None:
-        middle = layout.positions[:, :2].mean(axis=0)
-        center += middle * (abs(middle) <= nearest_spacing(layout.positions[:, :2]) / 4)
-    else:
-        return layout
-    rotation = layout.rotation or 0
-    if abs(rotation - (square := 45 * round(rotation / 45))) <= 2:
-        rotation = square
-    return layout.replace(center=center, rotation=rotation)
-
-
-def with_order(layout: LedLayout, order: str) -> LedLayout:
-    """Return the same grid, declared to be stored in another order."""
-    order = full_order_name(order, "led_order")
-    if layout.order is None or layout.board is None:
-        raise ValueError(
-            f"led_order applies to a full grid of LEDs, and this data has {layout!r}. "
-            "Pass layout=LedLayout.grid(rows, cols, colors, order) instead."
-        )
-    grid = LedLayout.grid(*layout.board, layout.colors, order)
-    return dataclasses.replace(layout, row=grid.row, col=grid.col, order=order)
 
 
 def as_plain_data(layout: LedLayout) -> dict[str, Any]:

@@ -10,7 +10,8 @@ import numpy as np
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of, whole_number
 from multiled.transforms._geometry import coordinates
-from multiled.transforms._geometry.layout import LedLayout, nominal
+from multiled.transforms._geometry.derived_layouts import nominal
+from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._program.draws import Draws
 from multiled.transforms._program.plan import FLIP_COLS, FLIP_ROWS, TRANSPOSE, Plan
 from multiled.transforms._program.spec import BatchSpec

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from multiled.transforms._program.draws import Draws
 from multiled.transforms._program.image_labels import as_mask
-from multiled.transforms._program.movement import MovementWatch
+from multiled.transforms._program.movement import MovementWatch, Snapshot
 from multiled.transforms._program.spec import BatchSpec
 from multiled.transforms._program.steps import Step
 from multiled.transforms._program.transform import (
@@ -89,11 +89,10 @@ class PerSample(Step):
     shape: tuple[int, ...] = ()  # of what the function gave for the first sample
 
     def call(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        # Copies, since the function may work in place.
-        before = (x.clone(), y.clone()) if self.watch.is_watching else None
+        before = Snapshot.of(x, y) if self.watch.is_watching else None
         x, y = _call(self.function, x, y)
         if before is not None:
-            self.watch.compare(*before, x, y)
+            self.watch.compare(before, Snapshot.of(x, y))
         if self.label_kind == "mask":
             y = as_mask(y, f"The label from {describe(self.function)}")
         return x, y

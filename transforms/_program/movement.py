@@ -6,7 +6,6 @@ import dataclasses
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from multiled.transforms._base.arrays import Array
@@ -17,7 +16,7 @@ from multiled.transforms._program.plan import FLIP_COLS, FLIP_ROWS, TRANSPOSE
 from multiled.transforms._program.spec import BatchSpec
 
 # A function that flips half of the samples escapes once in 65,536 runs.
-_WATCHED_SAMPLES = 16
+_WATCHED_SAMPLES, _WATCHED_CHANNELS = 16, 12
 _LARGEST_SEARCH, _LARGEST_PATCH = 256, 48
 # Correlations.
 _SAME_PICTURE, _SAME_WINDOW, _UNCHANGED = 0.9, 0.98, 0.999
@@ -26,6 +25,24 @@ _SAME_PICTURE, _SAME_WINDOW, _UNCHANGED = 0.9, 0.98, 0.999
 class _Movement(NamedTuple):
     turn: int | None  # None if the picture is scrambled in a way that is no flip or shift
     corner: tuple[int, int] = (0, 0)  # of the new picture, turned back, within the old one
+
+
+class Snapshot(NamedTuple):
+    """What is kept of a sample. It is a copy, since a function may work in place."""
+
+    channels: int
+    total: Array  # of all channels
+    some: Array  # (c, H, W): a few of them
+    label: Array
+
+    @classmethod
+    def of(cls, x: Tensor, y: Tensor) -> Snapshot:
+        def copied(values: Tensor) -> Array:
+            real = values.abs() if values.is_complex() else values
+            return np.asarray(np.nan_to_num(real.cpu().double().numpy(), posinf=0, neginf=0))
+
+        some = x[:: 1 + (len(x) - 1) // _WATCHED_CHANNELS]
+        return cls(len(x), copied(x.sum(0)), copied(some), copied(y))
 
 
 @dataclasses.dataclass
@@ -45,19 +62,17 @@ class MovementWatch:
     def is_watching(self) -> bool:
         return self.samples_left > 0 and (self.label_is_picture or self.has_places)
 
-    def compare(self, x: Tensor, y: Tensor, new_x: Tensor, new_y: Tensor) -> None:
+    def compare(self, before: Snapshot, after: Snapshot) -> None:
         self.samples_left -= 1
-        label_stayed = self.label_is_picture and y.shape == new_y.shape
-        label_stayed = label_stayed and torch.equal(y.cpu().double(), new_y.cpu().double())
-        layout_stayed = self.has_places and len(x) == len(new_x) > 1
-        if not (label_stayed or layout_stayed) or new_x.is_complex():
+        label_stayed = self.label_is_picture and np.array_equal(before.label, after.label)
+        layout_stayed = self.has_places and before.channels == after.channels > 1
+        if not (label_stayed or layout_stayed):
             return
-        old, new = (one.float().nan_to_num(0, 0, 0).cpu().numpy() for one in (x, new_x))
-        movement = _movement(old, new)
+        movement, old, new = _movement(before, after), before.some, after.some
         if label_stayed and (
-            label_frame(tuple(y.shape), new.shape[1:]) is None
+            label_frame(before.label.shape, new.shape[1:]) is None
             # A label that is all one value, or symmetric, looks the same once it has followed.
-            or (movement is not None and not _hides(movement, y.cpu().double().numpy(), old, new))
+            or (movement is not None and not _hides(movement, before.label, old, new))
         ):
             self.samples_left = 0
             warn(
@@ -85,18 +100,19 @@ def _likeness(one: Array, other: Array) -> float:
     return abs(float(np.corrcoef(one.ravel(), other.ravel())[0, 1]))
 
 
-def _movement(old: Array, new: Array) -> _Movement | None:
+def _movement(before: Snapshot, after: Snapshot) -> _Movement | None:
     """Return how the pixels of a stack have moved, or None if they seem not to have."""
     # The sum outlasts a reordering of the channels, and one channel outlasts their rescaling.
-    pairs = [(old.sum(axis=0), new.sum(axis=0))]
-    if len(old) == len(new):
-        channel = int(old.reshape(len(old), -1).std(axis=1).argmax())
-        pairs.append((old[channel], new[channel]))
-    if old.shape[1:] == new.shape[1:] and any(_likeness(*pair) > _UNCHANGED for pair in pairs):
+    pairs, keeps_count = [(before.total, after.total)], before.channels == after.channels
+    if keeps_count:
+        channel = int(before.some.std(axis=(1, 2)).argmax())
+        pairs.append((before.some[channel], after.some[channel]))
+    keeps_size = before.total.shape == after.total.shape
+    if keeps_size and any(_likeness(*pair) > _UNCHANGED for pair in pairs):
         return None
     movements = [_picture_movement(*pair) for pair in pairs]
     found = next((one for one in movements if one and one.turn is not None), None)
-    return found or (movements[0] if all(movements) and len(old) == len(new) else None)
+    return found or (movements[0] if all(movements) and keeps_count else None)
 
 
 def _picture_movement(old: Array, new: Array) -> _Movement | None:
@@ -115,7 +131,7 @@ def _picture_movement(old: Array, new: Array) -> _Movement | None:
         patch, at = _middle(turned, min(_LARGEST_PATCH, max(6, min(*old.shape, *new.shape) // 2)))
         if patch.size < 9 or np.greater(patch.shape, searched.shape).any():
             continue
-        scores = abs(match_template(searched.astype(np.float64), patch.astype(np.float64)))
+        scores = abs(match_template(searched, patch))
         top, left = np.unravel_index(scores.argmax(), scores.shape) + origin - at
         candidate = _Movement(turn, (int(top), int(left)))
         # A small patch of a smooth picture fits somewhere by chance, and the whole does not.

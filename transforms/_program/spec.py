@@ -9,7 +9,8 @@ import numpy as np
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.brightness import Brightness
-from multiled.transforms._geometry.layout import LedLayout, nominal, subset
+from multiled.transforms._geometry.derived_layouts import nominal, subset
+from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._program.image_labels import label_frame, resized
 
 LABEL_KINDS = ("class", "image", "mask", "value")

@@ -10,8 +10,9 @@ import numpy as np
 
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._geometry import coordinates
+from multiled.transforms._geometry.derived_layouts import with_order
 from multiled.transforms._geometry.lattice import nearest_spacing
-from multiled.transforms._geometry.layout import LedLayout, with_order
+from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._geometry.orders import steps_of
 from multiled.transforms.optics._discs import DiscEvidence
 from multiled.transforms.optics._microscope import cycles_per_sine

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._geometry import coordinates
+from multiled.transforms._geometry.derived_layouts import nominal
 from multiled.transforms._geometry.half_circles import half_circles
-from multiled.transforms._geometry.layout import LedLayout, nominal
+from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms.optics._microscope import Microscope, recentred, to_field
 from multiled.transforms.optics._ptychography import Solution
 from multiled.transforms.optics._weak_object import contrast_spectra, passed_light

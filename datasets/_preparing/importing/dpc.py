@@ -13,8 +13,9 @@ from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of
 from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry import coordinates
+from multiled.transforms._geometry.derived_layouts import nominal
 from multiled.transforms._geometry.half_circles import HALVES, half_circles
-from multiled.transforms._geometry.layout import LedLayout, nominal
+from multiled.transforms._geometry.layout import LedLayout
 
 # Light that fills the pupil is modelled as a disc of so many points across, this far away in mm.
 _POINTS, _DISTANCE = 80, 100

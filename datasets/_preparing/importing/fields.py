@@ -50,7 +50,8 @@ class Fields:
                     if stack.shape[axes] != like.shape[axes]:
                         raise ValueError(
                             f"Sources of mixed size: as (samples, frames, H, W), {stack.array} is "
-                            f"{stack.shape} and {like.array} is {like.shape}. Import them apart."
+                            f"{stack.shape} and {like.array} is {like.shape}. Import them apart; "
+                            "--key takes one position of a file."
                         )
         self.counts = [acquisition[0].shape[0] for acquisition in acquisitions]
         _, self._leds, height, width = first.shape

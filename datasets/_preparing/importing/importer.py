@@ -21,22 +21,21 @@ from multiled.datasets._preparing.importing.fields import Fields
 from multiled.datasets._preparing.importing.geometry import Geometry
 from multiled.datasets._preparing.importing.labels import FieldLabels, read_labels
 from multiled.datasets._preparing.importing.orientation_check import checked_orientation
+from multiled.datasets._preparing.importing.passes import scan, write
 from multiled.datasets._preparing.importing.report import ImportReport, report
 from multiled.datasets._preparing.importing.scratch import Scratch
 from multiled.datasets._preparing.importing.sources import SourceReader
 from multiled.datasets._preparing.importing.splitting import (
     Division,
-    Thumbnails,
     held_out_fractions,
 )
 from multiled.datasets._preparing.importing.stacks import PLANES, Stack
 from multiled.datasets._preparing.importing.targets import Targets
 from multiled.datasets._preparing.importing.tiles import Tiling
-from multiled.datasets._preparing.importing.values import FLOAT_TYPES, ValueRange
+from multiled.datasets._preparing.importing.values import FLOAT_TYPES
 from multiled.datasets._runtime.output_files import check_output, check_room
 from multiled.datasets._runtime.paths import PathLike, as_path
-from multiled.datasets._runtime.progress import progress_bar
-from multiled.datasets._store.writer import StoreContents, write_store
+from multiled.datasets._store.writer import StoreContents
 from multiled.datasets._tasks.task import as_level
 from multiled.transforms._base.checks import one_of, positive_number, whole_number
 from multiled.transforms._geometry.layout import MAX_CHANNELS
@@ -147,11 +146,9 @@ def import_data(
         arrays = [stack.array for acquisition in acquisitions for stack in acquisition]
         check_output(output, force, _files_of([*arrays, *(images.arrays if images else ())]))
 
-        values, thumbnails = _scan(fields, dtype, progress)
+        values = scan(fields, division, dtype, progress)
         check_scale("--scale", scale, values.largest)
-        division.warn_of_twins(thumbnails)
-        layout = checked_orientation(layout, fields.probe)
-        origin: dict[str, Any] = {
+        origin = {
             "kind": "imported",
             "sources": [_source_record(one) for acquisition in acquisitions for one in acquisition],
             **corrections.record,
@@ -161,36 +158,15 @@ def import_data(
         contents = StoreContents(
             shape,
             values.stored_type(),
-            layout,
+            checked_orientation(layout, fields.probe),
             origin,
-            known.kind,
-            {},
-            division.splits,
-            division.sample_columns(),
-            division.group,
-            known.class_names,
+            splits=division.splits,
+            columns=division.sample_columns(),
+            group=division.group,
             scale=scale,
             frame=fields.shape[2:],
         )
-        if images is not None:
-            contents.label_kind, contents.labels = images.kind, images.contents(tiling)
-            origin["quantised_range"] = images.quantised_range if levels else None
-        elif known.values is not None:
-            contents.labels = {None: (known.values.shape[1:], known.values.dtype)}
-
-        with write_store(output, contents, force, progress) as (stack_writer, label_writers):
-            for block in fields.blocks():
-                for sample, tiles in tiling.cut(block.field, values.stored(block.values)):
-                    stack_writer.put([sample, block.channel], tiles)
-            origin["rounding_error"] = values.rounding_error
-            values.warn_if_too_small("Values", contents.dtype)
-            if images is not None:
-                images.write(tiling, label_writers)
-                origin["target_rounding_error"] = images.values.rounding_error
-                if not levels:
-                    images.values.warn_if_too_small("Targets", np.dtype(dtype))
-            elif known.values is not None:
-                label_writers[None].put([0], np.repeat(known.values, len(tiling), axis=0))
+        write(output, contents, fields, tiling, values, images or known, force, progress)
     return report(output, contents, fields, tiling, values, images)
 
 
@@ -216,17 +192,6 @@ def _store_shape(fields: Fields, tiling: Tiling) -> tuple[int, ...]:
             "Check --axes and --stride."
         )
     return shape
-
-
-def _scan(fields: Fields, float_type: str, progress: bool) -> tuple[ValueRange, Thumbnails]:
-    values, thumbnails = ValueRange(float_type), Thumbnails(fields.shape)
-    itemsize = fields.acquisitions[0][0].array.dtype.itemsize
-    with progress_bar(math.prod(fields.shape) * itemsize, "checking", progress) as shown:
-        for block in fields.blocks(warn_of_blanks=True):
-            values.add(block.values, block.stack.array)
-            thumbnails.add(block)
-            shown.update(block.values.size * itemsize)
-    return values, thumbnails
 
 
 def _source_record(stack: Stack) -> dict[str, Any]:

@@ -87,11 +87,11 @@ class ValueRange:
         dtype = self.stored_type()
         return self.rounded(values, dtype) if dtype.kind == "f" else values.astype(dtype)
 
-    def warn_if_too_small(self, what: str, dtype: np.dtype[Any]) -> None:
+    def warn_if_too_small(self, what: str) -> None:
         if self.rounding_error > 0.002 * self.largest:
             warn(
-                f"{what} of at most {self.largest:g} are too small for {dtype}, and lose up to "
-                f"{self.rounding_error:g}. Pass --dtype float32."
+                f"{what} of at most {self.largest:g} are too small for {self._float_type}, and "
+                f"lose up to {self.rounding_error:g}. Pass --dtype float32."
             )
 
     def rounded(self, values: Array, dtype: np.dtype[Any]) -> Array:

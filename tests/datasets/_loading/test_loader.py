@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_array_equal
-from support import assert_same, epoch, indices, items, noise
+from support import assert_same, epoch, indices, items, noise, run_python
 
 from multiled.datasets import Batch, LedDataset, Loader, roundrobin, speed_check
 from multiled.transforms import Flip, LedLayout, Normalize
@@ -156,6 +156,39 @@ def test_ctrl_c_while_waiting_for_a_batch():
     with pytest.raises(KeyboardInterrupt):
         list(Loader(LedDataset(X, Y, transform=interrupt), 2, num_workers=2))
     signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
+def test_ctrl_c_while_a_loop_is_left_early_is_not_swallowed():
+    script = """
+import signal, threading, time
+import numpy as np
+from multiled.datasets import LedDataset, Loader
+
+working, leaving = threading.Event(), threading.Event()
+
+def slow(x, y):
+    if y == 1:
+        working.set()
+        leaving.wait()
+        time.sleep(0.2)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.2)
+    return x, y
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    dataset = LedDataset(np.ones((4, 1, 2, 2)), np.arange(4), transform=slow)
+    for batch in Loader(dataset, 1, num_workers=2):
+        working.wait()
+        leaving.set()
+        break
+    for _ in range(100):
+        time.sleep(0.1)
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    assert run_python("-c", script).stdout.strip() == "interrupted"
 
 
 def test_torchs_thread_count_is_left_alone_for_this_thread_and_later_ones():
