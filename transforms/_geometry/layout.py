@@ -337,7 +337,8 @@ def as_plain_data(layout: LedLayout) -> dict[str, Any]:
 
 def geometry_of(layout: LedLayout) -> dict[str, Any]:
     """Return `as_plain_data` without what only names the channels."""
-    return {name: value for name, value in as_plain_data(layout).items() if name not in _NAMES}
+    plain = {name: value for name, value in as_plain_data(layout).items() if name not in _NAMES}
+    return plain if layout.leds is None else {**plain, "leds": geometry_of(layout.leds)}
 
 
 def from_plain_data(plain: Mapping[str, Any]) -> LedLayout:
