@@ -29,6 +29,14 @@ def transformed(work: Workload, name: str):
     return multiled(work, layout=layout, transform=transform)
 
 
+def in_parts(shape: tuple[int, ...], batch_size: int, parts: int):
+    """Return a loader of random counts, as one data set or as a ConcatDataset of several."""
+    x = np.random.default_rng(0).integers(4096, size=shape, dtype="u2")
+    datasets = [LedDataset(one.copy(), np.arange(len(one))) for one in np.split(x, parts)]
+    dataset = datasets[0] if parts == 1 else torch.utils.data.ConcatDataset(datasets)
+    return Loader(dataset, batch_size, shuffle=True)
+
+
 def tiny_samples():
     """64 of these take so little work that a batch's time is nearly all Python's."""
     x = np.random.default_rng(0).random((64_000, 4, 4, 4)).astype(np.float16)

@@ -113,6 +113,18 @@ class Benchmarks:
     def tiny(self) -> None:
         self._against_release("batches of 64 tiny samples", references.tiny_samples, 4)
 
+    def joined(self) -> None:
+        large = (12, 675, self._side, self._side)
+        for name, shape, size in (("MNIST", (20_000, 25, 28, 28), 64), ("HeLa", large, 4)):
+            rates = self._rates(
+                {
+                    parts: Subject(partial(references.in_parts, shape, size, parts))
+                    for parts in (4, 1)
+                }
+            )
+            what = f"a `ConcatDataset` of 4 in the shape of {name}, against one array"
+            report(what, rates[4], rates[1], "/s", 0.85)
+
     def opening(self) -> None:
         work = self._written("hela", side=self._side)
         first_batch, first_epoch, memory = self._openings(partial(references.multiled, work))

@@ -11,6 +11,7 @@ from multiled.datasets._loading.helpers import roundrobin, speed_check
 from multiled.datasets._loading.loader import Loader
 from multiled.datasets._preparing.calibrating import calibrate_store
 from multiled.datasets._preparing.importing.importer import import_data
+from multiled.datasets._preparing.merging.merge import merge
 from multiled.datasets._preparing.prepare import prepare
 from multiled.datasets._preparing.reconstructing import reconstruct_store
 from multiled.datasets._preparing.simulation.simulate import simulate
@@ -40,6 +41,7 @@ __all__ = [
     "list_tasks",
     "load_progress",
     "make_loaders",
+    "merge",
     "prepare",
     "reconstruct_store",
     "register_task",

@@ -29,10 +29,16 @@ def command(
         typer.Argument(
             metavar="SOURCE...",
             help="Each a field of view, or an array of many: a folder of images, a TIFF "
-            "(also OME, ImageJ, Micro-Manager and NDTiff), MAT, HDF5, .npy or .npz.",
+            "(also OME, ImageJ, Micro-Manager and NDTiff), OME-Zarr, MAT, HDF5, .npy or .npz.",
         ),
     ],
     output: Output,
+    like: Annotated[
+        str | None,
+        option(
+            "--like", "OLD.h5", "Take this store's geometry, settings, classes and groups' sides."
+        ),
+    ] = None,
     colors: Annotated[
         int, option("--colors", "N", "Each N sources in a row are one field's colours.")
     ] = 1,

@@ -32,7 +32,7 @@ def simulated(tmp_path_factory):
 
 
 def write_slides():
-    for slide in (1, 2, 3):
+    for slide in (1, 2, 3, 4):
         Path(f"slide{slide}").mkdir()
         stack = lit_board(5, 5, "spiral-right-down", size=32)[0] * (3 + noise(32, 32, seed=slide))
         for led, frame in enumerate(stack):
@@ -51,6 +51,7 @@ def test_a_pages_code_runs(page, simulated, cli):
         shutil.copytree(simulated, "data")
     write_slides()
     Path("labels.csv").write_text(dict(blocks(page)).get("csv", ""))
+    Path("week2.csv").write_text("source,label,patient\nslide4,healthy,A\n")
     names = {}
     for language, code in blocks(page):
         if language == "python":

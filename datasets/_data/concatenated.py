@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from multiled.datasets._engine.source import Source
-from multiled.datasets._formats.stored_array import Index, StoredArray
+from multiled.datasets._formats.stored_array import Index, ScatteredSamples, StoredArray
 from multiled.transforms._base.arrays import Array
 
 
@@ -26,7 +28,42 @@ class Concatenated(StoredArray):
         self.shape, self.chunks = (len(self._row), *first.shape[1:]), first.array.chunks
         self.dtype = np.result_type(*(source.dtype for source in self._sources))
 
+    @property
+    def addressable(self) -> ScatteredSamples | None:
+        return self._scattered
+
+    @functools.cached_property
+    def _scattered(self) -> ScatteredSamples | None:
+        """Worked out where it is used, since addresses hold only in one process."""
+        arrays = [one.array.memory for one in self._sources if one.array.memory is not None]
+        is_alike = all(
+            (one.dtype, one.strides[1:]) == (self.dtype, arrays[0].strides[1:]) for one in arrays
+        )
+        if len(arrays) < len(self._sources) or not is_alike:
+            return None
+        starts, strides = np.array([(one.ctypes.data, one.strides[0]) for one in arrays]).T
+        return ScatteredSamples(arrays, starts[self._part] + self._row * strides[self._part])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_scattered"}
+
+    def take(self, rows: Array) -> Array:
+        taken, parts = np.empty((len(rows), *self.shape[1:]), self.dtype), self._part[rows]
+        for part in np.unique(parts):
+            taken[parts == part] = self._sources[part].take(self._row[rows[parts == part]])
+        return taken
+
+    def check(self) -> None:
+        for source in self._sources:
+            source.array.check()
+
+    def release(self) -> None:
+        for source in self._sources:
+            source.array.release()
+
     def _read(self, index: Index) -> Array:
+        if all(one == slice(None) for one in index[1:]):
+            return self.take(np.arange(*index[0].indices(self.shape[0])))
         samples = zip(self._part[index[0]].tolist(), self._row[index[0]].tolist(), strict=True)
         values = [
             self._sources[part].read(slice(row, row + 1), *index[1:]) for part, row in samples

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.utils.data import Dataset
@@ -87,6 +88,14 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
         return self._pipeline.samples.labels.public_kind
 
     @property
+    def labels(self) -> Array | None:
+        """All labels, before any transform and without reading a stack; None if there are none."""
+        samples = self._pipeline.samples
+        if self.label_kind is None:
+            return None
+        return samples.labels.read(samples.rows, torch.float32).numpy()
+
+    @property
     def indices(self) -> Array:
         """Each sample's row in the stored array."""
         return self._pipeline.samples.rows.copy()
@@ -159,10 +168,14 @@ def pipeline_of(dataset: object) -> Pipeline:
             f"expected a LedDataset, got {type(dataset).__name__}. Wrap arrays in "
             "LedDataset(x, y), and take part of one with dataset.subset(indices)."
         )
+    check_not_overridden(dataset, LedDataset)
+    return dataset._pipeline  # noqa: SLF001
+
+
+def check_not_overridden(dataset: object, base: type) -> None:
     for method in ("__getitem__", "__len__"):
-        if getattr(type(dataset), method) is not getattr(LedDataset, method):
+        if getattr(type(dataset), method) is not getattr(base, method):
             raise TypeError(
                 f"{type(dataset).__name__} overrides {method}, which reading whole batches would "
                 "pass over. Move that code into a transform, or use a torch DataLoader."
             )
-    return dataset._pipeline  # noqa: SLF001

@@ -31,6 +31,13 @@ def group_numbers(values: Array, name: str) -> Array:
     return np.unique(values, return_inverse=True)[1]
 
 
+def group_key(value: object, beside_numbers: bool) -> str:
+    """Return what makes a group the same in two stores, one of which may have it as a number."""
+    text = as_category(value if isinstance(value, str) else f"{value:.15g}")
+    # A column that was read as numbers has lost the zeros of 007.
+    return (text.lstrip("0") or "0") if beside_numbers and text.isdigit() else text
+
+
 def column_groups(samples: Samples, column: str) -> Array:
     return group_numbers(column_values(samples.columns, column, samples.rows), column)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from multiled.datasets._engine.conversions import convert_into, working_type
 from multiled.datasets._engine.source import Source
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import spellings_of
+from multiled.transforms._base.text import as_category
 from multiled.transforms._program.image_labels import as_mask
 from multiled.transforms._program.spec import NO_LABEL, UNDECLARED
 
@@ -144,6 +145,30 @@ def distinct_texts(values: Array) -> tuple[list[str], Array]:
     numbers: dict[str, int] = {}
     found = [numbers.setdefault(text, len(numbers)) for text in values.ravel().tolist()]
     return list(numbers), np.array(found, np.int32).reshape(values.shape)
+
+
+def joined_classes(
+    known: Sequence[str], classes: Array, names: Sequence[str]
+) -> tuple[Array, list[str]]:
+    """Renumber classes to follow some known names, and return them with all the names."""
+    spellings = {as_category(name): name for name in known}
+    for name in names:
+        spellings.setdefault(as_category(name), name)
+    numbers = {key: number for number, key in enumerate(spellings)}
+    return np.array([numbers[as_category(name)] for name in names])[classes], [*spellings.values()]
+
+
+def joined_column(parts: Sequence[Array]) -> Array:
+    """Return the parts of a column as one. If any is text, numbers become text too."""
+    if all(part.dtype.kind in "biuf" for part in parts):
+        return np.concatenate(parts)
+
+    def as_text(part: Array) -> Array:
+        if part.dtype.kind in "UO":
+            return part
+        return np.array(["" if one != one else f"{one:.15g}" for one in part.tolist()])
+
+    return np.concatenate([as_text(part) for part in parts])
 
 
 def as_extra(values: Array) -> Tensor | list[str]:

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from multiled.datasets._data.concatenated import Concatenated
-from multiled.datasets._data.labels import Labels
+from multiled.datasets._data.labels import Labels, column_values, joined_column
 from multiled.datasets._engine.source import Source
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.text import as_category
 from multiled.transforms._geometry.brightness import Brightness, probe_region
 from multiled.transforms._geometry.layout import LedLayout, layout_for
 from multiled.transforms._program.binding import Function, describe
@@ -102,19 +103,29 @@ class TaskContents(NamedTuple):
 
 
 def check_alike(parts: Sequence[Samples]) -> None:
-    """Refuse splits whose batches one model could not take."""
+    """Refuse splits or data sets whose batches one model could not take."""
     first = parts[0]
     for part in parts[1:]:
+        if _class_keys(part) != _class_keys(first):
+            raise ValueError(
+                f"The class numbers of {first.stacks.name} stand for {first.class_names}, and "
+                f"those of {part.stacks.name} for {part.class_names}. Join them with multiled "
+                "merge, which goes by the names."
+            )
         if part.layout != first.layout or part.labels.kind != first.labels.kind:
             raise ValueError(
-                f"The splits of a task must share a layout and a kind of label, but "
+                f"Splits and joined data sets must share a layout and a kind of label, but "
                 f"{first.stacks.name} has {first.layout!r} with {first.labels.kind} labels, and "
                 f"{part.stacks.name} has {part.layout!r} with {part.labels.kind} labels."
             )
 
 
+def _class_keys(samples: Samples) -> list[str]:
+    return [as_category(name) for name in samples.class_names or ()]
+
+
 def joined(parts: Sequence[Samples]) -> Samples:
-    """Return several splits as one, in the order given."""
+    """Return several splits or data sets as one, in the order given."""
     check_alike(parts)
     first = parts[0]
 
@@ -125,7 +136,7 @@ def joined(parts: Sequence[Samples]) -> Samples:
     for part in parts[1:]:
         if traits(part) != traits(first):
             raise ValueError(
-                "These splits cannot be joined, since they differ in shape, label shape, divisor, "
+                "These samples cannot be joined, since they differ in shape, label shape, divisor, "
                 f"scale or transforms: {traits(first)} against {traits(part)}. Open each by itself."
             )
     if all(part.stacks is first.stacks and part.labels is first.labels for part in parts):
@@ -135,10 +146,14 @@ def joined(parts: Sequence[Samples]) -> Samples:
         rows = Concatenated(list(zip(sources, (part.rows for part in parts), strict=True)))
         return Source(rows, sources[0].name, divisor=sources[0].divisor)
 
+    def column(name: str) -> Array:
+        return joined_column([column_values(part.columns, name, part.rows) for part in parts])
+
     shared = [name for name in first.columns if all(name in part.columns for part in parts)]
     return first.replace(
         stacks=join([part.stacks for part in parts]),
         labels=Labels(join([part.labels.as_returned for part in parts]), first.labels.kind),
-        columns={name: join([part.columns[name] for part in parts]) for name in shared},
+        columns={name: Source(column(name), f"column {name!r}") for name in shared},
+        simulated=any(part.simulated for part in parts),
         rows=np.arange(sum(map(len, parts))),
     )

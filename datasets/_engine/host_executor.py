@@ -38,15 +38,15 @@ class HostExecutor:
         self._kernel = kernel_for(program, array.dtype)
         # The call that reads the source where it lies. Without one, each part is staged first.
         self._direct = None
-        if self._kernel is not None and array.memory is not None and array.dtype.isnative:
-            self._direct = KernelCall(self._kernel, program, plan, array.memory)
+        if self._kernel is not None and array.addressable is not None and array.dtype.isnative:
+            self._direct = KernelCall(self._kernel, program, plan, array.addressable)
 
     def parts(self, count: int, threads: int) -> tuple[Part, ...]:
         """Return the work on a batch of `count` samples, in pieces for this many threads."""
         _, channels, height, width = self._plan.shape
         values, array = count * channels * height * width, self._source.array
         # A lazy read may well be a wait, whatever its size.
-        shared = threads if array.memory is None else min(threads, values // _LEAST_PART)
+        shared = threads if array.addressable is None else min(threads, values // _LEAST_PART)
         wanted = max(
             shared, math.ceil(values / (_MOST_PART if self._direct else _MOST_STAGED_PART))
         )

@@ -1,4 +1,4 @@
-"""Folders of image files."""
+"""Folders: of image files, or of an acquisition in a format of many files."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from multiled.datasets._formats.file_names import (
 from multiled.datasets._formats.frames import joined_frames
 from multiled.datasets._formats.lookup import IMAGE_FORMATS, arrays_in
 from multiled.datasets._formats.micro_manager import micro_manager_arrays, micro_manager_files
+from multiled.datasets._formats.ome_zarr import is_zarr, ome_zarr_arrays
 from multiled.transforms._base.messages import warn
 
 # Beside frames of a better kind, files of these kinds are previews.
@@ -56,6 +57,8 @@ def folder_arrays(
     `others` are inputs of another kind, such as the dark frame.
     """
     if name_pattern is None:
+        if is_zarr(folder):
+            return ome_zarr_arrays(folder)
         if index := ndtiff.index_of(folder):
             return ndtiff.ndtiff_arrays(folder, index)
         if files := [path for path in micro_manager_files(folder) if path not in others]:

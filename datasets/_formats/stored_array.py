@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import abc
 import itertools
-from collections.abc import Iterator
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,13 @@ from multiled.transforms._base.arrays import Array
 
 # A slice for each axis. Each has a step of 1.
 Index: TypeAlias = tuple[slice, ...]
+
+
+class ScatteredSamples(NamedTuple):
+    """Samples that lie in several arrays, which have one type and the same strides in a sample."""
+
+    arrays: Sequence[Array]
+    addresses: Array  # of each sample
 
 
 class StoredArray(abc.ABC):
@@ -33,6 +40,11 @@ class StoredArray(abc.ABC):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def addressable(self) -> Array | ScatteredSamples | None:
+        """The values, if they can be read where they lie: as `memory`, or in several arrays."""
+        return self.memory
 
     def read(self, *leading: slice) -> Array:
         """Return a range of each of the leading axes, and all of the other axes."""

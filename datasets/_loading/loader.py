@@ -7,14 +7,16 @@ import copy
 import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
+from torch.utils.data import ConcatDataset, Subset
 
-from multiled.datasets._data.dataset import LedDataset, pipeline_of
+from multiled.datasets._data.dataset import LedDataset
 from multiled.datasets._data.labels import column_values
 from multiled.datasets._data.samples import Samples
+from multiled.datasets._data.torch_wrappers import unwrapped
 from multiled.datasets._loading.batch import Batch
 from multiled.datasets._loading.maker import BatchMaker
 from multiled.datasets._loading.order import Order
@@ -31,6 +33,8 @@ _DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 class Loader:
     """An iterable of `Batch` over a `LedDataset`. Each iteration is the next epoch.
 
+    It also takes torch's ``Subset`` and ``ConcatDataset`` of such data sets, at the same speed.
+
     Parameters
     ----------
     batch_size : samples in a batch, on each rank
@@ -44,6 +48,7 @@ class Loader:
         Tiny batches are made up to 16 at a time, and then count as one.
     balanced : give each class the same count in every batch, by repeating the rarer ones
         Counts differ by one if the number of classes does not divide `batch_size`.
+    repeats : visit each sample so many times in an epoch, each time with new random draws
     extras : names of columns to bring along in ``batch.extras``; ``index`` is the sample's
     fill_missing : the value for missing numbers in those columns, which are otherwise an error
     shard : how ranks divide an epoch
@@ -62,7 +67,7 @@ class Loader:
 
     def __init__(
         self,
-        dataset: LedDataset,
+        dataset: LedDataset | Subset[Any] | ConcatDataset[Any],
         batch_size: int,
         *,
         shuffle: bool = False,
@@ -74,13 +79,14 @@ class Loader:
         num_workers: int | None = None,
         prefetch: int = 2,
         balanced: bool = False,
+        repeats: int = 1,
         extras: str | Sequence[str] = (),
         fill_missing: float | None = None,
         shard: str | None = None,
         rank: int | None = None,
         world_size: int | None = None,
     ) -> None:
-        self._dataset, self._pipeline = dataset, pipeline_of(dataset)
+        self._dataset, self._pipeline = dataset, unwrapped(dataset)
         samples = self._pipeline.samples
         self._batch_size = whole_number("batch_size", batch_size, 1)
         if dtype not in _DTYPES:
@@ -89,7 +95,11 @@ class Loader:
         extra_columns = {name: _extra(samples, name, fill_missing) for name in names}
 
         seed = whole_number("seed", seed, None)
-        order = Order(len(samples), shuffle, seed, _classes_to_balance(samples, balanced))
+        classes, repeats = (
+            _classes_to_balance(samples, balanced),
+            whole_number("repeats", repeats, 1),
+        )
+        order = Order(len(samples), shuffle, seed, classes, repeats)
         if order.cycle > batch_size:
             raise ValueError(
                 f"balanced=True needs a batch_size of at least the {order.cycle} classes, "
@@ -104,6 +114,7 @@ class Loader:
             "the data set's seed": self._pipeline.seed,
             "drop_last": bool(drop_last),
             "balanced": bool(balanced),
+            "repeats": repeats if repeats > 1 else None,  # as the states of 0.1.0 have it
             "shard": self._schedule.shard,
         }
         self._maker = BatchMaker(
@@ -120,7 +131,8 @@ class Loader:
 
     @property
     def dataset(self) -> LedDataset:
-        return self._dataset
+        """The data set that was given, which may be one of torch's wrappers."""
+        return cast(LedDataset, self._dataset)
 
     @property
     def batch_size(self) -> int:

@@ -60,7 +60,7 @@ class BatchMaker:
     def _can_fail(self) -> bool:
         """Whether one sample can cause an error, which must then come at its own batch."""
         sources = (self._samples.stacks, self._samples.labels.as_returned)
-        may_not_read = any(one.needs_rounding or one.array.memory is None for one in sources)
+        may_not_read = any(one.needs_rounding or one.array.addressable is None for one in sources)
         return may_not_read or bool(self._steps.later_steps)
 
     def _batches_together(self, batches_in_epoch: int) -> int:

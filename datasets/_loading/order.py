@@ -12,22 +12,28 @@ from multiled.transforms._base.hashing import hashed
 
 # Keeps the order's hashes apart from the transforms', which number their streams from 0.
 _ORDER_STREAM = -1
+# An epoch's order is held in memory.
+_MOST_REPEATED = 10**8
 
 
 class Order:
-    """The sequence in which an epoch visits `count` samples.
+    """The sequence in which an epoch visits `count` samples, `repeats` times over.
 
-    With `classes`, it goes round them in turn until the commonest has been seen once. A rarer
+    With `classes`, it goes round them in turn until the commonest has been seen that often. A rarer
     class is used up before any of it comes again.
     """
 
-    def __init__(self, count: int, shuffle: bool, seed: int, classes: Array | None) -> None:
+    def __init__(
+        self, count: int, shuffle: bool, seed: int, classes: Array | None, repeats: int = 1
+    ) -> None:
         self._shuffle, self._seed = shuffle, seed
         self._members = [np.arange(count)]
         if classes is not None:
             self._members = members_by_class(classes)
         self.cycle = len(self._members)
-        self._rounds = max(map(len, self._members))
+        self._rounds = repeats * max(map(len, self._members))
+        if repeats > 1 and len(self) > _MOST_REPEATED:
+            raise ValueError(f"repeats={repeats} makes an epoch of over {_MOST_REPEATED} samples")
 
     def __len__(self) -> int:
         return self.cycle * self._rounds

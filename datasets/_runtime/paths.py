@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeAlias
 
@@ -19,3 +20,14 @@ def existing_file(path: PathLike) -> Path:
         found = "is a folder, not a file" if path.is_dir() else "does not exist"
         raise FileNotFoundError(f"{path} {found}. Check the path.")
     return path
+
+
+def distinct_paths(given: PathLike | Iterable[PathLike]) -> list[Path]:
+    """Return one path or several as a list, and refuse any that is there twice."""
+    paths = [as_path(one) for one in ([given] if isinstance(given, str | os.PathLike) else given)]
+    seen: set[Path] = set()
+    for path in paths:
+        if path.resolve() in seen:
+            raise ValueError(f"{path} is given twice. Leave one out.")
+        seen.add(path.resolve())
+    return paths

@@ -18,6 +18,7 @@ from multiled.datasets._formats.mapping import FileStamp
 from multiled.datasets._runtime.paths import existing_file
 from multiled.datasets._store import format as store_format
 from multiled.datasets._store.schema import Metadata
+from multiled.transforms._base.arrays import Array
 
 DEFAULT_LEVEL = 2
 
@@ -113,6 +114,10 @@ class Store:
     @property
     def simulated(self) -> bool:
         return bool(self.origin["kind"] == "simulated")
+
+    def stack_checksums(self) -> Array:
+        with open_store(self.path) as (file, _):
+            return np.asarray(file[store_format.checksums_path(store_format.STACKS)])
 
     def contents(self, level: int | None) -> TaskContents:
         samples = self.samples(level)

@@ -47,8 +47,8 @@ def make_loaders(
     storage : ``ram``, ``mmap``, ``device`` or ``auto``. It never changes a value.
     progress : show a bar while loading into memory
     **options : also those of `Loader`, and of a registered task
-        `shuffle`, `drop_last` and `balanced` apply to train alone. Unless `shard` is given,
-        train is padded to equal steps on every rank, and val is exact.
+        `shuffle`, `drop_last`, `balanced` and `repeats` apply to train alone. Unless `shard` is
+        given, train is padded to equal steps on every rank, and val is exact.
     """
     train, val = TaskLoaders(
         task,

@@ -178,7 +178,9 @@ class TaskLoaders:
             if split == "train":
                 options = {"shuffle": True, "shard": "pad", **self._options}
             else:
-                only_train = dict.fromkeys(("shuffle", "drop_last", "balanced"), False)
+                only_train = dict.fromkeys(("shuffle", "drop_last", "balanced"), False) | {
+                    "repeats": 1
+                }
                 options = {"shard": "exact", **self._options, **only_train}
             loaders.append(Loader(dataset, **options))
         return loaders

@@ -28,6 +28,7 @@ from multiled.datasets._engine.kernel.arguments import (
 )
 from multiled.datasets._engine.kernel.loading import Kernel, kernel
 from multiled.datasets._engine.program import ReadProgram
+from multiled.datasets._formats.stored_array import ScatteredSamples
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._program.plan import Plan
 
@@ -53,14 +54,30 @@ def _keeps_bytes(program: ReadProgram, stored_type: np.dtype[Any]) -> bool:
 class KernelCall:
     """The kernel with its `Setup`. It keeps alive all that the setup has the address of."""
 
-    def __init__(self, function: Kernel, program: ReadProgram, plan: Plan, stacks: Array) -> None:
-        self._function, self._arrays = function, [stacks]
+    def __init__(
+        self, function: Kernel, program: ReadProgram, plan: Plan, stacks: Array | ScatteredSamples
+    ) -> None:
+        self._function = function
+        shape: Any
+        strides: Any
+        if isinstance(stacks, ScatteredSamples):
+            # As one array that spans all memory, in which a sample's number is its address.
+            self._arrays, plan = (
+                [*stacks.arrays],
+                plan._replace(samples=stacks.addresses[plan.samples]),
+            )
+            stacks, address = stacks.arrays[0], 0
+            shape, strides = (
+                (int(plan.samples.max()) + 1, *stacks.shape[1:]),
+                (1, *stacks.strides[1:]),
+            )
+        else:
+            self._arrays, address = [stacks], stacks.ctypes.data
+            shape, strides = stacks.shape, stacks.strides
         as_stored = _keeps_bytes(program, stacks.dtype)
-        shape: Any = stacks.shape
-        strides: Any = stacks.strides
         setup = Setup(
             Memory(
-                stacks.ctypes.data,
+                address,
                 shape,
                 strides,
                 _TYPE_NUMBERS[stacks.dtype],

@@ -25,6 +25,7 @@ from multiled.datasets._runtime.paths import PathLike
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import finite_numbers, whole_number
 from multiled.transforms._base.messages import warn
+from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.brightness import (
     bright_channels,
     describe_order,
@@ -217,3 +218,34 @@ def _parse_grid(grid: str | Sequence[int]) -> tuple[int, tuple[int, int]]:
         raise ValueError(f"--grid is ROWSxCOLS, such as 15x15, or COLORSxROWSxCOLS; got {grid!r}")
     *colors, rows, cols = (whole_number("each part of --grid", part, 1) for part in parts)
     return math.prod(colors), (rows, cols)
+
+
+class KnownGeometry:
+    """An older store's layout, in the place of a `Geometry`. A field has `colors` stacks."""
+
+    def __init__(self, layout: LedLayout, colors: int, name_pattern: str | None) -> None:
+        self._layout, self.channels = layout, len(layout) // colors
+        self.name_pattern = None if name_pattern is None else compile_name_pattern(name_pattern)
+        if len(layout) % colors:
+            raise ValueError(f"The older store's {len(layout)} channels are not {colors} colours")
+
+    def layout(
+        self, acquisitions: Sequence[Sequence[Stack]], probe: Callable[[], Array]
+    ) -> LedLayout:
+        known = self._layout
+        names = with_channel_names(LedLayout.plain(len(known)), acquisitions).channel_names
+        if names and known.channel_names and known.leds is None and names != known.channel_names:
+            raise ValueError(
+                f"The sources have the channels {names}, and the older store {known.channel_names}"
+            )
+        for stack in (stack for acquisition in acquisitions for stack in acquisition):
+            if (cells := stack.array.description.cells) and known.row is not None:
+                moved = (
+                    np.array(cells)
+                    - np.stack(coordinates.cells(known, "--like"), axis=1)[: len(cells)]
+                )
+                if np.ptp(moved, axis=0).any():
+                    raise ValueError(f"{stack.path} has files for other LEDs than the older store")
+        if contradiction := order_contradiction(bright_channels(probe(), known.color), known):
+            warn(f"{contradiction} Were these sources taken as the older store's were?")
+        return known

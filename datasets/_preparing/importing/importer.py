@@ -6,10 +6,12 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from multiled.datasets._data.labels import joined_classes
 from multiled.datasets._engine.conversions import check_scale
 from multiled.datasets._formats.file_array import MAX_SAMPLES, FileArray
 from multiled.datasets._formats.lookup import split_key
@@ -18,10 +20,11 @@ from multiled.datasets._preparing.importing.axes import checked_axes
 from multiled.datasets._preparing.importing.corrections import Corrections
 from multiled.datasets._preparing.importing.exposures import exposure_file, read_exposures
 from multiled.datasets._preparing.importing.fields import Fields
-from multiled.datasets._preparing.importing.geometry import Geometry
+from multiled.datasets._preparing.importing.geometry import Geometry, KnownGeometry
 from multiled.datasets._preparing.importing.labels import FieldLabels, read_labels
 from multiled.datasets._preparing.importing.orientation_check import checked_orientation
 from multiled.datasets._preparing.importing.passes import scan, write
+from multiled.datasets._preparing.importing.precedent import Precedent, recorded_settings
 from multiled.datasets._preparing.importing.report import ImportReport, report
 from multiled.datasets._preparing.importing.scratch import Scratch
 from multiled.datasets._preparing.importing.sources import SourceReader
@@ -34,18 +37,21 @@ from multiled.datasets._preparing.importing.targets import Targets
 from multiled.datasets._preparing.importing.tiles import Tiling
 from multiled.datasets._preparing.importing.values import FLOAT_TYPES
 from multiled.datasets._runtime.output_files import check_output, check_room
-from multiled.datasets._runtime.paths import PathLike, as_path
+from multiled.datasets._runtime.paths import PathLike, as_path, distinct_paths
 from multiled.datasets._store.writer import StoreContents
 from multiled.datasets._tasks.task import as_level
 from multiled.transforms._base.checks import one_of, positive_number, whole_number
-from multiled.transforms._geometry.layout import MAX_CHANNELS
+from multiled.transforms._geometry.layout import MAX_CHANNELS, OPTICS
 from multiled.transforms._program.spec import LABEL_KINDS, PICTURE_KINDS
+
+_BOARD_OPTIONS = ("grid", "order", "positions", "units", "z_offset", "dpc", "dpc_order")
 
 
 def import_data(
     sources: PathLike | Sequence[PathLike],
     output: PathLike,
     *,
+    like: PathLike | None = None,
     colors: int = 1,
     key: str | None = None,
     axes: str | None = None,
@@ -92,81 +98,127 @@ def import_data(
     them. The result has ``path``, ``shape``, ``dtype``, ``splits`` (their sizes),
     ``label_kind``, ``rounding_error`` and ``target_rounding_error``, and prints as a summary.
     """
-    paths, output = _distinct([as_path(one) for one in _listed(sources)]), as_path(output)
-    target_specs, levels = _listed(targets), sorted({as_level(one) for one in _listed(level)})
-    if levels and not target_specs:
+    options, precedent = SimpleNamespace(**locals()), None
+    if like is not None:
+        precedent = Precedent(as_path(like))
+        vars(options).update(precedent.settings(vars(options)))
+    _check_options(options)
+    with Scratch(options.output) as scratch:
+        return _import(options, precedent, scratch)
+
+
+def _check_options(options: SimpleNamespace) -> None:
+    """Refuse what is wrong whatever the files hold, and bring each option into one form."""
+    options.sources, options.output = distinct_paths(options.sources), as_path(options.output)
+    if not options.sources:
+        raise ValueError("There is no source to import")
+    options.targets = _listed(options.targets)
+    options.level = sorted({as_level(one) for one in _listed(options.level)})
+    if options.level and not options.targets:
         raise ValueError("--level quantises --targets, and none were given")
-    if fill_nan is not None and not math.isfinite(fill_nan):
-        raise ValueError(f"--fill-nan must be a finite number, got {fill_nan}")
-    colors, dtype = whole_number("--colors", colors, 1), one_of("--dtype", dtype, FLOAT_TYPES)
-    scale = 1.0 if scale is None else positive_number("--scale", scale)
-    fractions = held_out_fractions(val_fraction, test_fraction)
-    axes, group = axes and checked_axes(axes), group and heading(group)
-    plane = plane and one_of("--plane", plane, (*PLANES, "all"))
-    label_kind = label_kind and _checked_kind(label_kind, labels, target_specs, levels)
+    if options.fill_nan is not None and not math.isfinite(options.fill_nan):
+        raise ValueError(f"--fill-nan must be a finite number, got {options.fill_nan}")
+    options.colors = whole_number("--colors", options.colors, 1)
+    options.dtype = one_of("--dtype", options.dtype, FLOAT_TYPES)
+    options.scale = 1.0 if options.scale is None else positive_number("--scale", options.scale)
+    options.axes = options.axes and checked_axes(options.axes)
+    options.group = options.group and heading(options.group)
+    options.plane = options.plane and one_of("--plane", options.plane, (*PLANES, "all"))
+    if options.label_kind is not None:
+        given = options.label_kind, options.labels, options.targets, options.level
+        options.label_kind = _checked_kind(*given)
 
-    other_specs = (positions, dark, flat, exposure_file(exposure), labels, *target_specs)
-    other_inputs = {split_key(one)[0] for one in other_specs if one}
-    check_output(output, force, [*paths, *other_inputs])
-    optics = {
-        "na": na,
-        "pitch": pitch,
-        "height": height,
-        "wavelength": wavelength,
-        "pixel_size": pixel_size,
-        "orientation": orientation,
-        "center": center,
-        "rotation": rotation,
-    }
-    geometry = Geometry(
-        grid, order, name_pattern, positions, units, optics, z_offset, dpc, dpc_order
+
+def _geometry(options: SimpleNamespace, precedent: Precedent | None) -> Geometry | KnownGeometry:
+    given = {name: getattr(options, name) for name in (*OPTICS, "center", *_BOARD_OPTIONS)}
+    if precedent is None:
+        board = {name: given.pop(name) for name in _BOARD_OPTIONS}
+        return Geometry(name_pattern=options.name_pattern, optics=given, **board)
+    if named := [name for name, value in given.items() if value is not None and value is not False]:
+        flag = named[0].replace("_", "-")
+        raise ValueError(
+            f"--like takes the whole geometry of {precedent.path}. Leave --{flag} out."
+        )
+    colors = options.colors * (3 if options.plane == "all" else 1)
+    return KnownGeometry(precedent.layout, colors, options.name_pattern)
+
+
+def _fields(
+    options: SimpleNamespace, geometry: Geometry | KnownGeometry, scratch: Scratch
+) -> tuple[Fields, Corrections]:
+    specs = [options.like, options.positions, options.dark, options.flat, options.labels]
+    specs += [exposure_file(options.exposure), *options.targets]
+    others = {split_key(one)[0] for one in specs if one}
+    check_output(options.output, options.force, [*options.sources, *others])
+    exposures = None if options.exposure is None else read_exposures(options.exposure)
+    how = options.key, options.axes, options.plane, geometry.channels, geometry.name_pattern
+    acquisitions = SourceReader(*how, others, scratch).acquisitions(options.sources, options.colors)
+    corrections = Corrections(acquisitions[0], options.axes, options.dark, options.flat, exposures)
+    return Fields(acquisitions, corrections, options.fill_nan), corrections
+
+
+def _labels(
+    options: SimpleNamespace, fields: Fields, precedent: Precedent | None
+) -> tuple[FieldLabels, Targets | None]:
+    known, kind = FieldLabels(), options.label_kind
+    if options.labels is not None:
+        known = read_labels(options.labels, fields, options.group, bool(options.targets), kind)
+    if precedent and precedent.class_names and known.class_names and known.values is not None:
+        renumbered = joined_classes(precedent.class_names, known.values, known.class_names)
+        known.values, known.class_names = renumbered
+    if options.targets:
+        span = precedent.origin.get("quantised_range") if precedent else None
+        how = kind, options.level, options.dtype, options.fill_nan, span
+        return known, Targets(options.targets, fields, *how)
+    if kind and known.values is None:
+        raise ValueError(f"--label-kind describes the labels, and {options.labels} has none")
+    return known, None
+
+
+def _import(
+    options: SimpleNamespace, precedent: Precedent | None, scratch: Scratch
+) -> ImportReport:
+    fractions = held_out_fractions(options.val_fraction, options.test_fraction)
+    geometry, output = _geometry(options, precedent), options.output
+    fields, corrections = _fields(options, geometry, scratch)
+    tiling = Tiling(fields.shape[2:], options.tile, options.stride, options.cover)
+    shape = _store_shape(fields, tiling)
+    check_room(output, math.prod(shape))
+    layout = geometry.layout(fields.acquisitions, fields.probe)
+    known, images = _labels(options, fields, precedent)
+    division = Division(
+        fields, tiling, known.columns, options.group, fractions, options.split_seed, precedent
     )
-    exposures = None if exposure is None else read_exposures(exposure)
-    with Scratch(output) as scratch:
-        reader = SourceReader(
-            key, axes, plane, geometry.channels, geometry.name_pattern, other_inputs, scratch
-        )
-        acquisitions = reader.acquisitions(paths, colors)
-        corrections = Corrections(acquisitions[0], axes, dark, flat, exposures)
-        fields = Fields(acquisitions, corrections, fill_nan)
-        tiling = Tiling(fields.shape[2:], tile, stride, cover)
-        shape = _store_shape(fields, tiling)
-        check_room(output, math.prod(shape))
-        layout = geometry.layout(acquisitions, fields.probe)
+    stacks = [stack for acquisition in fields.acquisitions for stack in acquisition]
+    arrays = [*(stack.array for stack in stacks), *(images.arrays if images else ())]
+    check_output(output, options.force, _files_of(arrays))
 
-        known = FieldLabels()
-        if labels is not None:
-            known = read_labels(labels, fields, group, bool(target_specs), label_kind)
-        division = Division(fields, tiling, known.columns, group, fractions, split_seed)
-        images = None
-        if target_specs:
-            images = Targets(target_specs, fields, label_kind, levels, dtype, fill_nan)
-        elif label_kind and known.values is None:
-            raise ValueError(f"--label-kind describes the labels, and {labels} has none")
-        arrays = [stack.array for acquisition in acquisitions for stack in acquisition]
-        check_output(output, force, _files_of([*arrays, *(images.arrays if images else ())]))
-
-        values = scan(fields, division, dtype, progress)
-        check_scale("--scale", scale, values.largest)
-        origin = {
-            "kind": "imported",
-            "sources": [_source_record(one) for acquisition in acquisitions for one in acquisition],
-            **corrections.record,
-            "fill_nan": fill_nan,
-            "range": [values.low, values.high],
-        }
-        contents = StoreContents(
-            shape,
-            values.stored_type(),
-            checked_orientation(layout, fields.probe),
-            origin,
-            splits=division.splits,
-            columns=division.sample_columns(),
-            group=division.group,
-            scale=scale,
-            frame=fields.shape[2:],
-        )
-        write(output, contents, fields, tiling, values, images or known, force, progress)
+    values = scan(fields, division, options.dtype, options.progress)
+    check_scale("--scale", options.scale, values.largest)
+    taken = {"exposure": corrections.record["exposure"], "label_kind": (images or known).kind}
+    origin = {
+        "kind": "imported",
+        "sources": list(map(_source_record, stacks)),
+        **corrections.record,
+        "fill_nan": options.fill_nan,
+        "range": [values.low, values.high],
+        "has_positions": division.has_positions,
+        "settings": recorded_settings(vars(options) | taken),
+    }
+    contents = StoreContents(
+        shape,
+        values.stored_type(),
+        checked_orientation(layout, fields.probe),
+        origin,
+        splits=division.splits,
+        columns=division.sample_columns(),
+        group=division.group,
+        scale=options.scale,
+        frame=fields.shape[2:],
+    )
+    write(
+        output, contents, fields, tiling, values, images or known, options.force, options.progress
+    )
     return report(output, contents, fields, tiling, values, images)
 
 
@@ -211,14 +263,3 @@ def _files_of(arrays: Sequence[FileArray]) -> Iterator[Path]:
 def _listed(value: Any) -> list[Any]:
     single = isinstance(value, str | os.PathLike | int | np.integer)
     return [] if value is None else [value] if single else list(value)
-
-
-def _distinct(paths: list[Path]) -> list[Path]:
-    if not paths:
-        raise ValueError("There is no source to import")
-    seen: set[Path] = set()
-    for path in paths:
-        if path.resolve() in seen:
-            raise ValueError(f"{path} is given twice as a source. Leave one out.")
-        seen.add(path.resolve())
-    return paths

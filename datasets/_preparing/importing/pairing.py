@@ -19,7 +19,7 @@ _PIECES = re.compile(r"[0-9]+|[^\W\d_]+|.", re.DOTALL)
 
 def spellings_of_source(path: Path) -> list[Path]:
     """Return a source's path in full, without its suffix, and without an ``.ome`` before that."""
-    bare = path if path.is_dir() else path.with_suffix("")
+    bare = path if path.is_dir() and path.suffix.lower() != ".zarr" else path.with_suffix("")
     return [path, bare, bare.with_suffix("") if bare.suffix.lower() == ".ome" else bare]
 
 

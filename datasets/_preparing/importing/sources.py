@@ -68,8 +68,8 @@ class SourceReader:
         if self.key is None and FORMATS.get(path.suffix.lower()) is hdf5_arrays and is_store(path):
             raise ValueError(
                 f"{path} is already a store, and importing it would drop its scale, layout, "
-                "labels and splits. Open it as it is; joining stores is the work of multiled "
-                "merge, which this version lacks. To take only its stacks, pass --key x."
+                "labels and splits. To join stores, use multiled merge. To take only its "
+                "stacks, pass --key x."
             )
         candidates = [array for array in arrays if array.key == ptylab.STACK_KEY] or arrays
         if self.key is not None and any(one.key or one.description.position for one in arrays):

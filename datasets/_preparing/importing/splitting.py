@@ -10,6 +10,7 @@ import numpy as np
 from multiled.datasets._data.groups import group_numbers
 from multiled.datasets._data.splits import SPLITS, VAL_FRACTION, cut, fraction, shuffled
 from multiled.datasets._preparing.importing.fields import FieldBlock, Fields
+from multiled.datasets._preparing.importing.precedent import Precedent
 from multiled.datasets._preparing.importing.tiles import Tiling
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.messages import warn
@@ -40,6 +41,7 @@ class Division:
         group: str | None,
         fractions: Mapping[str, float],
         seed: int,
+        precedent: Precedent | None,
     ) -> None:
         own = fields.columns()
         if taken := sorted(set(given) & {*own, "top", "left", "index"}):
@@ -55,7 +57,13 @@ class Division:
             )
         groups = group_numbers(self._columns[self.group], self.group)
         self._show_one_place = not (own[place].any() or groups.any())
-        self.splits = split_samples(groups, self._show_one_place, tiling, fractions, seed)
+        self.has_positions = place == "position"
+        sides = precedent.sides_of(self.group, self._columns[self.group]) if precedent else []
+        by_region = self._show_one_place and len(tiling) > 1 and self.group == place
+        if precedent is None or by_region:
+            self.splits = split_samples(groups, self._show_one_place, tiling, fractions, seed)
+        else:
+            self.splits = precedent.split(groups, sides, len(tiling), fractions, seed)
 
     def sample_columns(self) -> dict[str, Array]:
         """Return each sample's origin, and the user's columns."""

@@ -22,6 +22,7 @@ from multiled.datasets._preparing.importing.values import ValueRange, finite
 from multiled.datasets._runtime.paths import PathLike, as_path
 from multiled.datasets._store.writer import ArrayWriter
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.messages import warn
 from multiled.transforms._ops.quantize import QuantizeStep
 from multiled.transforms._program.image_labels import label_frame
 
@@ -37,6 +38,7 @@ class Targets:
         levels: Sequence[int],
         float_type: str,
         fill_nan: float | None,
+        quantised_range: Sequence[float] | None,
     ) -> None:
         if len(specs) == 1 and as_path(specs[0]).is_dir():
             specs = files = of_the_best_kind(image_files(as_path(specs[0])))
@@ -57,12 +59,13 @@ class Targets:
         self.values = ValueRange(float_type, keeps_integers=self.kind == "mask")
         for array, image in self._images():
             self.values.add(image, array)
-
-    @property
-    def quantised_range(self) -> tuple[float, float]:
-        """The values that the lowest and the highest level stand for."""
-        low, high = self.values.low, self.values.high
-        return min(low, 0.0), max(high, 1.0)
+        # The values that the lowest and the highest level stand for.
+        own = [min(self.values.low, 0.0), max(self.values.high, 1.0)]
+        self.quantised_range = list(quantised_range or own)
+        if levels and (own[0] < self.quantised_range[0] or own[1] > self.quantised_range[1]):
+            warn(
+                f"Targets reach {own}, and are clipped to the older store's {self.quantised_range}"
+            )
 
     def contents(self, tiling: Tiling) -> dict[int | None, tuple[tuple[int, ...], np.dtype[Any]]]:
         shape = (*self._shape[:-2], *(side * self._zoom for side in tiling.size))

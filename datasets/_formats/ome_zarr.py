@@ -1,0 +1,127 @@
+"""OME-Zarr 0.4 and 0.5: images, plates, and the lists of images that bioformats2raw writes."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from multiled.datasets._formats.description import Description
+from multiled.datasets._formats.file_array import FileArray, UnusableFileError, reading
+from multiled.datasets._formats.stored_array import Index
+from multiled.datasets._formats.tables import read_text
+from multiled.transforms._base.arrays import Array
+
+# A group's attributes in Zarr 2 and 3.
+_ATTRIBUTE_FILES = (".zattrs", "zarr.json")
+_BY_TYPE = {"time": "T", "channel": "C"}
+_BY_NAME = {"t": "T", "c": "C", "z": "Z", "y": "Y", "x": "X"}
+
+
+def is_zarr(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in (*_ATTRIBUTE_FILES, ".zgroup", ".zarray"))
+
+
+def ome_zarr_arrays(folder: Path) -> list[FileArray]:
+    """Return an image at its full resolution, or each image of a plate as a position."""
+    with reading(folder):
+        return [_image(folder, name) for name in _image_names(folder, "")]
+
+
+def _attributes(folder: Path) -> dict[str, Any]:
+    for file in (folder / name for name in _ATTRIBUTE_FILES):
+        if file.is_file():
+            document = json.loads(read_text(file))
+            attributes = document.get("attributes", {}) if file.name == "zarr.json" else document
+            return dict(attributes.get("ome", attributes))
+    return {}
+
+
+def _within(root: Path, *parts: str) -> Path:
+    path = root.joinpath(*parts)
+    if ".." in path.parts[len(root.parts) :] or not path.is_relative_to(root):
+        raise UnusableFileError(f"{root} lists {parts[-1]!r}, which lies outside it")
+    return path
+
+
+def _image_names(root: Path, name: str) -> Iterator[str]:
+    """Yield the paths of a group's images, from the root."""
+    attributes = _attributes(folder := _within(root, name))
+    if "multiscales" in attributes:
+        yield name
+        return
+    listed = attributes.get("plate", {}).get("wells") or attributes.get("well", {}).get("images")
+    children = [entry["path"] for entry in listed or ()]
+    if not children and "bioformats2raw.layout" in attributes:
+        children = sorted((one.name for one in folder.iterdir() if one.name.isdecimal()), key=int)
+    if not children or not all(child.strip("./") for child in children):
+        raise UnusableFileError(
+            f"{root} is incomplete: it lists {name}, which is missing or holds no image."
+            if name
+            else f"{root} is Zarr, but no OME-Zarr image or plate. Pass the folder of one."
+        )
+    for child in children:
+        yield from _image_names(root, f"{name}/{child}" if name else child)
+
+
+def _image(root: Path, name: str) -> FileArray:
+    attributes = _attributes(root / name)
+    multiscale = attributes["multiscales"][0]
+    folder = _within(root, name, multiscale["datasets"][0]["path"])
+    stored = _open(folder)
+    shape, dtype = tuple(stored.shape), np.dtype(stored.dtype.numpy_dtype)
+    letters = [_letter(axis) for axis in multiscale.get("axes", "tczyx"[-len(shape) :])]
+    if len(letters) != len(shape) or letters.count("Y") != 1 or letters.count("X") != 1:
+        raise UnusableFileError(f"{folder} has the shape {shape}, and the axes {''.join(letters)}")
+    # Axes of one place say nothing, and TIFF's series leave them out too.
+    kept = [axis for axis, size in enumerate(shape) if size > 1 or letters[axis] in "YX"]
+    axes = "".join(letters[axis] for axis in kept)
+
+    def read(index: Index) -> Array:
+        spans = {
+            axis: slice(*one.indices(shape[axis])) for axis, one in zip(kept, index, strict=True)
+        }
+        with reading(folder):
+            part = stored[tuple(spans.get(axis, 0) for axis in range(len(shape)))]
+            return np.asarray(part.read().result())
+
+    labels = [one.get("label") for one in attributes.get("omero", {}).get("channels", ())]
+    is_named = "C" in axes and all(labels) and len(labels) == shape[letters.index("C")]
+    description = Description(
+        axes=(axes,),
+        axis_values={axes.index("C"): list(map(str, labels))} if is_named else {},
+        position=name or None,
+    )
+    sizes, chunks = (
+        [one[axis] for axis in kept] for one in (shape, stored.chunk_layout.read_chunk.shape)
+    )
+    return FileArray(
+        root,
+        None,
+        tuple(sizes),
+        dtype,
+        lambda: contextlib.nullcontext(read),
+        description,
+        tuple(chunks),
+    )
+
+
+def _letter(axis: str | dict[str, str]) -> str:
+    named = {"name": axis} if isinstance(axis, str) else axis
+    return _BY_TYPE.get(named.get("type", "")) or _BY_NAME.get(named["name"].lower(), "Q")
+
+
+def _open(folder: Path) -> Any:
+    try:
+        import tensorstore
+    except ImportError:
+        raise UnusableFileError(
+            f"{folder} is OME-Zarr, which needs the zarr extra: pip install 'multiled[zarr]'"
+        ) from None
+    driver = "zarr3" if (folder / "zarr.json").is_file() else "zarr"
+    spec = {"driver": driver, "kvstore": {"driver": "file", "path": f"{folder}/"}}
+    return tensorstore.open(spec, read=True).result()

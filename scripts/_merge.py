@@ -1,0 +1,23 @@
+"""``multiled merge``."""
+
+from typing import Annotated
+
+import typer
+
+from multiled.scripts._common import Force, say
+from multiled.scripts._options import Output
+
+
+def command(
+    stores: Annotated[list[str], typer.Argument(metavar="STORE...", help="Two or more stores.")],
+    output: Output,
+    force: Force = False,
+) -> None:
+    """Join stores, keeping each sample's split, label and columns."""
+    from multiled.datasets import info, merge
+
+    facts = info(merge(stores, output, force=force))
+    if facts["class_names"]:
+        say(f"Classes: {', '.join(f'{n} = {name}' for n, name in enumerate(facts['class_names']))}")
+    say(f"Splits: {', '.join(f'{name} {size}' for name, size in facts['splits'].items())}")
+    say(f"Wrote {facts['path']}: {facts['samples']} samples of {tuple(facts['shape'])}")
