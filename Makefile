@@ -4,7 +4,7 @@ TORCH ?= torch
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: test test-cuda lint demo bench bench-optics bench-peers bench-cuda
+.PHONY: test test-cuda lint demo bench bench-optics bench-bsccm bench-peers bench-cuda
 
 $(VENV)/installed: setup.cfg setup.py
 	$(PYTHON) -m venv $(VENV)
@@ -37,6 +37,9 @@ bench: $(VENV)/installed
 
 bench-optics: $(VENV)/installed
 	$(BIN)/python benchmarks/optics.py
+
+bench-bsccm: $(VENV)/installed-test
+	$(BIN)/python benchmarks/bsccm_speed.py
 
 bench-peers: $(VENV)/installed-peers
 	$(BIN)/python benchmarks/peers.py

@@ -3,8 +3,10 @@
 import importlib.util
 from typing import TYPE_CHECKING, Any
 
+from multiled.datasets import _public_sets  # noqa: F401
 from multiled.datasets._data.dataset import LedDataset
 from multiled.datasets._data.stitch import stitch
+from multiled.datasets._downloads.transfer import DownloadError
 from multiled.datasets._integrations.drop_in import get_train_val_loader, load_progress, shift_data
 from multiled.datasets._loading.batch import Batch
 from multiled.datasets._loading.helpers import roundrobin, speed_check
@@ -20,6 +22,7 @@ from multiled.datasets._reports.info import info
 from multiled.datasets._reports.show import show
 from multiled.datasets._store.verify import verify
 from multiled.datasets._tasks.api import get_dataset, make_loaders
+from multiled.datasets._tasks.downloading import download
 from multiled.datasets._tasks.opening import SimulatedDataWarning
 from multiled.datasets._tasks.registry import list_tasks, register_task
 
@@ -28,12 +31,14 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Batch",
+    "DownloadError",
     "LedDataModule",
     "LedDataset",
     "Loader",
     "SimulatedDataWarning",
     "calibrate_store",
     "demo",
+    "download",
     "get_dataset",
     "get_train_val_loader",
     "import_data",

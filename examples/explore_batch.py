@@ -47,8 +47,15 @@ def _():
 
 
 @app.cell
-def _(list_tasks, mo):
-    task = mo.ui.dropdown(list_tasks(), value="mnist", label="Task")
+def _(info, list_tasks, mo):
+    def _can_show(name):
+        try:
+            info(name)
+        except (FileNotFoundError, ValueError):
+            return name in ("hela", "malaria", "mnist", "pan")  # those that can be simulated
+        return True
+
+    task = mo.ui.dropdown(list(filter(_can_show, list_tasks())), value="mnist", label="Task")
     shift = mo.ui.text(placeholder="such as N2 or S1E1", label="Shift")
     mode = mo.ui.dropdown(["crop", "fill"], value="crop", label="Mode")
     patterns = ["center", "all", "brightfield", "darkfield", "dpc", "off_axis", "random"]

@@ -7,17 +7,19 @@ from typing import Annotated, Any
 import typer
 
 from multiled.scripts._common import Root, TaskOrFile, say
+from multiled.scripts._options import Target
 
 
 def command(
     task: TaskOrFile,
     root: Root = None,
+    target: Target = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Describe a task or a store."""
     from multiled.datasets import info
 
-    facts = info(task, root)
+    facts = info(task, root, target=target)
     if as_json:
         print(json.dumps(facts, indent=2))
         return
@@ -58,6 +60,8 @@ def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "rounding", f"error of the targets at most {error:.3g}"
     shape = f" {tuple(facts['label_shape'])}" if facts["label_shape"] else ""
     yield "labels", f"{facts['label_kind'] or 'none'}{shape}"
+    if left_out := facts["origin"].get("left_out"):
+        yield "left out", pairs(left_out)
     if made := facts["origin"].get("reconstruction"):
         yield "", f"reconstructed, not measured: {pairs(made)}"
     if facts["class_counts"]:

@@ -13,6 +13,7 @@ import typer
 from multiled.scripts import (
     _calibrate,
     _demo,
+    _download,
     _import,
     _info,
     _merge,
@@ -35,6 +36,7 @@ app = typer.Typer(
 )
 for _module in (
     _demo,
+    _download,
     _import,
     _calibrate,
     _reconstruct,

@@ -39,3 +39,7 @@ Group = Annotated[
 ValFraction = Annotated[float | None, option("--val-fraction", "F", "The share for val; else 0.2.")]
 Cover = Annotated[bool, typer.Option("--cover", help="Add the tiles that reach the margins.")]
 InputStore = Annotated[str, typer.Argument(metavar="IN.h5", help="A store, as import writes it.")]
+Target = Annotated[
+    str | None,
+    option("--target", "NAME", "BSCCM's: class, class10, markers, fluorescence or phase."),
+]

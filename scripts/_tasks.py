@@ -1,16 +1,12 @@
 """``multiled tasks``."""
 
-from multiled.scripts._common import say
+from multiled.scripts._common import Root, say
 
 
-def command() -> None:
-    """List the tasks."""
+def command(root: Root = None) -> None:
+    """List the tasks: whether each is here, its size and licence, and how to get it."""
     from multiled.datasets import list_tasks
-    from multiled.datasets._tasks.registry import require_task
+    from multiled.datasets._reports.tasks import described
 
     for name in list_tasks():
-        try:
-            summary = require_task(name).summary
-        except ValueError as error:  # one broken package must not hide the other tasks
-            summary = str(error)
-        say(f"{name:<9} {summary}")
+        say(f"{name:<19} {described(name, root)}")

@@ -1,11 +1,14 @@
+import contextlib
 import os
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from loopback import Server
 
 from multiled.datasets._data import batches
+from multiled.datasets._downloads import transfer
 from multiled.datasets._engine import torch_executor
 from multiled.datasets._engine.kernel.call import KernelCall
 from multiled.datasets._engine.kernel.loading import kernel
@@ -36,7 +39,18 @@ def pytest_runtest_setup(item):
 def own_registry_and_folder(monkeypatch, tmp_path):
     monkeypatch.setattr(registry, "_TASKS", dict(registry._TASKS))
     monkeypatch.delenv("MULTILED_DATA", raising=False)
+    # So that no test can reach a real host.
+    monkeypatch.setenv("MULTILED_MIRROR", str(tmp_path))
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def serve(monkeypatch):
+    """Return what starts a `Server` on loopback. Downloads then try again without waiting."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(transfer, "_WAITS", (0, 0, 0))
+    with contextlib.ExitStack() as servers:
+        yield lambda: servers.enter_context(Server())
 
 
 _REAL_DATA = (

@@ -53,7 +53,7 @@ class LedDataModule(LightningDataModule):
         return self._loader("test")
 
     def predict_dataloader(self) -> Loader:
-        return self._loader("test" if "test" in self._opened().data.splits else "val")
+        return self._loader("test" if self._opened().data.has_split("test") else "val")
 
     def _opened(self) -> TaskLoaders:
         self._task = self._task or self._open()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,23 +22,56 @@ from multiled.datasets._tasks.locate import data_root, store_path
 from multiled.datasets._tasks.registry import require_task
 from multiled.datasets._tasks.task import Task
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import OptionError
 from multiled.transforms._base.messages import warn
 from multiled.transforms._program.spec import NO_LABEL
 
 
 def prepare(
-    task: str, root: PathLike | None = None, *, force: bool = False, progress: bool = True
+    task: str,
+    root: PathLike | None = None,
+    *,
+    target: str | None = None,
+    force: bool = False,
+    progress: bool = True,
 ) -> Path:
     """Write ``<root>/<task>.h5``, with every split and level, and return its path.
 
     It then serves the task: the same batches, from a file that opens at once and needs no memory.
+    `target` chooses BSCCM's labels; any but the default get ``<task>-<target>.h5``.
     """
-    found, root = require_task(task), data_root(root)
-    output = store_path(found.name, root)
-    label_parts: dict[int | None, dict[str, Samples]] = {
-        level: _parts(found.open(root, level=level)) for level in found.levels(root)
-    }
-    label_parts = label_parts or {None: _parts(found.open(root))}
+    found, options = require_task(task), {} if target is None else {"target": target}
+    if options and not (found.takes("target") and found.offer):
+        raise OptionError(f"The option target does not apply to {found}. Leave it out.")
+    return prepare_task(found, data_root(root), options, force, progress)
+
+
+def prepare_task(
+    task: Task, root: Path, options: Mapping[str, Any], force: bool, progress: bool
+) -> Path:
+    output = store_path(task.store_name(**options), root)
+    check_output(output, force)
+    with contextlib.ExitStack() as files:
+        opened: dict[int | None, TaskContents] = {
+            level: files.enter_context(task.opened_to_prepare(root, progress, level=level))
+            for level in task.levels(root)
+        }
+        opened = opened or {
+            None: files.enter_context(task.opened_to_prepare(root, progress, **options))
+        }
+        _write(task, root, opened, output, force, progress)
+    return output
+
+
+def _write(
+    found: Task,
+    root: Path,
+    opened: Mapping[int | None, TaskContents],
+    output: Path,
+    force: bool,
+    progress: bool,
+) -> None:
+    label_parts = {level: _parts(one) for level, one in opened.items()}
     parts = next(iter(label_parts.values()))
     _check_same_stacks(found, label_parts)
     all_samples = joined(list(parts.values()))
@@ -62,7 +96,12 @@ def prepare(
         level: [_label_rows(part) for part in one.values()] for level, one in label_parts.items()
     }
     sources = [record(path, root) for path in inputs]
-    origin: dict[str, Any] = {"kind": "prepared", "task": found.name, "sources": sources}
+    origin: dict[str, Any] = {
+        **next(iter(opened.values())).origin,
+        "kind": "prepared",
+        "task": found.name,
+        "sources": sources,
+    }
     if label_parts and found.default_level is not None:
         origin["default_level"] = found.default_level
     starts = np.cumsum([0, *map(len, parts.values())])
@@ -77,7 +116,6 @@ def prepare(
         copy_rows([(part.stacks, part.rows) for part in parts.values()], stacks)
         for level, pieces in labels.items():
             copy_rows(pieces, label_writers[level])
-    return output
 
 
 def _parts(opened: TaskContents) -> dict[str, Samples]:

@@ -19,7 +19,9 @@ from multiled.transforms._program.spec import NO_LABEL
 _LARGEST_WITHOUT_SCALE = 10
 
 
-def info(task: PathLike, root: PathLike | None = None) -> dict[str, Any]:
+def info(
+    task: PathLike, root: PathLike | None = None, *, target: str | None = None
+) -> dict[str, Any]:
     """Return what a task or a store holds, as plain data. It reads little of the stacks.
 
     ``range`` is that of `x` before any scale, and ``suggested_scale`` brings large values to 1.
@@ -29,7 +31,7 @@ def info(task: PathLike, root: PathLike | None = None) -> dict[str, Any]:
     levels = found.levels(data_root(root))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SimulatedDataWarning)  # the result says so
-        data = TaskData(found, root, level=levels[0] if levels else None)
+        data = TaskData(found, root, level=levels[0] if levels else None, target=target)
     contents = data.contents
     origin = dict(contents.origin)
     splits = {split: data.splits[split] for split in data.splits}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import datetime
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +17,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 # A rank waits for as long as another takes over a field, or the first over copying the stacks.
 _PATIENCE = datetime.timedelta(days=1)
+_IS_ALONE = contextvars.ContextVar("is_alone", default=False)
 
 
 class Ranks(NamedTuple):
@@ -40,17 +42,27 @@ class Ranks(NamedTuple):
 
 
 @contextlib.contextmanager
+def working_alone() -> Iterator[None]:
+    """Keep this process from waiting for ranks that are themselves waiting for it."""
+    before = _IS_ALONE.set(True)
+    try:
+        yield
+    finally:
+        _IS_ALONE.reset(before)
+
+
+@contextlib.contextmanager
 def cooperating_ranks() -> Iterator[Ranks]:
     """Join the other ranks, if this is one of several. They talk through the host's memory."""
     under_torchrun = "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ["WORLD_SIZE"]) > 1
-    if process_group()[1] > 1:
-        group = torch.distributed.new_group(backend="gloo", timeout=_PATIENCE)
-    elif under_torchrun:
-        torch.distributed.init_process_group("gloo", timeout=_PATIENCE)
-        group = None
-    else:
+    if _IS_ALONE.get() or not (under_torchrun or process_group()[1] > 1):
         yield Ranks(0, 1, None)
         return
+    group = None
+    if process_group()[1] > 1:
+        group = torch.distributed.new_group(backend="gloo", timeout=_PATIENCE)
+    else:
+        torch.distributed.init_process_group("gloo", timeout=_PATIENCE)
     try:
         yield Ranks(*process_group(), group)
     finally:

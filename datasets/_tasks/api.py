@@ -7,7 +7,7 @@ from typing import Any
 from multiled.datasets._data.dataset import LedDataset
 from multiled.datasets._loading.loader import Loader
 from multiled.datasets._runtime.paths import PathLike
-from multiled.datasets._tasks.locate import locate
+from multiled.datasets._tasks.downloading import located
 from multiled.datasets._tasks.opening import TaskData, TaskLoaders
 from multiled.transforms._base.messages import warn
 
@@ -32,6 +32,8 @@ def make_loaders(
     ----------
     task : a registered name, in any case, or the path of a store
     root : the data's folder; else ``$MULTILED_DATA``, else ``./data``
+    download : fetch a public task that is not there yet
+    target : which labels of BSCCM
     shift, shift_mode : as in `Shift`, such as ``"N2"`` and ``"crop"``
     random_shift : on train alone, a `RandomShift` of up to so many LEDs, right after `shift`
     level : which labels of HeLa, pan or a store; by default a store's only level, else 2
@@ -76,4 +78,5 @@ def get_dataset(
 
     It takes the options of `make_loaders`, but for those of the loader.
     """
-    return TaskData(locate(task, root), root, **options).dataset(split)
+    found = located(task, root, options)
+    return TaskData(found, root, **options).dataset(split)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from multiled.datasets._formats.numpy_files import map_npy
-from multiled.datasets._tasks.task import Task
+from multiled.datasets._tasks.task import Task, how_to_download
 from multiled.transforms._base.arrays import Array
 
 
@@ -18,6 +18,7 @@ class Files:
     task: str
     subfolder: str | None
     names: tuple[str, ...]
+    can_download: bool = False
 
     def find(self, root: Path, name: str, partner: Path | None = None) -> Path | None:
         """Return a file. If it is in both folders, the one beside its `partner` wins."""
@@ -33,6 +34,8 @@ class Files:
             return path
         looked = ", ".join(str(folder / name) for folder in self._folders(root))
         remedy = "Put it there, or set root= or $MULTILED_DATA to the folder that has it."
+        if self.can_download:
+            remedy += f" {how_to_download(self.task, root)}"
         if not self.present(root):
             remedy += f" For simulated data, run: multiled simulate {self.task} --root {root}"
         raise FileNotFoundError(f"The {self.task} task needs {name}; looked for {looked}. {remedy}")
@@ -49,6 +52,10 @@ class BuiltInTask(Task):
 
     def may_have_data(self, root: Path) -> bool:
         return bool(self.source_files(root))
+
+    def has_all_files(self, root: Path) -> bool:
+        present = self.source_files(root)
+        return len(present) == len(self.files.names) or (self.offer is None and bool(present))
 
 
 def map_stacks(path: Path, axes: Iterable[int | str]) -> Array:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from multiled.datasets._runtime.paths import PathLike, as_path, existing_file
 from multiled.datasets._store.reader import Store
-from multiled.datasets._tasks.registry import installed_task, registered_task, require_task
+from multiled.datasets._tasks.registry import find_task, registered_task, require_task
 from multiled.datasets._tasks.stores import PreparedTask, StoreTask
 from multiled.datasets._tasks.task import Task
 
@@ -28,7 +28,7 @@ def locate(name: PathLike, root: PathLike | None) -> Task:
     for path in (as_path(name), root / name):
         if path.is_file():
             return StoreTask(name, Store(path))
-    if task := installed_task(name):
+    if task := find_task(name):
         return _task_or_its_store(task, root)
     if (path := store_path(name, root)).is_file():
         return StoreTask(name, Store(path))

@@ -9,9 +9,11 @@ import numpy as np
 
 from multiled.datasets._data.labels import Labels
 from multiled.datasets._data.samples import Samples, TaskContents
+from multiled.datasets._downloads.kaggle import fetch_arrays
 from multiled.datasets._engine.source import Source
 from multiled.datasets._formats.numpy_files import map_npy
 from multiled.datasets._tasks.built_in import BuiltInTask, Files, map_stacks
+from multiled.datasets._tasks.task import Offer
 from multiled.transforms._geometry.derived_layouts import with_names
 from multiled.transforms._geometry.layout import LedLayout
 
@@ -31,7 +33,13 @@ def with_channel_names(layout: LedLayout) -> LedLayout:
 class Malaria(BuiltInTask):
     name = "malaria"
     summary = "red cells, infected or not; 3 x 32 channels"
-    files = Files("malaria", None, ("malaria_norm.npy", "malaria_labels.npy"))
+    files = Files("malaria", None, ("malaria_norm.npy", "malaria_labels.npy"), can_download=True)
+    offer = Offer(
+        "size not known", "as its Kaggle page says", "Muthumbi et al. 2019, Chaware et al. 2020"
+    )
+
+    def download(self, root: Path, progress: bool, **options: Any) -> None:
+        fetch_arrays("clvcooke/fourier-malaria", self.files.names, (), root, progress)
 
     def open(self, root: Path, **options: Any) -> TaskContents:
         stacks, labels = (self.files.require(root, name) for name in self.files.names)

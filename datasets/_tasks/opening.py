@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,8 @@ from multiled.datasets._engine.source import Source
 from multiled.datasets._loading.destinations import checked_device
 from multiled.datasets._loading.loader import Loader
 from multiled.datasets._runtime.paths import PathLike
-from multiled.datasets._tasks.locate import data_root, locate
+from multiled.datasets._tasks.downloading import located
+from multiled.datasets._tasks.locate import data_root
 from multiled.datasets._tasks.task import Task, open_task
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of, positive_number, whole_number
@@ -35,6 +36,8 @@ from multiled.transforms._program.binding import Transforms, flattened
 
 _LOADER_OPTIONS = frozenset(inspect.signature(Loader).parameters) - {"dataset", "seed"}
 _SPLIT_OPTIONS = frozenset(inspect.signature(SplitRule).parameters)
+# A user's task could take these names before we did, and then keeps them.
+_NEWER_OPTIONS = frozenset(["random_shift", "repeats"])
 
 
 class SimulatedDataWarning(UserWarning):
@@ -51,7 +54,6 @@ class TaskData:
         *,
         shift: str | None = "",
         shift_mode: str = "crop",
-        random_shift: int = 0,
         led_order: str | None = None,
         seed: int = 0,
         layout: LedLayout | None = None,
@@ -64,6 +66,7 @@ class TaskData:
     ) -> None:
         moved = Shift(shift, shift_mode)
         fixed = moved if moved.code else None
+        random_shift = _take(options, {"random_shift"}, task).get("random_shift", 0)
         drawn = RandomShift(random_shift) if whole_number("random_shift", random_shift) else None
         self._transforms = flattened([fixed, transform])
         self._train_transforms = flattened([fixed, drawn, transform, train_transform])
@@ -71,9 +74,10 @@ class TaskData:
         self._layout, self._led_order = layout, led_order
         self._scale = None if scale is None else positive_number("scale", scale)
         self._storage, self._progress = one_of("storage", storage, STORAGES), progress
-        rule = SplitRule(**_take(options, _SPLIT_OPTIONS))
+        rule = SplitRule(**_take(options, _SPLIT_OPTIONS, task))
 
         self._name = task.name
+        self._extra_split = functools.partial(task.extra_split, data_root(root))
         self.contents = open_task(task, data_root(root), {**options, "led_order": led_order})
         self.all_samples, self.splits = self.contents.all_samples, self.contents.splits
         if self.all_samples is not None and self.all_samples.simulated:
@@ -104,19 +108,24 @@ class TaskData:
         pool = [self.splits[split].rows for split in ("train", "val") if split in self.splits]
         return {**self.splits, **rule.apply(self.all_samples.subset(np.sort(np.concatenate(pool))))}
 
+    def has_split(self, split: str) -> bool:
+        return split in self.splits or self._extra_split(split) is not None
+
     def samples(self, split: str) -> Samples:
         """Return a split as it is stored, with the user's layout and scale."""
         if split == "all":
             samples = self.all_samples or joined(
                 [self.splits[one] for one in SPLITS if one in self.splits]
             )
+        # Not `in`: a task with a file for each split says which file it looked for.
+        elif (found := self.splits.get(split)) is None and (
+            found := self._extra_split(split)
+        ) is None:
+            raise ValueError(
+                f"{self._name!r} has no {split} split, only {', '.join(self.splits)} and all"
+            )
         else:
-            try:
-                samples = self.splits[split]
-            except KeyError:
-                raise ValueError(
-                    f"{self._name!r} has no {split} split, only {', '.join(self.splits)} and all"
-                ) from None
+            samples = found
         if not len(samples):
             raise ValueError(
                 f"The {split} split of {self._name!r} is empty: there are too few samples or "
@@ -166,11 +175,12 @@ class TaskLoaders:
     """A task, opened with all the options of `make_loaders`."""
 
     def __init__(self, task: PathLike, root: PathLike | None = None, **options: Any) -> None:
-        self._options = _take(options, _LOADER_OPTIONS) | {"seed": options.get("seed", 0)}
-        whole_number("batch_size", self._options["batch_size"], 1)
-        if self._options.get("device") is not None:
-            checked_device(self._options["device"])
-        self.data = TaskData(locate(task, root), root, **options)
+        whole_number("batch_size", options["batch_size"], 1)
+        if options.get("device") is not None:
+            checked_device(options["device"])
+        found = located(task, root, options)
+        self._options = _take(options, _LOADER_OPTIONS, found) | {"seed": options.get("seed", 0)}
+        self.data = TaskData(found, root, **options)
 
     def loaders(self, *splits: str) -> list[Loader]:
         loaders = []
@@ -200,5 +210,6 @@ def _probe(recorded_splits: Mapping[str, Samples], otherwise: Samples) -> Array:
     return (recorded_splits["train"] if has_train else otherwise).probe()
 
 
-def _take(options: dict[str, Any], names: frozenset[str]) -> dict[str, Any]:
-    return {name: options.pop(name) for name in names & set(options)}
+def _take(options: dict[str, Any], names: Set[str], task: Task) -> dict[str, Any]:
+    its_own = _NEWER_OPTIONS & (task.options or frozenset())
+    return {name: options.pop(name) for name in (names - its_own) & set(options)}

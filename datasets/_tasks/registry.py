@@ -15,11 +15,13 @@ ENTRY_POINT_GROUP = "multiled.tasks"
 _TASKS: dict[str, Task] = {
     task.name: task for task in (malaria.TASK, mnist.TASK, hela.TASK, pan.TASK)
 }
+# These are built on the import and the optics, which add them. A user's task of the same name wins.
+PUBLIC_SETS: dict[str, Task] = {}
 
 
 def list_tasks() -> list[str]:
     """Return the names of the built-in, registered and installed tasks, in alphabetical order."""
-    return sorted({*_TASKS, *(_key(entry.name) for entry in _entry_points())})
+    return sorted({*_TASKS, *PUBLIC_SETS, *(_key(entry.name) for entry in _entry_points())})
 
 
 def register_task(
@@ -70,8 +72,12 @@ def installed_task(name: object) -> Task | None:
         ) from error
 
 
+def find_task(name: object) -> Task | None:
+    return registered_task(name) or installed_task(name) or PUBLIC_SETS.get(_key(name))
+
+
 def require_task(name: object) -> Task:
-    if task := registered_task(name) or installed_task(name):
+    if task := find_task(name):
         return task
     raise ValueError(
         f"There is no task {str(name)!r}. The known tasks are {', '.join(list_tasks())}. "

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from multiled.datasets._data.samples import TaskContents
+from multiled.datasets._data.samples import Samples, TaskContents
 from multiled.datasets._store.provenance import check_sources
 from multiled.datasets._store.reader import Store
 from multiled.datasets._tasks.registry import registered_task
@@ -51,3 +51,6 @@ class PreparedTask(StoreTask):
         if set(options) <= in_store:
             return super().open(root, **options)
         return open_task(self._task, root, options)
+
+    def extra_split(self, root: Path, split: str) -> Samples | None:
+        return self._task.extra_split(root, split)

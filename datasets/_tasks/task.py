@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from multiled.datasets._data.samples import TaskContents
+from multiled.datasets._data.samples import Samples, TaskContents
 from multiled.transforms._base.checks import whole_number
 from multiled.transforms._base.errors import OptionError
+
+
+class Offer(NamedTuple):
+    """What a user should know before fetching a public set."""
+
+    size: str
+    licence: str
+    credit: str
 
 
 class Task(abc.ABC):
@@ -21,6 +30,8 @@ class Task(abc.ABC):
     options: frozenset[str] | None = frozenset()
     # The level that `open` takes when it is given none, if that is known.
     default_level: int | None = None
+    # None if there is nothing to download.
+    offer: Offer | None = None
 
     def __str__(self) -> str:
         return f"the task {self.name!r}"
@@ -41,8 +52,35 @@ class Task(abc.ABC):
         """Whether there may be real data, which comes before a simulated store of this name."""
         return True
 
+    def has_all_files(self, root: Path) -> bool:
+        """Whether its own files are there, as far as the task can tell."""
+        return True
+
+    def extra_split(self, root: Path, split: str) -> Samples | None:
+        """Return an optional split that lies beside the samples, and is no part of ``all``."""
+        return None
+
+    def store_name(self, **options: Any) -> str:
+        """Return the name of the store that serves these options once it is prepared."""
+        return self.name
+
+    @contextlib.contextmanager
+    def opened_to_prepare(
+        self, root: Path, progress: bool, **options: Any
+    ) -> Iterator[TaskContents]:
+        """Yield the samples from the task's own files, for as long as it takes to copy them."""
+        yield self.open(root, **options)
+
+    def download(self, root: Path, progress: bool, **options: Any) -> None:
+        """Fetch whatever `open` lacks. It is called under a lock, if the task has an `offer`."""
+        raise NotImplementedError
+
     def takes(self, option: str) -> bool:
         return self.options is None or option in self.options
+
+
+def how_to_download(name: str, root: Path) -> str:
+    return f"To fetch it, run `multiled download {name} --root {root}`, or pass download=True."
 
 
 def open_task(task: Task, root: Path, options: Mapping[str, Any]) -> TaskContents:

@@ -18,13 +18,14 @@ def test_help_loads_no_heavy_library():
 
 
 def test_tasks_prepare_and_info(cli):
-    assert [line.split()[0] for line in cli("tasks")[1].splitlines()] == [
-        "hela",
-        "malaria",
-        "mnist",
-        "pan",
-    ]
     write_task("pan", "data", levels=(4, 8))
+    listed = dict(line.split(maxsplit=1) for line in cli("tasks")[1].splitlines())
+    assert len(listed) == 13 and listed["pan"].startswith("here")
+    assert listed["hela"].endswith("(no public copy). Run: multiled simulate hela")
+    assert listed["blood-smear"].startswith("not here") and "one field" in listed["blood-smear"]
+    assert listed["blood-smear"].endswith(
+        "(11.7MB, licence: GPL-2.0). Run: multiled download blood-smear"
+    )
     before = json.loads(cli("info", "pan", "--json")[1])
     assert cli("prepare", "pan")[0] == 0
     after = json.loads(cli("info", "data/pan.h5", "--json")[1])

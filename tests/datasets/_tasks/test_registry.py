@@ -23,7 +23,7 @@ X, Y, BOARD = noise(10, 9, 4, 4), np.arange(10), LedLayout.grid(3, 3)
 def test_a_registered_task_works_wherever_a_built_in_one_does(tmp_path):
     np.save(tmp_path / "mine.npy", X)
     register_task("Mine", lambda root: LedDataset(np.load(root / "mine.npy", "r"), Y, layout=BOARD))
-    assert list_tasks() == ["hela", "malaria", "mine", "mnist", "pan"]
+    assert list_tasks()[-6:] == ["dpc-star", "hela", "malaria", "mine", "mnist", "pan"]
     rows = seeded_split(10)["val"]
     expected = shifted(X, 3, 3, "W", 1, order="snake")[rows], Y[rows]
     options = {"shift": "W1", "led_order": "snake"}
@@ -139,7 +139,7 @@ def installed(tmp_path, monkeypatch):
 def test_an_installed_packages_task_reaches_python_and_the_command(installed, cli):
     assert get_dataset("yeast", level=4)[0][1] == 4
     listed = dict(line.split(maxsplit=1) for line in cli("tasks")[1].splitlines())
-    assert listed["yeast"] == "Budding yeast." and listed["hela"].startswith("HeLa")
+    assert listed["yeast"] == "Budding yeast." and "HeLa" in listed["hela"]
     assert "cannot be loaded from lab_gone:open" in listed["broken"]
     assert cli("prepare", "yeast")[0] == 0
     assert info("yeast")["levels"] == [2, 4] and info("yeast")["format_version"] == 2

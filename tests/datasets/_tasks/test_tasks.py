@@ -143,7 +143,7 @@ def test_a_bad_file_is_named(tmp_path, damage, message):
 @pytest.mark.parametrize(
     ("task", "options", "message"),
     [
-        ("helo", {}, "known tasks are hela, malaria, mnist, pan"),
+        ("helo", {}, "known tasks are .*hela, malaria, mnist, pan"),
         ("gone.h5", {}, r"gone\.h5 does not exist"),
         ("hela", {"level": 16}, "levels present: 2, 8"),
         ("hela", {"level": 3}, "one of 2, 4, .*got 3"),

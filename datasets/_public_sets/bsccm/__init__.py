@@ -1,0 +1,1 @@
+"""BSCCM: white blood cells under an LED dome (Pinkard et al.)."""

@@ -1,0 +1,208 @@
+"""The six variants as tasks."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from multiled.datasets._data.labels import Labels
+from multiled.datasets._data.samples import Samples, TaskContents
+from multiled.datasets._downloads import dryad, transfer
+from multiled.datasets._engine.source import Source
+from multiled.datasets._formats.file_array import UnusableFileError, reading
+from multiled.datasets._preparing.prepare import prepare_task
+from multiled.datasets._public_sets.bsccm import dome, tables
+from multiled.datasets._public_sets.bsccm.files import (
+    INDEX,
+    MARKERS,
+    METADATA,
+    Archive,
+    CellFiles,
+    FolderCells,
+    part_names,
+)
+from multiled.datasets._public_sets.bsccm.images import CellImages
+from multiled.datasets._store.reader import Store
+from multiled.datasets._tasks.locate import store_path
+from multiled.datasets._tasks.task import Offer, Task, how_to_download
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.checks import one_of
+
+TARGETS = ("class", "class10", "markers", "fluorescence", "phase")
+_LED_IMAGES, _TARGET_IMAGES = "led_array", {"fluorescence": "fluor", "phase": "dpc"}
+_FIELD_OF_VIEW = ("data_path", "fov_center_x", "fov_center_y")
+_DRYAD_VERSION = 362939
+_PIXEL_SIZE = 0.166
+
+# From contrasts, and some cells' keys and data paths, to each contrast's files.
+_OpenCells = Callable[[Sequence[str], Array, Array], Mapping[str, CellFiles]]
+
+
+class Bsccm(Task):
+    """`variant` is the authors' name for it, and its folder's."""
+
+    options: frozenset[str] | None = frozenset(["target"])
+
+    def __init__(self, variant: str, summary: str, size: str) -> None:
+        self.name, self._variant, self.summary = variant.lower(), variant, summary
+        self.offer = Offer(size, "CC0", "Pinkard et al., doi:10.5061/dryad.sxksn038s")
+
+    def store_name(self, **options: Any) -> str:
+        target = _target(options)
+        return self.name if target == TARGETS[0] else f"{self.name}-{target}"
+
+    def has_all_files(self, root: Path) -> bool:
+        return (root / self._variant / INDEX).is_file()
+
+    may_have_data = has_all_files
+
+    def open(self, root: Path, **options: Any) -> TaskContents:
+        if (store := store_path(self.store_name(**options), root)).is_file():
+            return Store(store).contents(None)
+        if not self.has_all_files(root):
+            remedy = how_to_download(self.name, root)
+            if self._archive(root):
+                flags = f"--root {root} --target {_target(options)}"
+                remedy = (
+                    f"To pack the parts that are there, run: multiled prepare {self.name} {flags}"
+                )
+            raise FileNotFoundError(
+                f"There is no {store}, and no {root / self._variant / INDEX}. {remedy}"
+            )
+        return self._from_folder(root, _target(options))
+
+    @contextlib.contextmanager
+    def opened_to_prepare(
+        self, root: Path, progress: bool, **options: Any
+    ) -> Iterator[TaskContents]:
+        if self.has_all_files(root):
+            yield self._from_folder(root, _target(options))
+            return
+        if (archive := self._archive(root)) is None:
+            remedy = how_to_download(self.name, root)
+            raise FileNotFoundError(f"{root} has neither {self._variant} nor its parts. {remedy}")
+        with tempfile.TemporaryFile(dir=root) as spool:
+
+            def open_cells(
+                contrasts: Sequence[str], cells: Array, _: Array
+            ) -> Mapping[str, CellFiles]:
+                return archive.spooled(spool, contrasts, cells, progress)
+
+            found = archive.tables(progress)
+            yield self._contents(root, archive.name, found.get, open_cells, _target(options))
+
+    def download(self, root: Path, progress: bool, **options: Any) -> None:
+        if not (parts := dryad.files_of(_DRYAD_VERSION, part_names(self._variant))):
+            raise transfer.DownloadError(f"There is no part of {self._variant} to fetch")
+        transfer.fetch_all(parts, root / f"{self._variant}-parts", progress)
+        if dome.find_design(root) is None:
+            transfer.fetch_all([dome.DESIGN], root, progress)
+        prepare_task(self, root, options, True, progress)
+
+    def _archive(self, root: Path) -> Archive | None:
+        return Archive.find(self._variant, [root, root / f"{self._variant}-parts"])
+
+    def _from_folder(self, root: Path, target: str) -> TaskContents:
+        folder = root / self._variant
+
+        def read(name: str) -> bytes | None:
+            return (folder / name).read_bytes() if (folder / name).is_file() else None
+
+        def open_cells(
+            contrasts: Sequence[str], cells: Array, paths: Array
+        ) -> Mapping[str, CellFiles]:
+            return {one: FolderCells(folder, one, cells, paths) for one in contrasts}
+
+        return self._contents(root, str(folder), read, open_cells, target)
+
+    def _contents(
+        self,
+        root: Path,
+        where: str,
+        read: Callable[[str], bytes | None],
+        open_cells: _OpenCells,
+        target: str,
+    ) -> TaskContents:
+        def content(name: str) -> tuple[str, bytes]:
+            if (found := read(name)) is None:
+                raise UnusableFileError(f"{where} lacks {name}, which target={target!r} needs")
+            return f"{where}/{name}", found
+
+        with reading(f"{where}/{METADATA}"):
+            metadata = json.loads(content(METADATA)[1])
+            names = list(map(str, metadata[_LED_IMAGES]["channel_names"]))
+        index = tables.read_columns(*content(INDEX), bool, [tables.KEY, *_FIELD_OF_VIEW])
+        keys, contrast = index[tables.KEY], _TARGET_IMAGES.get(target)
+        if contrast is not None:
+            found = tables.Labelled(np.arange(len(keys)), keys, [])
+        elif target == "markers":
+            found = tables.markers(*content(MARKERS), keys)
+        else:
+            found = tables.classes(*content(MARKERS), keys, all_ten=target == "class10")
+
+        contrasts = [_LED_IMAGES, *filter(None, [contrast])]
+        files = open_cells(contrasts, keys[found.rows], index["data_path"][found.rows])
+        served = np.flatnonzero(files[contrast].has()) if contrast else np.arange(len(found.rows))
+        if not len(served):
+            raise ValueError(f"No cell of {where} has the target {target!r}. Choose another.")
+        rows = found.rows[served]
+        stacks, *images = (
+            CellImages(f"{where}:{one}", files[one], served, keys[rows]) for one in contrasts
+        )
+        columns = {name: values[rows] for name, values in index.items()}
+        columns["field_of_view"] = _numbered([index[name] for name in _FIELD_OF_VIEW])[rows]
+        known: dict[str, Any] = {"group": "field_of_view"}
+        if images:
+            labels = Labels(Source(images[0], images[0].name), "image")
+            known["label_planes"] = metadata.get(target, {}).get("channel_names")
+        elif target == "markers":
+            labels, known["label_planes"] = Labels(Source(found.labels, "y"), "value"), found.names
+            columns["marker_mask"] = np.isfinite(found.labels)
+        else:
+            labels, known["class_names"] = (
+                Labels(Source(found.labels, "y"), "class"),
+                tuple(found.names),
+            )
+
+        # BSCCMNIST is the middle 96 pixels, resized.
+        zoom = 96 / stacks.shape[3] if "MNIST" in self._variant else 1
+        layout = dome.layout_of(names, root, round(_PIXEL_SIZE * zoom, 6))
+        sources = {name: Source(values, f"column {name!r}") for name, values in columns.items()}
+        samples = Samples.of(Source(stacks, stacks.name), labels, layout, columns=sources, **known)
+        left_out = {
+            "without the target": len(keys) - len(rows) - found.in_two_classes,
+            "in two classes": found.in_two_classes,
+        }
+        return TaskContents(samples, {}, {"kind": "files", "target": target, "left_out": left_out})
+
+
+def _target(options: Mapping[str, Any]) -> str:
+    return one_of("target", options.get("target", TARGETS[0]), TARGETS)
+
+
+def _numbered(columns: Sequence[Array]) -> Array:
+    """Number the different combinations of some columns' values, as they first appear."""
+    numbers: dict[Any, int] = {}
+    places = zip(*(np.nan_to_num(one).tolist() for one in columns), strict=True)
+    return np.array([numbers.setdefault(place, len(numbers)) for place in places])
+
+
+_VARIANTS = {
+    "BSCCM": ("white blood cells; 23 patterns of 128 x 128", "197 GB", "0.5 GB"),
+    "BSCCMNIST": ("white blood cells; 23 patterns of 28 x 28", "6.2 GB", "size not known"),
+    "BSCCM-coherent": ("white blood cells; 566 LEDs of 128 x 128", "24 GB", "size not known"),
+}
+TASKS = [
+    task
+    for variant, (summary, size, tiny_size) in _VARIANTS.items()
+    for task in (
+        Bsccm(variant, summary, size),
+        Bsccm(f"{variant}-tiny", f"a few of the cells of {variant.lower()}", tiny_size),
+    )
+]

@@ -1,0 +1,19 @@
+"""``multiled download``."""
+
+from typing import Annotated
+
+import typer
+
+from multiled.scripts._common import Root, say
+from multiled.scripts._options import Target
+
+
+def command(
+    task: Annotated[str, typer.Argument(metavar="TASK", help="A public task's name.")],
+    root: Root = None,
+    target: Target = None,
+) -> None:
+    """Fetch a public task, and make it ready to load."""
+    from multiled.datasets import download
+
+    say(f"{task} is ready in {download(task, root, target=target)}")

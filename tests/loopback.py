@@ -1,0 +1,56 @@
+"""A web server on loopback, which serves files in ranges and can be made to misbehave."""
+
+import http.server
+import threading
+
+
+class Server(http.server.ThreadingHTTPServer):
+    """`files` maps a path to its bytes. A path's `faults` come first, one to each request.
+
+    A fault is a status, a status with headers, ``("cut", bytes)``, or other bytes to send.
+    """
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.address = f"http://127.0.0.1:{self.server_port}"
+        self.files, self.faults, self.requests, self.knows_ranges = {}, {}, [], True
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *error):
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request, address):
+        """A client that hangs up is no error here."""
+
+
+class _Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        server = self.server
+        server.requests.append((self.path, dict(self.headers)))
+        fault = (server.faults.get(self.path) or [None]).pop(0)
+        body = fault if isinstance(fault, bytes) else server.files.get(self.path)
+        status, detail = fault if isinstance(fault, tuple) else (fault, {})
+        if isinstance(status, int) or body is None:
+            self._send(status or 404, detail, b"")
+            return
+        start, headers = 0, {}
+        if "Range" in self.headers and server.knows_ranges:
+            start = int(self.headers["Range"].removeprefix("bytes=").rstrip("-"))
+            headers = {"Content-Range": f"bytes {start}-{len(body) - 1}/{len(body)}"}
+        self._send(
+            206 if start else 200, headers, body[start:], detail if status == "cut" else None
+        )
+
+    def _send(self, status, headers, body, cut=None):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **headers}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(body[:cut])
+
+    def log_message(self, *arguments):
+        pass
