@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
-import csv
 import io
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,44 +19,42 @@ _CLASSES = {
     "monocyte": ("CD45_hi_CD_16_lo", "CD45_hi_CD_16_mid", "CD45_hi_CD_16_hi"),
 }
 _MARKER_MODELS = ("_full_model_unmixed", "_single_antibody_model_unmixed")
-_BOOLEANS = {"true": True, "false": False}
 
 
 def read_columns(
     name: str, content: bytes, is_wanted: Callable[[str], bool], required: Sequence[str]
 ) -> dict[str, Array]:
     """Return the wanted columns as numbers, booleans or text."""
+    # Python's own csv module takes several seconds over the whole set's 400,000 rows.
+    import pyarrow
+    from pyarrow import csv
+
     with reading(name):
-        rows = csv.reader(io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", newline=""))
-        header = next(rows)
-        if missing := [one for one in required if one not in header]:
+        header = csv.open_csv(io.BytesIO(content)).schema
+        if missing := [one for one in required if one not in header.names]:
             raise UnusableFileError(f"{name} lacks the columns {', '.join(missing)}")
-        places = [
-            at for at, one in enumerate(header) if one in required or (one and is_wanted(one))
-        ]
-        cells: list[list[str]] = [[] for _ in places]
-        appends = [(at, column.append) for at, column in zip(places, cells, strict=True)]
-        for row in filter(None, rows):
-            if len(row) != len(header):
-                raise UnusableFileError(f"{name}, line {rows.line_num}, does not fit the header")
-            for at, append in appends:
-                append(row[at])
-        columns = {header[at]: _typed(column) for at, column in zip(places, cells, strict=True)}
+        dates = [field.name for field in header if pyarrow.types.is_temporal(field.type)]
+        options = csv.ConvertOptions(
+            include_columns=[
+                one for one in header.names if one in required or (one and is_wanted(one))
+            ],
+            column_types=dict.fromkeys(dates, pyarrow.string()),
+        )
+        table = csv.read_csv(io.BytesIO(content), convert_options=options)
+        columns = {one: _as_array(table[one]) for one in table.column_names}
     keys = columns[KEY]
-    if keys.dtype.kind != "i" or len(np.unique(keys)) < len(keys):
+    if keys.dtype.kind != "i" or not np.diff(np.sort(keys)).all():
         raise UnusableFileError(f"{name} needs a different whole {KEY} in each row")
     return columns
 
 
-def _typed(cells: list[str]) -> Array:
-    for kind in (int, float):
-        with contextlib.suppress(ValueError, OverflowError):
-            filled = cells if kind is int or all(cells) else (cell or "nan" for cell in cells)
-            return np.fromiter(map(kind, filled), kind, len(cells))
-    texts = {text: text for text in set(cells)}
-    if {text.lower() for text in texts} <= {*_BOOLEANS, ""}:
-        return np.array([cell.lower() == "true" for cell in cells])
-    return np.array([texts[cell] for cell in cells], object)  # each text once in memory
+def _as_array(column: Any) -> Array:
+    """An empty cell is False among booleans, and NaN among numbers."""
+    if column.type == "bool":
+        column = column.fill_null(False)
+    elif column.type == "null":
+        column = column.cast("float64")
+    return np.array(column.to_numpy())
 
 
 class Labelled(NamedTuple):
@@ -73,7 +69,9 @@ def _joined(
 ) -> tuple[Array, dict[str, Array]]:
     """Return the index's rows that the table of markers has, and its columns for them."""
     columns = read_columns(name, content, is_wanted, [KEY])
-    _, rows, own_rows = np.intersect1d(cells, columns.pop(KEY), return_indices=True)
+    _, rows, own_rows = np.intersect1d(
+        cells, columns.pop(KEY), assume_unique=True, return_indices=True
+    )
     order = rows.argsort()
     return rows[order], {one: values[own_rows[order]] for one, values in columns.items()}
 
