@@ -32,7 +32,10 @@ def read_columns(
     with reading(name):
         header = csv.open_csv(io.BytesIO(content)).schema
         if missing := [one for one in required if one not in header.names]:
-            raise UnusableFileError(f"{name} lacks the columns {', '.join(missing)}")
+            raise UnusableFileError(
+                f"{name} lacks the columns {', '.join(missing)}. It must be as its authors wrote "
+                "it, with commas and their names in its first line."
+            )
         dates = [field.name for field in header if pyarrow.types.is_temporal(field.type)]
         options = csv.ConvertOptions(
             include_columns=[
@@ -79,6 +82,8 @@ def _joined(
 def classes(name: str, content: bytes, cells: Array, all_ten: bool) -> Labelled:
     """Return the cells that are in exactly one class. The ten come in the table's order."""
     rows, columns = _joined(name, content, cells, lambda one: one.startswith(_GATE))
+    if texts := [one for one, values in columns.items() if values.dtype == object]:
+        raise UnusableFileError(f"{name} needs True or False in each row of {texts[0]}")
     gates = {one.removeprefix(_GATE): values == 1 for one, values in columns.items()}
     if missing := [gate for some in _CLASSES.values() for gate in some if gate not in gates]:
         raise UnusableFileError(f"{name} lacks the column {_GATE}{missing[0]}")

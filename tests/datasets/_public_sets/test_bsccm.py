@@ -108,6 +108,13 @@ def test_without_the_domes_file_channels_still_have_names(monkeypatch):
         assert get_dataset("bsccm", split="all", transform=SelectLeds("DPC_Left")).num_leds == 1
 
 
+def test_a_gate_that_holds_text_is_not_taken_as_empty():
+    table = write_folder("data", "BSCCM") / "BSCCM_surface_markers.csv"
+    table.write_text(table.read_text().replace("True", "yes", 1))
+    with pytest.raises(ValueError, match="needs True or False in each row of selection_gated_"):
+        get_dataset("bsccm", "data")
+
+
 def test_a_missing_chunk_is_an_error():
     for chunk in write_folder("data", "BSCCM", count=4).rglob("led_array/*/7.0.0"):
         chunk.unlink()
