@@ -12,7 +12,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
-from multiled.transforms._base.messages import warn
+from multiled.transforms._base.messages import first_few, warn
 
 _WHOLE_NUMBER = re.compile(r"([0-9]+)")
 _DECIMAL_NUMBER = re.compile(r"([0-9]+(?:[.,p][0-9]+)?)")
@@ -67,8 +67,7 @@ def order_by_name(images: Sequence[Path]) -> NamedOrder:
         if len(images) > 1 and any(len(shape) > 1 for shape in shapes):
             warn(
                 f"The names in {images[0].parent} are not one numbered series, and are taken in "
-                f"this order: {', '.join(path.name for path in images[:6])}"
-                f"{', ...' * (len(images) > 6)}. {_SAY_THE_ORDER}"
+                f"this order: {first_few([path.name for path in images], 6)}. {_SAY_THE_ORDER}"
             )
         return NamedOrder(list(images))
     files = [path for path, shape in zip(images, shapes, strict=True) if shape == commonest]

@@ -19,7 +19,7 @@ from multiled.datasets._formats.frames import joined_frames
 from multiled.datasets._formats.lookup import IMAGE_FORMATS, arrays_in
 from multiled.datasets._formats.micro_manager import micro_manager_arrays, micro_manager_files
 from multiled.datasets._formats.ome_zarr import is_zarr, ome_zarr_arrays
-from multiled.transforms._base.messages import warn
+from multiled.transforms._base.messages import first_few, warn
 
 # Beside frames of a better kind, files of these kinds are previews.
 _LESSER_KINDS = {".bmp": 1, ".jpg": 2, ".jpeg": 2}
@@ -103,5 +103,5 @@ def _described_set(images: list[Path]) -> list[FileArray]:
 
 def _warn_of_ignored(folder: Path, images: list[Path], used: list[Path]) -> None:
     if ignored := sorted(path.name for path in set(images) - set(used)):
-        listed = ", ".join(ignored[:20]) + ", ..." * (len(ignored) > 20)
+        listed = first_few(ignored, 20)
         warn(f"{folder}: ignored images that are not named as the frames are: {listed}")

@@ -95,10 +95,8 @@ class Loader:
         extra_columns = {name: _extra(samples, name, fill_missing) for name in names}
 
         seed = whole_number("seed", seed, None)
-        classes, repeats = (
-            _classes_to_balance(samples, balanced),
-            whole_number("repeats", repeats, 1),
-        )
+        classes = _classes_to_balance(samples, balanced)
+        repeats = whole_number("repeats", repeats, 1)
         order = Order(len(samples), shuffle, seed, classes, repeats)
         if order.cycle > batch_size:
             raise ValueError(

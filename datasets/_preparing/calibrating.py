@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from multiled.datasets._data.tiled_fields import FieldStacks, whole_pictures
-from multiled.datasets._preparing.copying import contents_of, copy_rows
+from multiled.datasets._preparing.copying import contents_of, write_copy
 from multiled.datasets._runtime.output_files import check_output
 from multiled.datasets._runtime.paths import PathLike, as_path
 from multiled.datasets._runtime.pictures import picture_format, save_figure
 from multiled.datasets._store.reader import Store
-from multiled.datasets._store.writer import write_store
 from multiled.transforms.optics import Calibration, calibrate
 
 _MOST_FIELDS = 16
@@ -46,8 +43,7 @@ def calibrate_store(
         check_output(as_path(output), force, [store.path])
     if plot is not None:
         picture_format(as_path(plot))
-    by_level = {level: store.samples(level) for level in store.metadata.label_levels}
-    samples = store.samples(next(iter(by_level), None))
+    samples = store.samples_of_any_level()
     optics = {
         "na": na,
         "pitch": pitch,
@@ -69,11 +65,10 @@ def calibrate_store(
 
     origin = {**store.origin, "calibration": {"confidence": round(found.confidence, 3)}}
     contents = contents_of(samples.replace(layout=found.layout), origin, store.splits)
-    labels = {level: one.labels.source for level, one in by_level.items()}
-    contents.labels = {level: (one.shape[1:], one.dtype) for level, one in labels.items()}
-    rows = np.arange(len(samples))
-    with write_store(as_path(output), contents, force, progress) as (stacks, label_writers):
-        copy_rows([(samples.stacks, rows)], stacks)
-        for level, writer in label_writers.items():
-            copy_rows([(labels[level], rows)], writer)
+    labels = {
+        level: [(store.samples(level).labels.source, samples.rows)]
+        for level in store.metadata.label_levels
+    }
+    stacks = [(samples.stacks, samples.rows)]
+    write_copy(as_path(output), contents, stacks, labels, force, progress)
     return found

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,12 @@ from multiled.datasets._data.labels import column_values
 from multiled.datasets._data.samples import Samples
 from multiled.datasets._data.storage import streamed
 from multiled.datasets._engine.source import Source
-from multiled.datasets._store.writer import ArrayWriter, StoreContents
+from multiled.datasets._store.writer import ArrayWriter, StoreContents, write_store
 from multiled.transforms._base.arrays import Array
 
 _BLOCKS_MAPPED = 16
+# Some rows of each of several sources.
+Pieces = Sequence[tuple[Source, Array]]
 
 
 def contents_of(
@@ -41,7 +44,24 @@ def contents_of(
     )
 
 
-def copy_rows(pieces: Sequence[tuple[Source, Array]], writer: ArrayWriter) -> None:
+def write_copy(
+    output: Path,
+    contents: StoreContents,
+    stacks: Pieces,
+    labels: Mapping[int | None, Pieces],
+    force: bool,
+    progress: bool,
+) -> None:
+    """Write a store of these stacks and each level's labels, whose shapes are taken from them."""
+    joined = {level: Concatenated(pieces) for level, pieces in labels.items()}
+    contents.labels = {level: (one.shape[1:], one.dtype) for level, one in joined.items()}
+    with write_store(output, contents, force, progress) as (stack_writer, label_writers):
+        copy_rows(stacks, stack_writer)
+        for level, pieces in labels.items():
+            copy_rows(pieces, label_writers[level])
+
+
+def copy_rows(pieces: Pieces, writer: ArrayWriter) -> None:
     """Write some rows of each of several sources, one after the other."""
     first_row = 0
     for source, rows in pieces:

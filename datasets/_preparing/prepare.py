@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from multiled.datasets._data.concatenated import Concatenated
 from multiled.datasets._data.samples import Samples, TaskContents, joined
 from multiled.datasets._data.splits import SPLITS
 from multiled.datasets._engine.source import Source
-from multiled.datasets._preparing.copying import contents_of, copy_rows
+from multiled.datasets._preparing.copying import contents_of, write_copy
 from multiled.datasets._runtime.output_files import check_output
 from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._store.provenance import record
-from multiled.datasets._store.writer import write_store
 from multiled.datasets._tasks.locate import data_root, store_path
 from multiled.datasets._tasks.registry import require_task
 from multiled.datasets._tasks.task import Task
@@ -111,11 +109,8 @@ def _write(
         if split in SPLITS
     }
     contents = contents_of(all_samples, origin, splits)
-    contents.labels = {level: _one_label(pieces) for level, pieces in labels.items()}
-    with write_store(output, contents, force, progress) as (stacks, label_writers):
-        copy_rows([(part.stacks, part.rows) for part in parts.values()], stacks)
-        for level, pieces in labels.items():
-            copy_rows(pieces, label_writers[level])
+    stacks = [(part.stacks, part.rows) for part in parts.values()]
+    write_copy(output, contents, stacks, labels, force, progress)
 
 
 def _parts(opened: TaskContents) -> dict[str, Samples]:
@@ -141,10 +136,3 @@ def _check_same_stacks(task: Task, by_level: Mapping[int | None, Mapping[str, Sa
 
 def _label_rows(part: Samples) -> tuple[Source, Array]:
     return part.labels.as_returned, part.rows
-
-
-def _one_label(
-    pieces: Sequence[tuple[Source, Array]],
-) -> tuple[tuple[int, ...], np.dtype[np.generic]]:
-    together = Concatenated(pieces)
-    return together.shape[1:], together.dtype

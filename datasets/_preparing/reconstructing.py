@@ -58,7 +58,7 @@ def reconstruct_store(
     """
     store, output = Store(as_path(source)), as_path(output)
     check_output(output, force, [store.path])
-    samples = store.samples(next(iter(store.metadata.label_levels), None))
+    samples = store.samples_of_any_level()
     solver, device = Solver(samples.layout, method, upsample, iterations), _own_device(device)
     tiling = Tiling(samples.stacks.shape[2:], tile, stride, cover)
     record = {"method": solver.method, "upsample": solver.upsample, "source": store.path.name}

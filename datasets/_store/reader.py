@@ -141,6 +141,10 @@ class Store:
             frame=metadata.frame,
         )
 
+    def samples_of_any_level(self) -> Samples:
+        """Return all samples, for work in which the labels' level plays no part."""
+        return self.samples(next(iter(self.metadata.label_levels), None))
+
     def _chosen_level(self, level: int | None) -> int | None:
         if not self.levels:
             if level is not None:

@@ -11,8 +11,7 @@ from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._store.reader import Store
 from multiled.datasets._tasks.locate import data_root, locate, store_path
 from multiled.datasets._tasks.registry import find_task, require_task
-from multiled.datasets._tasks.task import Task
-from multiled.transforms._base.errors import OptionError
+from multiled.datasets._tasks.task import Task, check_options
 
 
 def download(
@@ -25,8 +24,7 @@ def download(
     """
     found, root = require_task(task), data_root(root)
     options = {} if target is None else {"target": target}
-    if options and not found.takes("target"):
-        raise OptionError(f"The option target does not apply to {found}. Leave it out.")
+    check_options(found, options)
     if is_here(found, root, **options):
         return root
     if found.offer is None:

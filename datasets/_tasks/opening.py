@@ -111,21 +111,23 @@ class TaskData:
     def has_split(self, split: str) -> bool:
         return split in self.splits or self._extra_split(split) is not None
 
+    def _split(self, split: str) -> Samples:
+        # Not `in`: a task with a file for each split says which file it looked for.
+        for find in (self.splits.get, self._extra_split):
+            if (samples := find(split)) is not None:
+                return samples
+        raise ValueError(
+            f"{self._name!r} has no {split} split, only {', '.join(self.splits)} and all"
+        )
+
     def samples(self, split: str) -> Samples:
         """Return a split as it is stored, with the user's layout and scale."""
         if split == "all":
             samples = self.all_samples or joined(
                 [self.splits[one] for one in SPLITS if one in self.splits]
             )
-        # Not `in`: a task with a file for each split says which file it looked for.
-        elif (found := self.splits.get(split)) is None and (
-            found := self._extra_split(split)
-        ) is None:
-            raise ValueError(
-                f"{self._name!r} has no {split} split, only {', '.join(self.splits)} and all"
-            )
         else:
-            samples = found
+            samples = self._split(split)
         if not len(samples):
             raise ValueError(
                 f"The {split} split of {self._name!r} is empty: there are too few samples or "
@@ -188,9 +190,7 @@ class TaskLoaders:
             if split == "train":
                 options = {"shuffle": True, "shard": "pad", **self._options}
             else:
-                only_train = dict.fromkeys(("shuffle", "drop_last", "balanced"), False) | {
-                    "repeats": 1
-                }
+                only_train = {"shuffle": False, "drop_last": False, "balanced": False, "repeats": 1}
                 options = {"shard": "exact", **self._options, **only_train}
             loaders.append(Loader(dataset, **options))
         return loaders

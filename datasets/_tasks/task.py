@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -90,11 +90,15 @@ def open_task(task: Task, root: Path, options: Mapping[str, Any]) -> TaskContent
         given["level"] = as_level(given["level"])
     if not task.takes("led_order"):  # it is applied to the layout afterwards in any case
         given.pop("led_order", None)
-    if unknown := sorted(name for name in given if not task.takes(name)):
+    check_options(task, given)
+    return task.open(root, **given)
+
+
+def check_options(task: Task, names: Iterable[str]) -> None:
+    if unknown := sorted(name for name in names if not task.takes(name)):
         raise OptionError(
             f"The option {', '.join(unknown)} does not apply to {task}. Leave it out."
         )
-    return task.open(root, **given)
 
 
 def as_level(level: object) -> int:

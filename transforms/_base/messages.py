@@ -4,11 +4,17 @@ from __future__ import annotations
 
 import inspect
 import warnings
+from collections.abc import Sequence
 
 
 def printable(text: str) -> str:
     """Spell out control characters, so that text from a user's file cannot drive a terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def first_few(texts: Sequence[str], most: int, separator: str = ", ") -> str:
+    """Join at most so many texts, with dots for any others."""
+    return separator.join([*texts[:most], "..."] if len(texts) > most else texts)
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

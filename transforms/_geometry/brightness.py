@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.arrays import Array, middle_window
 from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._geometry.orders import walk
@@ -22,8 +22,7 @@ def probe_region(shape: tuple[int, ...], side: int = PROBE_SIDE) -> tuple[Array,
     """Return the few samples, and the central window, that brightness is measured on."""
     count, _, height, width = shape
     samples = np.linspace(0, count - 1, min(count, _PROBE_SAMPLES)).astype(np.int64)
-    top, left = (max(0, (length - side) // 2) for length in (height, width))
-    return samples, slice(top, top + side), slice(left, left + side)
+    return samples, *middle_window((height, width), side)
 
 
 def bright_channels(pixels: Array, color: Array) -> Array | None:

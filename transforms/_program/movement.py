@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.arrays import Array, middle_window
 from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._program.image_labels import label_frame
@@ -151,8 +151,8 @@ def _picture_movement(old: Array, new: Array) -> _Movement | None:
 
 def _middle(image: Array, side: int) -> tuple[Array, Array]:
     """Return the middle of an image, and its top left corner."""
-    top, left = corner = np.maximum(0, np.subtract(image.shape, side) // 2)
-    return image[top : top + side, left : left + side], corner
+    rows, cols = middle_window(image.shape, side)
+    return image[rows, cols], np.array([rows.start, cols.start])
 
 
 def _hides(movement: _Movement, label: Array, old: Array, new: Array) -> bool:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.arrays import Array, middle_window
 from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.board_plot import new_figure
@@ -19,7 +19,7 @@ from multiled.transforms._geometry.lattice import nearest_spacing
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._geometry.orders import half_turned
 from multiled.transforms.optics._board_search import BoardSearch, Fit, possible_orders
-from multiled.transforms.optics._discs import DiscEvidence, middle_window
+from multiled.transforms.optics._discs import DiscEvidence
 from multiled.transforms.optics._microscope import Microscope, cycles_per_sine, require_optics
 from multiled.transforms.optics._pattern_search import pattern_fits
 from multiled.transforms.optics._ptychography import ITERATIONS, solve

@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.arrays import Array, middle_window
 from multiled.transforms.optics._stacks import Stacks
-from multiled.transforms.optics._weak_object import hann
+from multiled.transforms.optics._weak_object import windowed_contrast
 
 # In frequency bins: the radius that windows are sized for, and the scale of a disc's edge.
 _WANTED_RADIUS, _EDGE_WIDTH = 32, 4
@@ -24,12 +24,7 @@ _OVERLAP_WEIGHTS = (0, 0.5, -0.5, -1)
 # How far a disc's centre is looked for, in radii.
 _REACH = 1.2
 # The middle of a larger field, since LEDs' angles change across it.
-LARGEST_REGION = 384
-
-
-def middle_window(size: tuple[int, ...], side: int = LARGEST_REGION) -> tuple[slice, slice]:
-    rows, cols = (slice(max(0, (n - side) // 2), min(n, (n + side) // 2)) for n in size)
-    return rows, cols
+_LARGEST_REGION = 384
 
 
 class DiscEvidence:
@@ -47,7 +42,7 @@ class DiscEvidence:
 
         self.channels = channels
         self.side = 2 * math.ceil(
-            min(_WANTED_RADIUS / cutoff, 2 * min(stacks.size), LARGEST_REGION) / 2
+            min(_WANTED_RADIUS / cutoff, 2 * min(stacks.size), _LARGEST_REGION) / 2
         )
         self.radius = cutoff * self.side
         # The share of the radius by which a window blurs a disc's edge.
@@ -103,7 +98,7 @@ class DiscEvidence:
 
 def _mean_power(stacks: Stacks, channels: Array, side: int) -> Tensor:
     """Return the power spectra of frames as shares of their means, averaged over windows."""
-    region = middle_window(stacks.size)
+    region = middle_window(stacks.size, _LARGEST_REGION)
     lengths = [one.stop - one.start for one in region]
     size = [min(side, length) for length in lengths]
     starts = [
@@ -117,8 +112,7 @@ def _mean_power(stacks: Stacks, channels: Array, side: int) -> Tensor:
         frames = stacks.read(sample, channels, region)
         for top, left in corners:
             window = frames[:, top : top + size[0], left : left + size[1]]
-            contrast = window / window.mean((1, 2), keepdim=True).clamp_min(1e-30) - 1
-            spectra = torch.fft.fft2(contrast * hann(size, frames), s=(side, side), norm="forward")
+            spectra = torch.fft.fft2(windowed_contrast(window), s=(side, side), norm="forward")
             power += spectra.real**2 + spectra.imag**2
     return power
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 import torch
 
+from multiled.transforms._base.arrays import middle_window
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms.optics import _dpc
 from multiled.transforms.optics._board_search import ORIENTATIONS, least_rotated, to_image
-from multiled.transforms.optics._discs import middle_window
 from multiled.transforms.optics._microscope import Microscope
 from multiled.transforms.optics._stacks import Stacks
-from multiled.transforms.optics._weak_object import hann, passed_light
+from multiled.transforms.optics._weak_object import passed_light, windowed_contrast
 
 _SIDE = 256
 
@@ -30,8 +30,7 @@ def pattern_fits(stacks: Stacks, layout: LedLayout) -> list[tuple[LedLayout, flo
     shares, cutoff = weights[:, leds] / weights.sum(1, keepdims=True), microscope.cutoff[leds[0]]
 
     frames = stacks.read(0, summing.argmax(axis=1), middle_window(stacks.size, _SIDE))
-    contrast = frames / frames.mean((1, 2), keepdim=True).clamp_min(1e-30) - 1
-    spectra = torch.fft.fft2(contrast * hann(frames.shape[1:], frames))
+    spectra = torch.fft.fft2(windowed_contrast(frames))
     spectra = spectra - spectra.mean(0)  # which leaves little of the absorption
     power = spectra.abs().square().sum(0)
     down, across = (torch.fft.fftfreq(side, device=power.device) for side in power.shape)

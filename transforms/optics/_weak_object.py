@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.arrays import Array, middle_window
 from multiled.transforms.optics._microscope import translated
 
 # Defocus as the phase that it gives the pupil's edge, in radians.
@@ -56,10 +56,16 @@ def contrast_spectra(frames: Tensor) -> Tensor:
     return spectra
 
 
-def hann(size: Sequence[int], like: Tensor) -> Tensor:
-    """Return a window that hides a frame's edges from its spectrum, the same when mirrored."""
-    down, across = (torch.sin(math.pi * (torch.arange(side) + 0.5) / side) ** 2 for side in size)
-    return torch.outer(down, across).to(like)
+def windowed_contrast(frames: Tensor) -> Tensor:
+    """Return (L, H, W) frames as shares of their means, less 1, and faded towards their edges.
+
+    The Hann window hides the edges from a spectrum, and is the same when mirrored.
+    """
+    down, across = (
+        torch.sin(math.pi * (torch.arange(side) + 0.5) / side) ** 2 for side in frames.shape[1:]
+    )
+    contrast = frames / frames.mean((1, 2), keepdim=True).clamp_min(1e-30) - 1
+    return contrast * torch.outer(down, across).to(frames)
 
 
 def best_focus(frames: Tensor, shifts: Array, cutoff: float) -> float:
@@ -70,11 +76,10 @@ def best_focus(frames: Tensor, shifts: Array, cutoff: float) -> float:
     """
     used = np.argsort(np.hypot(*shifts.T).round(9), kind="stable")[-_FIT_FRAMES:]
     side = max(_FIT_SIDE, round(_FIT_SIDE / (3 * cutoff)))
-    top, left = (max(0, (length - side) // 2) for length in frames.shape[1:])
-    frames, shifts = frames[used.tolist(), top : top + side, left : left + side], shifts[used]
+    rows, cols = middle_window(frames.shape[1:], side)
+    frames, shifts = frames[used.tolist(), rows, cols], shifts[used]
     size = frames.shape[1:]
-    contrast = frames / frames.mean((1, 2), keepdim=True).clamp_min(1e-30) - 1
-    spectra = torch.fft.fft2(contrast * hann(size, frames))
+    spectra = torch.fft.fft2(windowed_contrast(frames))
     direct, mirrored = passed_light(shifts, np.eye(len(used)), cutoff, size, frames.device)
     # Each frequency that several frames show gets an equal say.
     is_shown = torch.maximum(direct, mirrored)

@@ -62,15 +62,11 @@ class KernelCall:
         strides: Any
         if isinstance(stacks, ScatteredSamples):
             # As one array that spans all memory, in which a sample's number is its address.
-            self._arrays, plan = (
-                [*stacks.arrays],
-                plan._replace(samples=stacks.addresses[plan.samples]),
-            )
-            stacks, address = stacks.arrays[0], 0
-            shape, strides = (
-                (int(plan.samples.max()) + 1, *stacks.shape[1:]),
-                (1, *stacks.strides[1:]),
-            )
+            self._arrays, address = [*stacks.arrays], 0
+            plan = plan._replace(samples=stacks.addresses[plan.samples])
+            stacks = stacks.arrays[0]
+            shape = (int(plan.samples.max()) + 1, *stacks.shape[1:])
+            strides = (1, *stacks.strides[1:])
         else:
             self._arrays, address = [stacks], stacks.ctypes.data
             shape, strides = stacks.shape, stacks.strides

@@ -120,10 +120,8 @@ class Geometry:
             return filled_pupil(colors, optics)
         if self._board is not None:
             for stack in stacks:
-                if (named := stack.array.description.named_order) and self._order not in (
-                    None,
-                    named,
-                ):
+                named = stack.array.description.named_order
+                if named and self._order not in (None, named):
                     raise ValueError(
                         f"The names in {stack.path} give a row and a column, and sort into {named} "
                         f"order, not {self._order}. In place of --order, pass --name-pattern, such "

@@ -16,7 +16,7 @@ from multiled.datasets._preparing.importing.fields import Fields
 from multiled.datasets._preparing.importing.pairing import spellings_of_source
 from multiled.datasets._runtime.paths import PathLike
 from multiled.transforms._base.arrays import Array
-from multiled.transforms._base.messages import warn
+from multiled.transforms._base.messages import first_few, warn
 from multiled.transforms._base.text import as_category, as_it_looks
 from multiled.transforms._program.spec import NO_LABEL
 
@@ -100,7 +100,7 @@ def _numbers_as_labels(values: Array, kind: str | None, name: object) -> FieldLa
         return FieldLabels("value", values.astype(np.float32))
     classes = values.astype(np.int64)
     if kind is None and _look_like_measurements(distinct := np.unique(classes)):
-        listed = ", ".join(map(str, distinct[:8])) + ", ..." * (len(distinct) > 8)
+        listed = first_few([str(number) for number in distinct], 8)
         warn(
             f"The labels in {name} are whole numbers, and were taken as classes, but {listed} are "
             "odd class numbers. Pass --label-kind value if they are measurements, or "
@@ -158,7 +158,7 @@ def _row_of_each(
         if not matches:
             raise ValueError(
                 f"{table.at(row)}, has a label for {cell!r}, which is no source (those are "
-                f"{', '.join(names[:5])}{', ...' * (len(names) > 5)}). Correct or remove the row."
+                f"{first_few(names, 5)}). Correct or remove the row."
             )
         # The name of a source with several positions stands for them all.
         if len({sources[one] for one in matches}) > 1:

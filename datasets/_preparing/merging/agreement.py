@@ -13,7 +13,7 @@ from multiled.datasets._data.samples import Samples
 from multiled.datasets._data.splits import SplitRule
 from multiled.datasets._store.reader import Store
 from multiled.transforms._base.arrays import Array
-from multiled.transforms._base.messages import warn
+from multiled.transforms._base.messages import first_few, warn
 from multiled.transforms._geometry.layout import geometry_of
 
 
@@ -26,7 +26,7 @@ class Part(NamedTuple):
 
     @classmethod
     def of(cls, store: Store) -> Part:
-        samples = store.samples(next(iter(store.metadata.label_levels), None))
+        samples = store.samples_of_any_level()
         drawn = {} if store.splits else SplitRule().apply(samples)
         splits = {**store.splits, **{name: one.rows for name, one in drawn.items() if len(one)}}
         return cls(store, samples, splits)
@@ -107,9 +107,9 @@ def check_groups(parts: Sequence[Part], column: str, values: Array) -> None:
     ]
     if divided:
         raise ValueError(
-            f"These groups of {column!r} would land on both sides: {'; '.join(divided[:10])}"
-            f"{'; ...' * (len(divided) > 10)}. Import the newer store with --like the older, which "
-            "puts a known group where it already is."
+            f"These groups of {column!r} would land on both sides: {first_few(divided, 10, '; ')}. "
+            "Import the newer store with --like the older, which puts a known group where it "
+            "already is."
         )
 
 

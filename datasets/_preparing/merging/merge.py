@@ -14,7 +14,7 @@ from multiled.datasets._data.splits import SPLITS
 from multiled.datasets._data.tiled_fields import TILE_COLUMNS
 from multiled.datasets._engine.source import Source
 from multiled.datasets._formats.file_array import MAX_SAMPLES
-from multiled.datasets._preparing.copying import contents_of, copy_rows
+from multiled.datasets._preparing.copying import contents_of, write_copy
 from multiled.datasets._preparing.merging.agreement import (
     Part,
     check_groups,
@@ -25,7 +25,6 @@ from multiled.datasets._preparing.merging.agreement import (
 from multiled.datasets._runtime.output_files import check_output
 from multiled.datasets._runtime.paths import PathLike, as_path, distinct_paths
 from multiled.datasets._store.reader import Store
-from multiled.datasets._store.writer import write_store
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.messages import warn
 
@@ -73,14 +72,7 @@ def merge(
     contents.group = next((one for one in (*groups, place) if one in columns), None)
     frames = [part.samples.frame for part in parts]
     contents.frame = np.max(frames, axis=0).tolist() if all(frames) else None  # type: ignore[arg-type]
-    contents.labels = {
-        level: ((one := Concatenated(pieces)).shape[1:], one.dtype)
-        for level, pieces in labels.items()
-    }
-    with write_store(output, contents, force, progress) as (stack_writer, label_writers):
-        copy_rows(stacks, stack_writer)
-        for level, pieces in labels.items():
-            copy_rows(pieces, label_writers[level])
+    write_copy(output, contents, stacks, labels, force, progress)
     return output
 
 
