@@ -7,7 +7,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset, SubsetRandomSampler
 from workloads import Workload
 
-from multiled.datasets import LedDataset, Loader, make_loaders
+from multiled.datasets import LedDataset, Loader, get_dataset, make_loaders
 from multiled.transforms import Illuminate, LedLayout, Normalize, RandomCrop, RandomDihedral
 
 
@@ -17,7 +17,12 @@ def multiled(work: Workload, root=None, **options):
     )[0]
 
 
-def transformed(work: Workload, name: str):
+def stock_with_collate(work: Workload):
+    dataset = get_dataset(work.task, work.root, progress=False)
+    return DataLoader(dataset, work.batch_size, shuffle=True, collate_fn=dataset.collate)
+
+
+def transformed(work: Workload, name: str, **options):
     """The transforms are made here, in the process of whichever version is measured."""
     transform = {
         "turned": [RandomDihedral(), Normalize(np.full(675, 0.5), np.full(675, 0.3))],
@@ -26,7 +31,7 @@ def transformed(work: Workload, name: str):
         "cropped": RandomCrop(min(64, work.side)),
     }[name]
     layout = LedLayout.grid(15, 15, 3, orientation="right-down")
-    return multiled(work, layout=layout, transform=transform)
+    return multiled(work, layout=layout, transform=transform, **options)
 
 
 def in_parts(shape: tuple[int, ...], batch_size: int, parts: int):

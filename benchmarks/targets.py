@@ -110,6 +110,19 @@ class Benchmarks:
     def malaria(self) -> None:
         self._task("malaria", self._written("malaria"), 2.5)
 
+    def collate(self) -> None:
+        for name, changes in (("HeLa", {"side": self._side}), ("MNIST", {})):
+            work = self._written(name.lower(), **changes)
+            stock = Subject(partial(references.stock_with_collate, work))
+            with Process(stock) as process:
+                process.ask("first_epoch")
+                process.ask("check", work.check)
+            rates = self._rates(
+                {"stock": stock, "own": Subject(partial(references.multiled, work))}
+            )
+            what = f"{name}, a `DataLoader` with `collate`, against `Loader`"
+            report(what, rates["stock"], rates["own"], "/s", 0.6)
+
     def tiny(self) -> None:
         self._against_release("batches of 64 tiny samples", references.tiny_samples, 4)
 

@@ -3,12 +3,12 @@
 import importlib.util
 from typing import TYPE_CHECKING, Any
 
-from multiled.datasets import _public_sets  # noqa: F401
+from multiled.datasets import _public_sets, _released_modules  # noqa: F401
+from multiled.datasets._data.batch import Batch
 from multiled.datasets._data.dataset import LedDataset
 from multiled.datasets._data.stitch import stitch
 from multiled.datasets._downloads.transfer import DownloadError
 from multiled.datasets._integrations.drop_in import get_train_val_loader, load_progress, shift_data
-from multiled.datasets._loading.batch import Batch
 from multiled.datasets._loading.helpers import roundrobin, speed_check
 from multiled.datasets._loading.loader import Loader
 from multiled.datasets._preparing.calibrating import calibrate_store

@@ -7,7 +7,7 @@ import torch
 from hypothesis import HealthCheck, settings
 from loopback import Server
 
-from multiled.datasets._data import batches
+from multiled.datasets._data import planned_batches
 from multiled.datasets._downloads import transfer
 from multiled.datasets._engine import torch_executor
 from multiled.datasets._engine.kernel.call import KernelCall
@@ -74,8 +74,8 @@ def only_the_kernel(monkeypatch):
         raise AssertionError("torch did the kernel's work")
 
     monkeypatch.setattr(KernelCall, "fill", lambda *one: calls.append(1) or fill(*one))
-    monkeypatch.setattr(torch_executor, "decode", refuse)
-    monkeypatch.setattr(batches, "run_steps", refuse)
+    monkeypatch.setattr(torch_executor, "TorchExecutor", refuse)
+    monkeypatch.setattr(planned_batches, "run_steps", refuse)
     yield
     assert calls, "the kernel was not used"
 

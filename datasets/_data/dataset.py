@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import operator
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,10 +14,13 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from multiled.datasets._data.batch import Batch
+from multiled.datasets._data.collating import Collator, UnreadSamples, collated
 from multiled.datasets._data.labels import Labels, as_columns, column_values
 from multiled.datasets._data.pipeline import Pipeline
 from multiled.datasets._data.sample_plot import plot_sample
 from multiled.datasets._data.samples import Samples
+from multiled.datasets._data.shared_epoch import SharedEpoch
 from multiled.datasets._engine.source import Source
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of, whole_number
@@ -52,8 +57,6 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
     (6, 6, (6, 4, 4))
     """
 
-    _epoch = 0
-
     def __init__(
         self,
         x: Any,
@@ -70,7 +73,19 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
             raise ValueError(f"label_kind={label_kind!r} describes y, but no y was given")
         labels = None if y is None else Labels(Source(y, "y"), kind)
         samples = Samples.of(Source(x, "x"), labels, layout, columns=as_columns(columns))
-        self._pipeline = Pipeline(samples, flattened(transform), samples.brightness(), seed)
+        self._serve(Pipeline(samples, flattened(transform), samples.brightness(), seed))
+
+    def _serve(self, pipeline: Pipeline) -> None:
+        self._pipeline, self._epoch = pipeline, SharedEpoch()
+
+    @functools.cached_property
+    def _collator(self) -> Collator:
+        return Collator(self._pipeline)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name != "_collator"}
+        # So that a shallow copy, too, has an epoch of its own.
+        return state | {"_epoch": self._epoch.for_copy()}
 
     @property
     def layout(self) -> LedLayout:
@@ -122,11 +137,42 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
         return len(self._pipeline.samples)
 
     def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
-        index = operator.index(index)
-        if not -len(self) <= index < len(self):
-            raise IndexError(f"sample {index} is out of range for {len(self)} samples")
-        x, y = self._pipeline.sample(self._epoch, index % len(self))
+        (place,) = self._places([index]).tolist()
+        x, y = self._pipeline.sample(self._epoch.get(), place)
         return x[0], y[0]
+
+    @property
+    def __getitems__(self) -> Callable[[Sequence[int]], Sequence[tuple[Tensor, Tensor]]]:
+        """What a DataLoader calls in place of ``ds[i]`` for each sample, if it is there."""
+        # A wrapper that forwards unknown attributes would have its own __getitem__ passed over.
+        is_forwarded = sys._getframe(1).f_code.co_name in ("__getattr__", "__getattribute__")  # noqa: SLF001
+        if is_forwarded or type(self).__getitem__ is not LedDataset.__getitem__:
+            raise AttributeError("__getitems__")
+        return lambda indices: UnreadSamples(
+            self._collator, self._epoch.get(), self._places(indices)
+        )
+
+    def _places(self, indices: Sequence[int]) -> Array:
+        count, numbers = len(self), list(map(operator.index, indices))
+        for extreme in (min(numbers, default=0), max(numbers, default=0)):
+            if not -count <= extreme < count:
+                raise IndexError(f"sample {extreme} is out of range for {count} samples")
+        return np.array(numbers, np.int64) % count
+
+    @staticmethod
+    def collate(
+        samples: Sequence[tuple[Tensor, Tensor]],
+        *,
+        dtype: torch.dtype = torch.float32,
+        extras: str | Sequence[str] = (),
+        fill_missing: float | None = None,
+    ) -> Batch:
+        """Make a stock ``DataLoader``'s batch in one go. Pass it as ``collate_fn``.
+
+        The values are those that it gives without. Bind the options, which are those of `Loader`,
+        with ``functools.partial``.
+        """
+        return collated(samples, dtype, extras, fill_missing)
 
     def __repr__(self) -> str:
         shape = (self.num_leds, *self._pipeline.size)
@@ -134,8 +180,11 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
         return f"<LedDataset: {len(self)} {kind} of {shape}, label_kind={self.label_kind!r}>"
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch of random transforms in ``ds[i]``. A `Loader` keeps its own."""
-        self._epoch = whole_number("epoch", epoch)
+        """Choose the epoch of random transforms in ``ds[i]`` and in a ``DataLoader``.
+
+        Its workers follow, also persistent ones. A `Loader` keeps an epoch of its own.
+        """
+        self._epoch.set(whole_number("epoch", epoch))
 
     def subset(self, indices: ArrayLike) -> LedDataset:
         """Return some samples, by number or boolean mask, with the same data and transforms."""
@@ -157,7 +206,7 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
 def dataset_of(pipeline: Pipeline) -> LedDataset:
     """Return the data set that serves a pipeline's samples."""
     dataset = LedDataset.__new__(LedDataset)
-    dataset._pipeline = pipeline  # noqa: SLF001
+    dataset._serve(pipeline)  # noqa: SLF001
     return dataset
 
 

@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from multiled.datasets._data.batches import BatchJob, Destination, PlannedBatches
+from multiled.datasets._data.destination import Destination
+from multiled.datasets._data.planned_batches import BatchJob, PlannedBatches, Recipe
 from multiled.datasets._data.samples import Samples
 from multiled.datasets._engine.kernel.loading import kernel
-from multiled.datasets._engine.program import CompiledSteps, compile_steps
+from multiled.datasets._engine.program import compile_steps
 from multiled.datasets._runtime.modes import in_plain_modes
 from multiled.transforms._base.checks import whole_number
 from multiled.transforms._geometry.brightness import Brightness
@@ -20,6 +21,8 @@ from multiled.transforms._program.binding import Function, bind
 from multiled.transforms._program.draws import Draws
 from multiled.transforms._program.spec import BatchSpec
 from multiled.transforms._program.steps import Step
+
+_DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 
 
 class Pipeline:
@@ -46,9 +49,15 @@ class Pipeline:
         other.samples = samples
         return other
 
-    def compiled(self, dtype: torch.dtype) -> CompiledSteps:
-        """Return the steps, compiled for batches of this type."""
-        return compile_steps(self._steps, self.samples.stacks, self.samples.scale, dtype)
+    def recipe(
+        self, dtype: torch.dtype, extras: str | Sequence[str], fill_missing: float | None
+    ) -> Recipe:
+        """Return how to make batches with these options of `Loader`."""
+        samples, names = self.samples, (extras,) if isinstance(extras, str) else extras
+        steps = compile_steps(self._steps, samples.stacks, samples.scale, _checked_dtype(dtype))
+        return Recipe(
+            samples, steps, dtype, {name: samples.extra(name, fill_missing) for name in names}
+        )
 
     def sample(self, epoch: int, index: int) -> tuple[Tensor, Tensor]:
         """Return a batch of one, made in this thread."""
@@ -57,8 +66,16 @@ class Pipeline:
     def _sample(
         self, steps: Sequence[Step], seed: int, epoch: int, index: int
     ) -> tuple[Tensor, Tensor]:
-        samples, destination = self.samples, Destination()
-        compiled = compile_steps(steps, samples.stacks, samples.scale, destination.dtype)
+        samples, dtype = self.samples, torch.float32
+        compiled = compile_steps(steps, samples.stacks, samples.scale, dtype)
         draws = Draws(seed, epoch, np.array([index]), np.zeros(1, np.int64))
-        planned = PlannedBatches(samples, compiled, draws, destination, threads=0)
-        return in_plain_modes(BatchJob(planned, slice(0, 1), BatchJob.tensors).run)
+        planned = PlannedBatches(
+            Recipe(samples, compiled, dtype, {}), draws, Destination(), threads=0
+        )
+        return in_plain_modes(BatchJob(planned, slice(0, 1), BatchJob.batch).run)
+
+
+def _checked_dtype(dtype: torch.dtype) -> torch.dtype:
+    if dtype not in _DTYPES:
+        raise ValueError(f"dtype must be one of {', '.join(map(str, _DTYPES))}; got {dtype!r}")
+    return dtype

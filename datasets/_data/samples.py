@@ -78,6 +78,21 @@ class Samples:
     def classes(self) -> Array | None:
         return None if self.labels.classes is None else self.labels.classes[self.rows]
 
+    def extra(self, name: str, fill_missing: float | None) -> Array:
+        """Return the column that a loader's `extras` names."""
+        if name == "index":
+            return np.arange(len(self))
+        values = column_values(self.columns, name, self.rows)
+        if values.dtype.kind == "f" and (missing := np.isnan(values)).any():
+            if fill_missing is None:
+                raise ValueError(
+                    f"Column {name!r} has {np.count_nonzero(missing)} missing numbers, the first "
+                    f"for sample {np.nonzero(missing)[0][0]}. Pass fill_missing= with a value for "
+                    "them."
+                )
+            values[missing] = fill_missing
+        return values
+
     def probe(self) -> Array:
         """Return a small, fixed part of the stored stacks."""
         samples, rows, cols = probe_region((len(self), *self.stacks.shape[1:]))

@@ -8,10 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from multiled.datasets._engine.conversions import as_movable_tensor, movable
 from multiled.datasets._engine.source import Source
 from multiled.datasets._runtime import machine
 from multiled.datasets._runtime.progress import progress_bar, size_text
@@ -60,24 +57,6 @@ def load(source: Source, title: str, progress: bool, dtype: np.dtype[Any]) -> Ar
     return loaded
 
 
-def device_copy(source: Source, device: torch.device, transfer_type: torch.dtype) -> Tensor:
-    """Return a source's rounded values on a device, copying them there on first use."""
-    if (device, transfer_type) not in source.device_copies:
-        like = movable(torch.empty(0, dtype=transfer_type, device="cpu"))
-        try:
-            copy = torch.empty(source.shape, dtype=like.dtype, device=device)
-        except torch.cuda.OutOfMemoryError:
-            size = size_text(math.prod(source.shape) * like.element_size())
-            raise MemoryError(
-                f"{source.name} takes {size}, which {device} does not have free. "
-                'Use storage="auto".'
-            ) from None
-        for index in _blocks(source):
-            copy[index] = as_movable_tensor(source.read(*index), transfer_type)
-        source.device_copies[device, transfer_type] = copy
-    return source.device_copies[device, transfer_type]
-
-
 def streamed(source: Source, work: Callable[[tuple[slice, ...], Array], T]) -> Iterator[T]:
     """Yield the result of `work` on each block and its rounded values, in order, from threads."""
 
@@ -85,10 +64,10 @@ def streamed(source: Source, work: Callable[[tuple[slice, ...], Array], T]) -> I
         return work(index, source.read(*index))
 
     with Workers(machine.thread_share()) as workers:
-        yield from workers.map(read, _blocks(source))
+        yield from workers.map(read, blocks(source))
 
 
-def _blocks(source: Source) -> Iterator[tuple[slice, ...]]:
+def blocks(source: Source) -> Iterator[tuple[slice, ...]]:
     """Yield indices that cover a source in C order, each of a bounded number of bytes."""
     shape, itemsize = source.shape, source.array.dtype.itemsize
     limit = _LAZY_BLOCK_BYTES if source.array.memory is None else _BLOCK_BYTES

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from multiled.transforms._base.arrays import Array
-from multiled.transforms._program.steps import constant
 
 HALF_MAX = 65504
 # Types that go to a device as they are stored. Others are widened on the host.
@@ -116,9 +115,3 @@ def as_movable_tensor(values: Array, dtype: torch.dtype) -> Tensor:
     tensor = torch.empty(values.shape, dtype=dtype, device="cpu")
     convert_into(values, tensor.numpy())
     return movable(tensor)
-
-
-def widened(moved: Tensor, transfer_type: torch.dtype, working: torch.dtype) -> Tensor:
-    """Undo `movable`, into floats."""
-    values = moved.to(working)
-    return values.remainder_(constant(2**16, values)) if transfer_type == torch.uint16 else values

@@ -89,4 +89,4 @@ class HostExecutor:
         # After an overflow too, since the reference says which value it is.
         transfer_type = self._source.transfer_type or self._program.working_type
         values = as_movable_tensor(self._source.rounded(stacks), transfer_type)
-        target.copy_(torch_executor.execute(self._program, plan, values, transfer_type))
+        target.copy_(torch_executor.execute_on_host(self._program, plan, values, transfer_type))

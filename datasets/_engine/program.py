@@ -39,6 +39,16 @@ class ReadProgram(NamedTuple):
             self.divisor == self.scale == 1 and self.mean_and_std is None and self.weights is None
         )
 
+    def largest_output(self, largest_stored: float) -> float:
+        """Return a bound on the size of the results, given one on that of the stored values."""
+        largest = largest_stored / self.divisor * self.scale
+        if self.mean_and_std is not None:
+            mean, std = self.mean_and_std.T
+            largest = float(((largest + abs(mean)) / std).max())
+        if self.weights is not None:
+            largest *= float(abs(self.weights).sum(axis=1, dtype=np.float64).max())
+        return largest
+
     def sample_shape(self, plan: Plan) -> tuple[int, int, int]:
         return plan.shape[1] if self.weights is None else len(self.weights), *plan.size
 

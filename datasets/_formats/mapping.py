@@ -71,11 +71,16 @@ class FileView(NamedTuple):
         return np.ndarray(self.shape, self.dtype, self.stamp.map(), self.offset, self.strides)
 
 
+def whole_array(view: Array) -> Array:
+    """Return the array that another is a view of, or else itself."""
+    while isinstance(view.base, np.ndarray):
+        view = view.base
+    return view
+
+
 def file_behind(array: Array) -> tuple[FileView, mmap.mmap] | None:
     """Return the file and the mapping that an array is a view of, if it is one."""
-    root: Any = array
-    while isinstance(root.base, np.ndarray):
-        root = root.base
+    root = whole_array(array)
     if not (isinstance(root, np.memmap) and isinstance(root.base, mmap.mmap)):
         return None
     # A copy-on-write map may no longer hold what its file does.

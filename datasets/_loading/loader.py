@@ -9,15 +9,14 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
 
-import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, Subset
 
+from multiled.datasets._data.batch import Batch
 from multiled.datasets._data.dataset import LedDataset
-from multiled.datasets._data.labels import column_values
 from multiled.datasets._data.samples import Samples
 from multiled.datasets._data.torch_wrappers import unwrapped
-from multiled.datasets._loading.batch import Batch
+from multiled.datasets._loading.frameworks import STOCK_LOADER, NoBatchSampler, framework_doubts
 from multiled.datasets._loading.maker import BatchMaker
 from multiled.datasets._loading.order import Order
 from multiled.datasets._loading.sampler import Sampler
@@ -25,9 +24,10 @@ from multiled.datasets._loading.schedule import Schedule
 from multiled.datasets._loading.state import STATE_VERSION, check_state, data_settings
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import whole_number
+from multiled.transforms._base.messages import warn
 from multiled.transforms._program.draws import Draws
 
-_DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
+_SHOWN_SETTINGS = ("shuffle", "drop_last", "balanced", "repeats", "shard")
 
 
 class Loader:
@@ -45,7 +45,7 @@ class Loader:
     dtype : the float type of `x` and of image labels
     num_workers : threads; 0 works in the caller's, and None chooses. It never changes a batch.
     prefetch : batches to make ahead of the one in use
-        Tiny batches are made up to 16 at a time, and then count as one.
+        Small batches are made up to 16 at a time, and then count as one.
     balanced : give each class the same count in every batch, by repeating the rarer ones
         Counts differ by one if the number of classes does not divide `batch_size`.
     repeats : visit each sample so many times in an epoch, each time with new random draws
@@ -55,6 +55,8 @@ class Loader:
         ``pad`` gives each the same number of steps, ``exact`` covers each sample once, and None
         gives every rank all of it.
     rank, world_size : override those of torch.distributed, which are looked up at each use
+    register_memory : let a GPU copy large samples straight from where they lie
+        That locks the data in memory, and is done only where it fits with room to spare.
 
     Examples
     --------
@@ -63,7 +65,7 @@ class Loader:
     [[0, 1], [0, 1], [1]]
     """
 
-    batch_sampler = None  # Lightning looks for it
+    batch_sampler = NoBatchSampler()
 
     def __init__(
         self,
@@ -85,14 +87,12 @@ class Loader:
         shard: str | None = None,
         rank: int | None = None,
         world_size: int | None = None,
+        register_memory: bool = True,
     ) -> None:
         self._dataset, self._pipeline = dataset, unwrapped(dataset)
         samples = self._pipeline.samples
         self._batch_size = whole_number("batch_size", batch_size, 1)
-        if dtype not in _DTYPES:
-            raise ValueError(f"dtype must be one of {', '.join(map(str, _DTYPES))}; got {dtype!r}")
-        names = (extras,) if isinstance(extras, str) else extras
-        extra_columns = {name: _extra(samples, name, fill_missing) for name in names}
+        recipe = self._pipeline.recipe(dtype, extras, fill_missing)
 
         seed = whole_number("seed", seed, None)
         classes = _classes_to_balance(samples, balanced)
@@ -105,6 +105,7 @@ class Loader:
             )
         self._schedule = Schedule(order, self._batch_size, drop_last, shard, rank, world_size)
         self._sampler = Sampler(len(samples), self._schedule)
+        self._warned_of: set[str] = set()
         self._settings = {
             "batch_size": self._batch_size,
             "shuffle": bool(shuffle),
@@ -115,14 +116,19 @@ class Loader:
             "repeats": repeats if repeats > 1 else None,  # as the states of 0.1.0 have it
             "shard": self._schedule.shard,
         }
+        self._shown = {
+            **{name: self._settings[name] for name in _SHOWN_SETTINGS},
+            "device": None if device is None else str(device),
+            "dtype": None if dtype == torch.float32 else dtype,
+            "extras": list(recipe.extras),
+        }
         self._maker = BatchMaker(
-            self._pipeline,
-            extra_columns,
+            recipe,
             self._batch_size,
             len(order),
-            dtype=dtype,
             device=device,
             pin_memory=pin_memory,
+            register_memory=register_memory,
             num_workers=None if num_workers is None else whole_number("num_workers", num_workers),
             prefetch=whole_number("prefetch", prefetch),
         )
@@ -145,11 +151,23 @@ class Loader:
         """The batches in a full epoch on this rank, also after a resume."""
         return math.ceil(len(self._sampler) / self._batch_size)
 
+    def __repr__(self) -> str:
+        given = "".join(f", {name}={value!r}" for name, value in self._shown.items() if value)
+        return f"<Loader: batches of {self._batch_size}{given}, over {self._dataset!r}>"
+
+    def __str__(self) -> str:
+        # Lightning puts this into its errors about what is no DataLoader.
+        return f"{self!r} (where a real DataLoader is needed, use {STOCK_LOADER})"
+
     def __iter__(self) -> Iterator[Batch]:
         return self._epoch(self._schedule)
 
     def _epoch(self, schedule: Schedule) -> Iterator[Batch]:
         # A generator, so the epoch is read at the first next(): Lightning sets it after iter().
+        for doubt in framework_doubts(schedule, len(self)):
+            if doubt not in self._warned_of:
+                self._warned_of.add(doubt)
+                warn(doubt)
         cursor = schedule.begin()
         samples, repeats, positions = schedule.batches_from(cursor)
         draws = Draws(self._pipeline.seed, cursor.epoch, samples, repeats)
@@ -196,17 +214,3 @@ def _classes_to_balance(samples: Samples, balanced: bool) -> Array | None:
     if balanced and samples.classes is None:
         raise ValueError(f"balanced=True needs class labels, and these are {samples.labels.kind}")
     return samples.classes if balanced else None
-
-
-def _extra(samples: Samples, name: str, fill_missing: float | None) -> Array:
-    if name == "index":
-        return np.arange(len(samples))
-    values = column_values(samples.columns, name, samples.rows)
-    if values.dtype.kind == "f" and (missing := np.isnan(values)).any():
-        if fill_missing is None:
-            raise ValueError(
-                f"Column {name!r} has {np.count_nonzero(missing)} missing numbers, the first for "
-                f"sample {np.nonzero(missing)[0][0]}. Pass fill_missing= with a value for them."
-            )
-        values[missing] = fill_missing
-    return values

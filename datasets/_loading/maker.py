@@ -3,29 +3,31 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator
+from typing import Any
 
+import numpy as np
 import torch
 
-from multiled.datasets._data.batches import BatchJob, PlannedBatches
-from multiled.datasets._data.labels import as_extra
-from multiled.datasets._data.pipeline import Pipeline
-from multiled.datasets._loading import destinations
-from multiled.datasets._loading.batch import Batch, cut_into_batches
-from multiled.datasets._loading.destinations import Handover, Host
+from multiled.datasets._data.batch import Batch, cut_into_batches
+from multiled.datasets._data.planned_batches import WORTH_THREADS, BatchJob, PlannedBatches, Recipe
+from multiled.datasets._loading.destinations import Handover, Host, PlainDevice
+from multiled.datasets._loading.devices import choose_destination
+from multiled.datasets._loading.feeds import Feed, open_feed
 from multiled.datasets._loading.prefetch import prefetched
 from multiled.datasets._runtime.machine import thread_share
 from multiled.datasets._runtime.modes import in_plain_modes
-from multiled.transforms._base.arrays import Array
 from multiled.transforms._program.draws import Draws
 
-# Handing a batch with fewer stored values than this to a thread takes longer than making it.
-_WORTH_THREADS = 2**17
-# A batch that the user keeps also keeps the memory of those that were made with it.
+# On the host, a batch that the user keeps also keeps the memory of those that were made with it.
 _MOST_TOGETHER = 16
+# A device gets through about this many values in the time that Python takes to ask for them.
+_DEVICE_JOB_VALUES = 2**25
 # An epoch is planned in pieces of about this many planes, as a plan can have a number for each.
-_PLANNED_PLANES = 2**17
+# For a device that is most often the whole epoch, since each piece has to be sent.
+_PLANNED_PLANES, _PLANNED_PLANES_FOR_DEVICE = 2**17, 2**22
 
 
 class BatchMaker:
@@ -33,81 +35,110 @@ class BatchMaker:
 
     def __init__(
         self,
-        pipeline: Pipeline,
-        extras: Mapping[str, Array],
+        recipe: Recipe,
         batch_size: int,
         epoch_length: int,
         *,
-        dtype: torch.dtype,
         device: torch.device | str | int | None,
         pin_memory: bool,
+        register_memory: bool,
         num_workers: int | None,
         prefetch: int,
     ) -> None:
-        self._samples, self._steps = pipeline.samples, pipeline.compiled(dtype)
-        self._extras, self._batch_size = extras, batch_size
+        self._recipe, self._batch_size, samples = recipe, batch_size, recipe.samples
+        self._register_memory = register_memory
         self._num_workers, self._prefetch = num_workers, prefetch
-        self._batch_values = min(batch_size, epoch_length) * math.prod(
-            self._samples.stacks.shape[1:]
-        )
-        kind, target = destinations.choose(device, pin_memory, self._samples.on_device)
-        self._job_size = batch_size
-        if kind is Host and dtype == torch.float32 and not self._can_fail():
-            self._job_size *= self._batches_together(epoch_length // batch_size)
+        self._full_batch = min(batch_size, epoch_length)
+        self._stored_values = self._full_batch * math.prod(samples.stacks.shape[1:])
+        self._read_shape = recipe.plan(Draws(0, 0, *np.zeros((2, 1), np.int64))).shape
+        kind, self._device = choose_destination(device, recipe.dtype, pin_memory, samples.on_device)
+        self._job_size = batch_size * self._batches_together(kind, epoch_length // batch_size)
         # In use at most: the batch in hand, the one being delivered, and those ahead.
-        self._destination = kind(dtype, min(self._job_size, epoch_length), prefetch + 2, target)
+        self._new_destination = functools.partial(
+            kind, min(self._job_size, epoch_length), prefetch + 2, self._device
+        )
+        # These keep their buffers from epoch to epoch. The others depend on the thread's GPU.
+        self._lasting = self._new_destination() if kind in (Host, PlainDevice) else None
+        self._feed: Feed | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_feed": None}
 
     def _can_fail(self) -> bool:
         """Whether one sample can cause an error, which must then come at its own batch."""
-        sources = (self._samples.stacks, self._samples.labels.as_returned)
-        may_not_read = any(one.needs_rounding or one.array.addressable is None for one in sources)
-        return may_not_read or bool(self._steps.later_steps)
-
-    def _batches_together(self, batches_in_epoch: int) -> int:
-        """Return how many batches to make as one, so that small ones share Python's time."""
-        values = self._batch_values + self._batch_size * math.prod(self._samples.labels.shape)
-        # A short epoch has nothing to gain.
-        return max(
-            1, min(_WORTH_THREADS // values, batches_in_epoch // _MOST_TOGETHER, _MOST_TOGETHER)
+        samples, steps = self._recipe.samples, self._recipe.steps
+        if steps.later_steps or samples.on_device:
+            return bool(steps.later_steps)
+        sources = (samples.stacks, samples.labels.as_returned)
+        narrows_labels = self._recipe.dtype == torch.float16 and samples.labels.kind == "image"
+        return narrows_labels or any(
+            one.needs_rounding or one.array.addressable is None for one in sources
         )
+
+    def _batches_together(self, kind: type[Host], batches_in_epoch: int) -> int:
+        """Return how many batches to make as one, so that small ones share Python's time."""
+        label_values = self._full_batch * math.prod(self._recipe.samples.labels.shape)
+        if self._can_fail():
+            return 1
+        if self._device is not None:
+            values = self._full_batch * math.prod(self._read_shape[1:]) + label_values
+            # A job that the host has to read overlaps with the steps only if there are others.
+            fewest_jobs = 1 if self._recipe.samples.on_device else 4
+            most = min(_DEVICE_JOB_VALUES // values, batches_in_epoch // fewest_jobs)
+        elif kind is Host and self._recipe.dtype == torch.float32:
+            # A short epoch has nothing to gain.
+            values = self._stored_values + label_values
+            most = min(WORTH_THREADS // values, batches_in_epoch // _MOST_TOGETHER)
+        else:
+            return 1
+        return max(1, min(most, _MOST_TOGETHER))
 
     def batches(self, draws: Draws) -> Generator[Batch, None, None]:
         """Yield the batches of the samples that were drawn. All but the last are full."""
-        threads = self._num_workers
-        if threads is None:
-            threads = thread_share() if self._batch_values >= _WORTH_THREADS else 0
-        jobs = self._jobs(draws, self._destination.for_epoch(), threads)
-        job_count = math.ceil(len(draws.samples) / self._job_size)
+        destination = self._lasting or self._new_destination()
+        feed = in_plain_modes(lambda: self._feed_for(destination.device))
+        size = self._batch_size if feed and feed.executor.may_overflow else self._job_size
+        threads = self._threads(feed)
+        jobs = self._jobs(draws, size, feed, destination, threads)
+        job_count = math.ceil(len(draws.samples) / size)
         with contextlib.closing(prefetched(jobs, job_count, threads, self._prefetch)) as made:
-
-            def next_batches() -> list[Batch]:
-                """Return a job's batches, with the first one last."""
-                if self._job_size == self._batch_size:
-                    return [next(made)()]
-                return cut_into_batches(next(made)(), self._batch_size)[::-1]
-
             for _ in range(job_count):
-                batches = in_plain_modes(next_batches)
-                while batches:
-                    # No variable holds it, so its buffer is free once the user drops it.
-                    yield batches.pop()
+                yield from in_plain_modes(lambda: next(made)())
 
-    def _jobs(self, draws: Draws, destination: Host, threads: int) -> Iterator[BatchJob[Handover]]:
-        size = self._job_size
-        together = size * max(1, _PLANNED_PLANES // (size * self._samples.stacks.shape[1]))
+    def _feed_for(self, device: torch.device | None) -> Feed | None:
+        if device is not None and (self._feed is None or self._feed.device != device):
+            self._feed = open_feed(self._recipe, device, self._read_shape, self._register_memory)
+        return self._feed
+
+    def _threads(self, feed: Feed | None) -> int:
+        asked = self._num_workers
+        if feed is not None and feed.threads is not None:
+            return 0 if asked == 0 else feed.threads
+        if asked is not None:
+            return asked
+        # For a device even small jobs get a thread, so that they are sent ahead of the step.
+        return thread_share() if self._stored_values >= WORTH_THREADS else int(feed is not None)
+
+    def _jobs(
+        self, draws: Draws, size: int, feed: Feed | None, destination: Host, threads: int
+    ) -> Iterator[BatchJob[Handover]]:
+        plan: Callable[[Draws, Host, int], PlannedBatches]
+        if feed is None:
+            plan, planes = functools.partial(PlannedBatches, self._recipe), _PLANNED_PLANES
+        else:
+            plan, planes = feed.planned, _PLANNED_PLANES_FOR_DEVICE
+        together = size * max(1, planes // (size * self._recipe.samples.stacks.shape[1]))
+
+        def batches_of(job: BatchJob[Handover]) -> list[Batch]:
+            if size == self._batch_size:
+                return [job.batch()]
+            return cut_into_batches(job.batch(), self._batch_size, copies=feed is not None)
 
         def deliver(job: BatchJob[Handover]) -> Handover:
-            return destination.complete(lambda: self._batch(job))
+            return destination.complete(lambda: batches_of(job))
 
         for first in range(0, len(draws.samples), together):
             some = draws.subset(slice(first, first + together))
-            planned = PlannedBatches(self._samples, self._steps, some, destination, threads)
-            count = len(some.samples)
+            planned, count = plan(some, destination, threads), len(some.samples)
             for start in range(0, count, size):
                 yield BatchJob(planned, slice(start, min(start + size, count)), deliver)
-
-    def _batch(self, job: BatchJob[Handover]) -> Batch:
-        batch = Batch(*job.tensors())
-        for name, values in self._extras.items():
-            batch.extras[name] = as_extra(values[job.planned.draws.samples[job.span]])
-        return batch

@@ -26,7 +26,7 @@ class Order:
     def __init__(
         self, count: int, shuffle: bool, seed: int, classes: Array | None, repeats: int = 1
     ) -> None:
-        self._shuffle, self._seed = shuffle, seed
+        self.shuffles, self._seed = shuffle, seed
         self._members = [np.arange(count)]
         if classes is not None:
             self._members = members_by_class(classes)
@@ -44,7 +44,7 @@ class Order:
         for column, members in enumerate(self._members):
             passes = np.arange(-(-self._rounds // len(members)))[:, None]
             visits = np.tile(members, (len(passes), 1))
-            if self._shuffle:
+            if self.shuffles:
                 keys = hashed(self._seed, epoch, _ORDER_STREAM, passes, members)
                 visits = members[keys.argsort(axis=1)]
             samples[:, column] = visits.ravel()[: self._rounds]

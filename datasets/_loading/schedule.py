@@ -77,6 +77,11 @@ class Schedule:
         """Return how many samples a full epoch has on this rank."""
         return self._share().sample_count(len(self.order))
 
+    def samples_by_rank(self) -> list[int]:
+        """Return `samples_in_epoch` for each of the ranks that share the order."""
+        share, length = self._share(), len(self.order)
+        return [share._replace(rank=rank).sample_count(length) for rank in range(share.world_size)]
+
     def set_epoch(self, epoch: int) -> None:
         if whole_number("epoch", epoch) != self._coming.epoch:
             self._coming = Cursor(int(epoch))

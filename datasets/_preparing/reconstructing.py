@@ -13,7 +13,7 @@ import torch
 
 from multiled.datasets._data.samples import Samples
 from multiled.datasets._data.tiled_fields import Field, FieldStacks, whole_pictures
-from multiled.datasets._loading.destinations import checked_device
+from multiled.datasets._loading.devices import checked_device
 from multiled.datasets._preparing.copying import contents_of
 from multiled.datasets._preparing.field_labels import as_label, plane_names
 from multiled.datasets._preparing.importing.tiles import Tiling

@@ -109,6 +109,15 @@ def _refuse_if_forked(forks_at_start: int) -> None:
         )
 
 
+class _WorkerThread(threading.Thread):
+    pass
+
+
+def in_worker() -> bool:
+    """Whether this thread belongs to some `Workers`, and not to the user."""
+    return isinstance(threading.current_thread(), _WorkerThread)
+
+
 class Workers:
     """A pool whose threads each compute on one core. A context manager."""
 
@@ -125,7 +134,7 @@ class Workers:
             own = torch.get_num_threads()
             try:
                 for _ in range(self._count):
-                    thread = threading.Thread(
+                    thread = _WorkerThread(
                         target=_serve, args=(self._waiting, ready), name="multiled", daemon=True
                     )
                     self._threads.append(thread)

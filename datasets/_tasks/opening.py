@@ -18,7 +18,7 @@ from multiled.datasets._data.splits import SPLITS, SplitRule
 from multiled.datasets._data.storage import STORAGES, stored_as
 from multiled.datasets._engine.conversions import check_scale
 from multiled.datasets._engine.source import Source
-from multiled.datasets._loading.destinations import checked_device
+from multiled.datasets._loading.devices import checked_device
 from multiled.datasets._loading.loader import Loader
 from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._tasks.downloading import located
@@ -37,7 +37,7 @@ from multiled.transforms._program.binding import Transforms, flattened
 _LOADER_OPTIONS = frozenset(inspect.signature(Loader).parameters) - {"dataset", "seed"}
 _SPLIT_OPTIONS = frozenset(inspect.signature(SplitRule).parameters)
 # A user's task could take these names before we did, and then keeps them.
-_NEWER_OPTIONS = frozenset(["random_shift", "repeats"])
+_NEWER_OPTIONS = frozenset(["random_shift", "register_memory", "repeats"])
 
 
 class SimulatedDataWarning(UserWarning):
@@ -181,19 +181,21 @@ class TaskLoaders:
         if options.get("device") is not None:
             checked_device(options["device"])
         found = located(task, root, options)
-        self._options = _take(options, _LOADER_OPTIONS, found) | {"seed": options.get("seed", 0)}
+        self.options = _take(options, _LOADER_OPTIONS, found) | {"seed": options.get("seed", 0)}
         self.data = TaskData(found, root, **options)
 
     def loaders(self, *splits: str) -> list[Loader]:
-        loaders = []
-        for split, dataset in zip(splits, self.data.datasets(*splits), strict=True):
-            if split == "train":
-                options = {"shuffle": True, "shard": "pad", **self._options}
-            else:
-                only_train = {"shuffle": False, "drop_last": False, "balanced": False, "repeats": 1}
-                options = {"shard": "exact", **self._options, **only_train}
-            loaders.append(Loader(dataset, **options))
-        return loaders
+        return [
+            self.loader(split, dataset, "pad" if split == "train" else "exact")
+            for split, dataset in zip(splits, self.data.datasets(*splits), strict=True)
+        ]
+
+    def loader(self, split: str, dataset: LedDataset, usual_shard: str, **changes: Any) -> Loader:
+        """Return the loader of a split's data set, with the user's options."""
+        options = {"shuffle": True, "shard": usual_shard, **self.options, **changes}
+        if split != "train":
+            options |= {"shuffle": False, "drop_last": False, "balanced": False, "repeats": 1}
+        return Loader(dataset, **options)
 
 
 def _warn_if_in_test(all_samples: Samples, test: Samples, column: str) -> None:

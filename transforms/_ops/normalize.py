@@ -14,13 +14,13 @@ from torch import Tensor
 from multiled.transforms._base.arrays import Array, read_only_copy
 from multiled.transforms._base.checks import whole_number
 from multiled.transforms._base.hashing import fingerprint
+from multiled.transforms._program.constants import scalar, table_on
 from multiled.transforms._program.spec import NO_LABEL, BatchSpec
 from multiled.transforms._program.steps import (
     LabelStep,
     Standardize,
     Step,
     as_float,
-    constant,
 )
 from multiled.transforms._program.transform import BoundSteps, Transform, as_tensor
 
@@ -91,7 +91,9 @@ class Normalize(Transform):
         """Undo the normalisation of a stack or a batch of them."""
         x = as_float(as_tensor(x))
         self._check_channels(x.shape[-3] if x.ndim >= 3 else 1)
-        std, mean = (constant(_per_plane(values), x) for values in (self.std, self.mean))
+        std, mean = (
+            table_on(x.device, _per_plane(values), x.dtype) for values in (self.std, self.mean)
+        )
         return x * std + mean
 
     def inverse_label(self, y: Tensor) -> Tensor:
@@ -136,7 +138,7 @@ class _StandardizeLabel(LabelStep):
 
     def on_label(self, y: Tensor) -> Tensor:
         y = as_float(y)
-        return (y - self.mean) / constant(self.std, y)
+        return (y - self.mean) / scalar(self.std, y)
 
 
 class _Moments:

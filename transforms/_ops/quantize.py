@@ -8,8 +8,9 @@ import math
 from torch import Tensor
 
 from multiled.transforms._base.checks import whole_number
+from multiled.transforms._program.constants import scalar
 from multiled.transforms._program.spec import BatchSpec
-from multiled.transforms._program.steps import LabelStep, as_float, constant
+from multiled.transforms._program.steps import LabelStep, as_float
 from multiled.transforms._program.transform import BoundSteps, Transform
 
 
@@ -46,5 +47,5 @@ class QuantizeStep(LabelStep):
 
     def on_label(self, y: Tensor) -> Tensor:
         y = as_float(y)
-        span, steps = constant(self.high - self.low, y), constant(self.level - 1, y)
+        span, steps = scalar(self.high - self.low, y), scalar(self.level - 1, y)
         return (((y - self.low) / span).clamp(0, 1) * steps).round() / steps * span + self.low

@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from multiled.transforms._program.plan import Plan, gather
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._program.gather import DevicePlan
+from multiled.transforms._program.plan import Plan
 
 
 class LabelFrame(NamedTuple):
@@ -44,19 +46,36 @@ def as_mask(y: Tensor, name: object) -> Tensor:
     return mask
 
 
+class FollowingLabels:
+    """Some rows of a tensor of image labels, cut and turned as a plan does their stacks."""
+
+    def __init__(self, labels: Tensor, rows: Array, plan: Plan) -> None:
+        zoom, channels_last = _frame_of(tuple(labels.shape[1:]), plan.frame)
+        self._is_plane, self._channels_last = labels.ndim == 3, channels_last
+        if self._is_plane:
+            self._planes = labels[:, None]
+        else:
+            self._planes = labels.movedim(3, 1) if channels_last else labels
+        label_plan = Plan.unchanged(rows, tuple(self._planes.shape))._replace(
+            corners=plan.corners * zoom,
+            turns=plan.turns,
+            size=(plan.size[0] * zoom, plan.size[1] * zoom),
+        )
+        self._plan = DevicePlan(label_plan, labels.device)
+
+    def take(self, span: slice) -> Tensor:
+        """Return the labels of a span of the plan's samples, in new memory."""
+        out = self._plan.gather(self._planes, span)
+        if self._is_plane:
+            return out[:, 0]
+        return out.movedim(1, 3).contiguous() if self._channels_last else out
+
+
 def follow(y: Tensor, plan: Plan) -> Tensor:
     """Cut and turn a batch of image labels as `plan` does the stacks."""
     if plan.keeps_pixels:
         return y
-    zoom, channels_last = _frame_of(tuple(y.shape[1:]), plan.frame)
-    planes = y[:, None] if y.ndim == 3 else y.movedim(3, 1) if channels_last else y
-    label_plan = Plan.unchanged(np.arange(len(y)), tuple(planes.shape))._replace(
-        corners=plan.corners * zoom,
-        turns=plan.turns,
-        size=(plan.size[0] * zoom, plan.size[1] * zoom),
-    )
-    out = gather(planes, label_plan)
-    return out[:, 0] if y.ndim == 3 else out.movedim(1, 3).contiguous() if channels_last else out
+    return FollowingLabels(y, np.arange(len(y)), plan).take(slice(0, len(y)))
 
 
 def _frame_of(shape: tuple[int, ...], size: tuple[int, int]) -> LabelFrame:

@@ -6,12 +6,9 @@ Every selection, shift, crop and flip is an edit of a plan, so any run of them i
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from multiled.transforms._base.arrays import Array, read_only_copy
 
@@ -96,36 +93,3 @@ class Plan(NamedTuple):
             turns=self.turns[members],
             statistics=None if self.statistics is None else rows(self.statistics),
         )
-
-    def by_turn(self) -> Iterator[tuple[int, Array]]:
-        """Yield each turn that occurs, with the places in the batch that have it."""
-        for turn in sorted(set(self.turns.tolist())):
-            yield turn, np.flatnonzero(self.turns == turn)
-
-
-def gather(source: Tensor, plan: Plan) -> Tensor:
-    """Carry out a plan on an (N, C, H, W) tensor, on its device, into new memory."""
-
-    def index(values: Array) -> Tensor:
-        return torch.tensor(values, device=source.device)
-
-    def turned(turn: int, part: Plan) -> Tensor:
-        height, width = part.window(turn)
-        top, left = index(part.corners).T[:, :, None]
-        windows = source.unfold(2, height, 1).unfold(3, width, 1)
-        picked = windows[index(part.samples)[:, None], index(part.channels.clip(0)), top, left]
-        if turn & TRANSPOSE:
-            picked = picked.transpose(2, 3)
-        flips = [axis for axis, flip in ((2, FLIP_ROWS), (3, FLIP_COLS)) if turn & flip]
-        return picked.flip(flips) if flips else picked
-
-    groups = list(plan.by_turn())
-    if len(groups) == 1:
-        out = turned(groups[0][0], plan).contiguous()
-    else:
-        out = source.new_empty(plan.shape)
-        for turn, members in groups:
-            out[index(members)] = turned(turn, plan.subset(members))
-    if (blank := plan.channels == BLANK).any():
-        out.masked_fill_(index(blank)[:, :, None, None], 0)
-    return out

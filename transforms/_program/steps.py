@@ -15,9 +15,11 @@ import torch
 from torch import Tensor
 
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._program.constants import Constant
 from multiled.transforms._program.draws import Draws
+from multiled.transforms._program.gather import gather, spans_to_work_on
 from multiled.transforms._program.image_labels import follow
-from multiled.transforms._program.plan import Plan, all_channels, gather
+from multiled.transforms._program.plan import Plan, all_channels
 
 
 class Step:
@@ -66,11 +68,16 @@ class Standardize(Step):
     mean: Array  # (C,)
     std: Array
 
+    def __post_init__(self) -> None:
+        self._statistics = Constant(np.stack([self.mean, self.std])[:, :, None, None])
+
     def edit(self, plan: Plan, draws: Draws) -> Plan:
         return plan._replace(statistics=all_channels(len(self.mean)))
 
     def run(self, x: Tensor, y: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
-        return standardized(as_float(x), self.mean, self.std), y
+        x = as_float(x)
+        mean, std = self._statistics.beside(x)
+        return x.sub_(mean).div_(std), y
 
 
 @dataclasses.dataclass
@@ -79,39 +86,27 @@ class Mix(Step):
 
     weights: Array  # (K, C)
 
+    def __post_init__(self) -> None:
+        self._weights = Constant(self.weights)
+
     def run(self, x: Tensor, y: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
-        return mixed(as_float(x), self.weights), y
+        x = as_float(x)
+        weights, spans = self._weights.beside(x), spans_to_work_on(slice(0, len(x)), x.shape)
+        return torch.cat([mixed(x[span], weights) for span in spans]), y
 
 
-def standardized(x: Tensor, mean: Array, std: Array) -> Tensor:
-    """Standardise floats in place, by (C,) or (B, C) statistics."""
-    return x.sub_(constant(mean[..., None, None], x)).div_(constant(std[..., None, None], x))
-
-
-def mixed(x: Tensor, weights: Array) -> Tensor:
-    """Return (K, C) weighted sums of floats' channels.
+def mixed(x: Tensor, weights: Tensor) -> Tensor:
+    """Return (K, C) weighted sums of a batch's channels, in the type of the weights.
 
     Not by a matrix product, whose sums depend on the batch size and the thread count, and which
     a GPU may take in TF32.
     """
-    total = x.new_zeros(len(x), len(weights), *x.shape[2:])
-    by_channel = constant(weights.T[:, :, None, None], x).unbind()
-    for plane, weight in zip(torch.split(x, 1, dim=1), by_channel, strict=True):
-        total.addcmul_(plane, weight)
-    return total
+    return torch.stack([(x * pattern).sum(dim=1) for pattern in weights[:, :, None, None]], dim=1)
 
 
 def as_float(x: Tensor) -> Tensor:
     """Return `x` in a type that arithmetic is safe in."""
     return x if x.dtype == torch.float64 else x.float()
-
-
-def constant(values: Array | float, like: Tensor) -> Tensor:
-    """Return numbers as a tensor beside `like`.
-
-    Dividing by this is exact on CUDA, which multiplies by the reciprocal of a Python number.
-    """
-    return torch.tensor(values, dtype=like.dtype, device=like.device)
 
 
 def run_steps(steps: Iterable[Step], x: Tensor, y: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:

@@ -1,12 +1,15 @@
 """Run these with `make test-cuda` on a machine with an NVIDIA GPU."""
 
+import contextlib
+import gc
+
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
 from support import assert_same, assert_serves, epoch, noise, shifted, write_task
 
-from multiled.datasets import LedDataset, Loader, make_loaders
+from multiled.datasets import LedDataset, Loader, make_loaders, register_task
 from multiled.transforms import (
     DetectorNoise,
     Illuminate,
@@ -56,7 +59,10 @@ def test_counts_and_transforms_on_the_device():
 
 
 @pytest.mark.parametrize("own_stream", [False, True])
-@pytest.mark.parametrize("options", [{"device": "cuda"}, {"pin_memory": True}])
+@pytest.mark.parametrize(
+    "options",
+    [{"device": "cuda"}, {"device": "cuda", "register_memory": False}, {"pin_memory": True}],
+)
 def test_a_slow_step_reads_its_own_batch(numbered, options, own_stream):
     stream, extremes = torch.cuda.Stream() if own_stream else torch.cuda.current_stream(), []
     with torch.cuda.stream(stream):
@@ -66,3 +72,56 @@ def test_a_slow_step_reads_its_own_batch(numbered, options, own_stream):
             extremes.append(torch.stack(x.cuda(non_blocking=True).flatten(1).aminmax(dim=1), 1))
     torch.cuda.synchronize()
     assert torch.cat(extremes).tolist() == [[n, n] for n in range(24)]
+
+
+@contextlib.contextmanager
+def never_waiting():
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
+@pytest.mark.parametrize("side", [16, 1024])
+@pytest.mark.parametrize("sums", [False, True])
+@pytest.mark.parametrize(
+    "options", [{"storage": "device"}, {}, {"register_memory": False}, {"dtype": torch.bfloat16}]
+)
+def test_no_batch_waits_for_the_gpu(side, sums, options):
+    count = 200 if side == 16 else 6
+    layout = LedLayout.grid(3, 3, orientation="left-down")
+    x, y = noise(count, 9, side, side, dtype="f2"), noise(count, side, side)
+    dataset = LedDataset(x, y, layout=layout, label_kind="image")
+    register_task("own", lambda root: {"train": dataset, "val": dataset})
+    transform = [RandomDihedral(), RandomShift(1), Normalize(-1, 3), *[Illuminate("random")] * sums]
+    options = {"batch_size": 2, "transform": transform, "extras": "index", **options}
+    loader, _, _ = make_loaders("own", device="cuda", **options)
+    list(loader)  # resident data is copied over first
+    with never_waiting():
+        batches = list(loader)
+    on_cpu, _, _ = make_loaders("own", **options | {"storage": "auto"})
+    on_cpu.sampler.set_epoch(1)
+    for found, expected in zip(batches, on_cpu, strict=True):
+        exactly = {} if sums else {"rtol": 0, "atol": 0}
+        torch.testing.assert_close(tuple(found.to("cpu")), tuple(expected), **exactly)
+
+
+def test_memory_is_registered_while_a_loader_needs_it(numbered):
+    memory = torch.from_numpy(numbered._pipeline.samples.stacks.array.memory)
+    loaders = [Loader(numbered, 2, device="cuda") for _ in range(2)]
+    assert_same(*map(epoch, loaders))
+    assert memory.is_pinned()
+    del loaders
+    gc.collect()
+    assert not memory.is_pinned()
+
+
+def test_memory_that_the_user_has_registered_is_still_served(numbered):
+    memory, runtime = numbered._pipeline.samples.stacks.array.memory, torch.cuda.cudart()
+    assert int(runtime.cudaHostRegister(memory.ctypes.data, memory.nbytes, 0)) == 0
+    try:
+        assert_same(epoch(Loader(numbered, 2, device="cuda"))[:1], [memory])
+    finally:
+        runtime.cudaHostUnregister(memory.ctypes.data)

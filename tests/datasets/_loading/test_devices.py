@@ -1,17 +1,19 @@
-"""The route to a device, as far as it can be followed without one."""
+"""The torch executor in a loader, on the CPU and on "meta", which has no values to wait for."""
 
-import contextlib
-import itertools
+import collections
+import pickle
 import threading
 
 import numpy as np
 import pytest
 import torch
-from support import assert_same, assert_serves, epoch, noise, shifted, write_task
+from support import assert_same, assert_serves, epoch, noise, write_task
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from multiled.datasets import LedDataset, Loader, make_loaders
-from multiled.datasets._loading import destinations
+from multiled.datasets import Batch, LedDataset, Loader, make_loaders, register_task
 from multiled.transforms import (
+    DetectorNoise,
+    Flip,
     Illuminate,
     LedLayout,
     Normalize,
@@ -19,8 +21,11 @@ from multiled.transforms import (
     RandomCrop,
     RandomDihedral,
     RandomShift,
+    SelectLeds,
     Shift,
 )
+from multiled.transforms._program import gather
+from multiled.transforms._program.constants import in_type_for
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without CUDA")
@@ -61,97 +66,170 @@ def test_everything_ends_up_on_the_device():
     assert (batch.x.shape, batch.y.shape) == ((6, 1, 4, 4), (6, 4, 4))
 
 
-class FakeCuda:
-    """Stands in for torch.cuda with tensors that stay on the CPU, and logs what is asked of it."""
-
-    def __init__(self, monkeypatch):
-        self.log, self.local, self.consumer = [], threading.local(), self.Stream(self, "consumer")
-        side, empty, to = self.Stream(self, "side"), torch.empty, torch.Tensor.to
-
-        def pinned_empty(*arguments, pin_memory=False, **options):
-            tensor = empty(*arguments, **options)
-            if pin_memory:
-                self.note("pin", tensor.data_ptr())
-            return tensor
-
-        def send(tensor, target, *, non_blocking=False, **options):
-            if not isinstance(target, torch.device) or target.type != "cuda":
-                return to(tensor, target, **options)
-            self.note("copy", tensor.data_ptr(), tensor.dtype, non_blocking, target.index)
-            return tensor.clone()
-
-        for owner, name, value in [
-            (torch.cuda, "is_available", lambda: True),
-            (torch.cuda, "device_count", lambda: 2),
-            (torch.cuda, "current_device", lambda: int(threading.current_thread() is self.user)),
-            (torch.cuda, "stream", self.use),
-            (torch.cuda, "current_stream", lambda device: self.consumer),
-            (destinations, "_side_stream", lambda device: side),
-            (torch, "empty", pinned_empty),
-            (torch.Tensor, "to", send),
-            (torch.Tensor, "pin_memory", lambda tensor: tensor),
-            (
-                torch.Tensor,
-                "record_stream",
-                lambda tensor, stream: self.note("lend", tensor.data_ptr(), stream.name),
-            ),
-        ]:
-            monkeypatch.setattr(owner, name, value)
-        self.user = threading.current_thread()
-
-    def note(self, what, *details):
-        self.log.append(
-            (what, getattr(self.local, "stream", None), threading.current_thread(), *details)
-        )
-
-    @contextlib.contextmanager
-    def use(self, stream):
-        self.local.stream = stream.name
-        yield
-        self.local.stream = None
-
-    class Stream:
-        def __init__(self, cuda, name):
-            self.cuda, self.name = cuda, name
-
-        def record_event(self):
-            event = object()
-            self.cuda.note("record", event)
-            return event
-
-        def wait_event(self, event):
-            self.cuda.note("wait", event, self.name)
+def loader_of(x, y=None, side=3, label_kind=None, **options):
+    layout = LedLayout.grid(side, side, orientation="left-down")
+    columns = {"name": [f"p{n}" for n in range(len(x))], "age": np.arange(len(x)) / 3}
+    dataset = LedDataset(x, y, layout=layout, label_kind=label_kind, columns=columns)
+    register_task("own", lambda root: {"train": dataset, "val": dataset}, replace=True)
+    return make_loaders("own", **{"batch_size": 4, **options})[0]
 
 
-@pytest.mark.parametrize(("dtype", "wire"), [("f2", torch.float16), ("u2", torch.int16)])
-def test_the_order_of_a_cuda_transfer(monkeypatch, dtype, wire):
-    x = (noise(7, 4, 3, 3) * 65_000).astype(dtype)
-    dataset = LedDataset(
-        x, np.arange(7), layout=LedLayout.grid(2, 2), transform=Shift("N1", "fill")
+def resident(x, y=None, device="cpu", **options):
+    return loader_of(x, y, storage="device", device=device, **options)
+
+
+def same_function(x, y):
+    return x, y
+
+
+MOVES = [RandomDihedral(), RandomShift(1), RandomCrop(4)]
+EXACT = {
+    "plain": [],
+    "selected": [SelectLeds([0, 1, 2])],
+    "flipped": [Flip("vertical")],
+    "moved": [*MOVES, Normalize(np.arange(9), np.arange(1, 10) / 7), Shift("N1", "fill")],
+    "later": [same_function, *MOVES, Normalize(3, 7)],
+}
+
+
+@pytest.mark.parametrize("large", [False, True])
+@pytest.mark.parametrize("name", EXACT)
+@pytest.mark.parametrize(
+    ("stored", "dtype", "label_shape"),
+    [
+        ("f2", torch.float32, (6, 6)),
+        ("u2", torch.bfloat16, (12, 12, 2)),
+        ("u1", torch.float16, (2, 6, 6)),
+        ("f8", torch.float64, (6, 6)),
+    ],
+)
+def test_resident_batches_equal_the_kernels(monkeypatch, large, name, stored, dtype, label_shape):
+    x = (noise(27, 9, 6, 6) * (250 if stored == "u1" else 65_000)).astype(stored)
+    options = {"label_kind": "image", "dtype": dtype, "scale": 0.3, "extras": ("name", "age")}
+    options["transform"] = [*EXACT[name], Quantize(5)]
+    expected = list(loader_of(x, noise(27, *label_shape), **options))
+    if large:
+        monkeypatch.setattr(gather, "_LARGE_SAMPLE", 1)
+    for found, wanted in zip(
+        resident(x, noise(27, *label_shape), **options), expected, strict=True
+    ):
+        torch.testing.assert_close(tuple(found), tuple(wanted), rtol=0, atol=0)
+        assert found.x.is_contiguous() and found.y.is_contiguous()
+        assert found.extras["name"] == wanted.extras["name"]
+        assert torch.equal(found.extras["age"], wanted.extras["age"])
+
+
+@pytest.mark.parametrize("large", [1, 2**22])
+@pytest.mark.parametrize("before", [[], [same_function]])
+def test_resident_sums(monkeypatch, large, before):
+    monkeypatch.setattr(gather, "_LARGE_SAMPLE", large)
+    x, weights = (noise(9, 9, 5, 5) * 65_000).astype("f2"), noise(3, 9)
+    found, _ = epoch(resident(x, transform=[*before, Illuminate(weights)], shuffle=False))
+    np.testing.assert_allclose(found, np.einsum("kc,nchw->nkhw", weights, x.astype("f8")), 1e-6)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 5), (13, 11), (33, 31)])
+def test_a_sum_in_torch_depends_on_neither_threads_nor_batch_size(size):
+    transform = [DetectorNoise(read=1), Illuminate(noise(2, 225))]
+    dataset = LedDataset(noise(9, 225, *size), transform=transform)
+    assert_same(epoch(Loader(dataset, 9, num_workers=0)), epoch(Loader(dataset, 1, num_workers=1)))
+
+
+@pytest.mark.parametrize("large", [1, 2**22])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_a_resident_batch_is_the_users_own(monkeypatch, large, dtype):
+    monkeypatch.setattr(gather, "_LARGE_SAMPLE", large)
+    x, y = noise(40, 9, 2, 2, dtype="f2"), np.arange(40)
+    loader = resident(x, y, dtype=dtype, shuffle=False, extras="index")
+    first, *others = loader
+    total = (first.x * torch.ones(1, requires_grad=True)).sum()
+    for batch in (*others, *loader):
+        for tensor in (*batch, batch.extras["index"]):
+            assert tensor.untyped_storage().nbytes() == tensor.nbytes
+            tensor.zero_()
+    total.backward()
+    assert_same(epoch([first]), (x[:4], y[:4]))
+    assert_same(epoch(loader), (x, y))
+
+
+class Calls(TorchDispatchMode):
+    """Counts torch's operations in this thread, and how many of them send something to "meta"."""
+
+    def __init__(self, loader):
+        super().__init__()
+        self.names, self.sent = collections.Counter(), 0
+        list(loader)
+        with self:
+            list(loader)
+
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        result = function(*arguments, **(options or {}))
+        self.names[function.__name__] += 1
+        from_host = any(isinstance(one, torch.Tensor) and one.is_cpu for one in arguments)
+        self.sent += from_host and isinstance(result, torch.Tensor) and result.is_meta
+        return result
+
+
+@pytest.mark.parametrize("large", [1, 2**22])
+@pytest.mark.parametrize("before", [[], [same_function]])
+def test_the_count_of_calls_does_not_grow_with_the_channels(monkeypatch, large, before):
+    monkeypatch.setattr(gather, "_LARGE_SAMPLE", large)
+    transform = [*before, *MOVES, Normalize(1, 2), Illuminate(["all", "random"])]
+    few, many = (
+        Calls(resident(noise(8, side**2, 6, 6), side=side, transform=transform)) for side in (3, 15)
     )
-    cuda, batches = FakeCuda(monkeypatch), []
-    for batch in Loader(dataset, 2, device="cuda", num_workers=2):
-        log = list(cuda.log)
-        # The consumer's stream waits for this batch, and only then owns its memory.
-        wait, *lent = [entry for entry in log if entry[0] in ("wait", "lend")][-3:]
-        assert (wait[0], wait[2], wait[4]) == ("wait", cuda.user, "consumer")
-        assert [entry[3:] for entry in lent] == [(one.data_ptr(), "consumer") for one in batch]
-        # The event that it waits for follows the copies, on the side stream of a worker.
-        recorded = next(
-            n for n, entry in enumerate(log) if entry[0] == "record" and entry[3] is wait[3]
-        )
-        worker = log[recorded][2]
-        earlier = [entry for entry in log[:recorded] if entry[2] is worker]
-        own = itertools.takewhile(lambda entry: entry[0] != "record", reversed(earlier))
-        stacks = [entry for entry in own if entry[0] == "copy"][-1]
-        assert worker is not cuda.user and log[recorded][1] == "side"
-        assert stacks[:2] == ("copy", "side") and stacks[4:] == (wire, True, 1)
-        assert stacks[3] in [entry[3] for entry in log if entry[0] == "pin"]
-        batches.append(batch)
-    assert_same(epoch(batches), (shifted(x, 2, 2, "N", 1, "fill").astype("f4"), np.arange(7)))
+    assert few.names == many.names
 
 
-def test_each_pinned_batch_is_new_memory_from_torch(monkeypatch):
-    cuda = FakeCuda(monkeypatch)
-    addresses = [x.data_ptr() for x, _ in Loader(LedDataset(noise(6, 1, 2, 2)), 1, pin_memory=True)]
-    assert addresses == [entry[3] for entry in cuda.log if entry[0] == "pin"]
+def test_an_epoch_is_sent_at_once_and_constants_only_in_the_first():
+    def calls(count, **options):
+        x, y = noise(count, 9, 6, 6), noise(count, 6, 6)
+        return Calls(resident(x, y, "meta", label_kind="image", scale=3, **options))
+
+    assert calls(800).sent == 2  # the order of the stacks, and of the labels
+    options = {
+        "transform": [*MOVES, Normalize(1, 2), Quantize(3), Illuminate("all")],
+        "extras": "age",
+    }
+    assert calls(100, **options).sent == calls(800, **options).sent
+
+
+@pytest.mark.parametrize("storage", ["device", "auto"])
+def test_small_batches_go_sixteen_to_a_call(storage):
+    loader = loader_of(noise(640, 9, 2, 2, dtype="f2"), storage=storage, device="meta")
+    calls = Calls(loader)
+    assert calls.names["split_copy.Tensor"] == 2 * 10 and calls.names.total() < 2 * len(loader)
+
+
+def test_resident_data_uses_no_threads():
+    threads = threading.active_count()
+    for _ in resident(noise(40, 9, 64, 64), num_workers=4):
+        assert threading.active_count() == threads
+
+
+def test_float16_is_checked_only_if_it_can_overflow():
+    x, options = np.ones((40, 9, 2, 2), "u2"), {"dtype": torch.float16, "shuffle": False}
+    assert not Calls(resident(x, scale=60_000, **options)).names["any.default"]
+    assert next(iter(loader_of(x, device="meta", scale=0.5, **options))).x.dtype == torch.float16
+    x[9], delivered = 40_000, []
+    with pytest.raises(ValueError, match="overflows float16"):
+        delivered.extend(resident(x, scale=2, **options))
+    assert len(delivered) == 2
+
+
+def test_a_pickled_loader_leaves_the_device_behind():
+    x = noise(6, 9, 2, 2)
+    loader = resident(x, shuffle=False, transform=Normalize(0, 2))
+    list(loader)
+    assert_same(epoch(pickle.loads(pickle.dumps(loader)))[:1], [x / 2])
+
+
+def test_mps_gets_no_float64(monkeypatch):
+    mps, age = torch.device("mps"), torch.tensor([1.5], dtype=torch.float64)
+    assert in_type_for(torch.device("cuda"), age).dtype == torch.float64
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    with pytest.raises(ValueError, match="no float64"):
+        Loader(LedDataset(noise(2, 1, 1, 1)), 1, device=mps, dtype=torch.float64)
+    monkeypatch.setattr(torch.Tensor, "to", lambda tensor, *device, **options: tensor)
+    moved = Batch(age, age, {"age": age, "index": torch.tensor([3])}).to(mps)
+    assert [one.dtype for one in moved.extras.values()] == [torch.float32, torch.int64]

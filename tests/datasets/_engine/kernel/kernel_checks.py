@@ -42,7 +42,7 @@ def by_torch(program, plan, stacks):
     transfer_type = source.transfer_type or torch.float32
     values = as_movable_tensor(source.read(), transfer_type)
     try:
-        return torch_executor.execute(program, plan, values, transfer_type)
+        return torch_executor.execute_on_host(program, plan, values, transfer_type)
     except ValueError as error:
         assert "overflows float16" in str(error)
         return None

@@ -1,0 +1,111 @@
+"""What a loader yields."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping
+from types import FrameType
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from multiled.transforms._program.constants import in_type_for
+
+# Lightning's precisions and DistributedDataParallel make a named tuple anew from its fields. These
+# are the modules that do it, and their names for the old one.
+_REBUILDERS = {"lightning_utilities.core.apply_func": "data", "torch.distributed.utils": "obj"}
+
+
+class _Pair(NamedTuple):
+    x: Tensor
+    y: Tensor
+
+
+class Batch(_Pair):
+    """The pair ``(x, y)``, which also carries `extras`. Its memory is yours to keep or change.
+
+    `extras` maps each name that the loader was asked for to a tensor, or to a list for text.
+    """
+
+    extras: dict[str, Any]
+
+    def __new__(cls, x: Tensor, y: Tensor, extras: Mapping[str, Any] | None = None) -> Batch:
+        batch = tuple.__new__(cls, (x, y))
+        if extras is None:
+            batch.extras = _extras_from_before(x, sys._getframe(1))  # noqa: SLF001
+        else:
+            batch.extras = _LostExtras(extras) if type(extras) is _LostExtras else dict(extras)
+        return batch
+
+    def _replace(self, **changes: Any) -> Batch:
+        return Batch(**{"x": self.x, "y": self.y, "extras": self.extras, **changes})
+
+    @property
+    def batch_size(self) -> int:
+        """The number of samples in this batch."""
+        return len(self.x)
+
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> Batch:
+        """Return the batch, extras included, on a device. On MPS, float64 becomes float32."""
+        target = torch.device(device)
+        return map_tensors(
+            self, lambda tensor: in_type_for(target, tensor).to(target, non_blocking=non_blocking)
+        )
+
+    def pin_memory(self) -> Batch:
+        """Return the batch in pinned memory, or as it is where there is no CUDA."""
+        return map_tensors(self, Tensor.pin_memory) if torch.cuda.is_available() else self
+
+
+class _LostExtras(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        raise KeyError(
+            f"This batch has no extra {name!r}. It was made from x and y alone, so any extras were "
+            "lost, as when a framework gathers or rebuilds a batch. Take batch.extras before that."
+        )
+
+
+def _extras_from_before(x: Tensor, caller: FrameType) -> dict[str, Any]:
+    """Return the extras of the batch that the caller is only converting or moving, if it is."""
+    name = _REBUILDERS.get(caller.f_globals.get("__name__", ""))
+    old = caller.f_locals.get(name) if name else None
+    if not isinstance(old, Batch):
+        return _LostExtras()
+    if not (isinstance(x, Tensor) and isinstance(old.x, Tensor) and x.shape == old.x.shape):
+        return _LostExtras()
+    return _mapped(old.extras, lambda tensor: in_type_for(x.device, tensor).to(x.device))
+
+
+def cut_into_batches(together: Batch, size: int, copies: bool) -> list[Batch]:
+    """Cut a batch into batches of `size`, each with a storage of its own.
+
+    Plain views would each be saved with all the others, and editing one would spoil the others for
+    autograd. What numpy can show needs no copies for that.
+    """
+    starts = range(0, together.batch_size, size)
+
+    def pieces(values: Tensor | list[str]) -> list[Any]:
+        if isinstance(values, list):
+            return [values[start : start + size] for start in starts]
+        if copies:
+            return list(torch.ops.aten.split_copy.Tensor(values, size))
+        array = values.numpy()
+        return [torch.from_numpy(array[start : start + size]) for start in starts]
+
+    batches = [Batch(x, y, {}) for x, y in zip(pieces(together.x), pieces(together.y), strict=True)]
+    for name, values in together.extras.items():
+        for batch, piece in zip(batches, pieces(values), strict=True):
+            batch.extras[name] = piece
+    return batches
+
+
+def map_tensors(batch: Batch, change: Callable[[Tensor], Tensor]) -> Batch:
+    return Batch(change(batch.x), change(batch.y), _mapped(batch.extras, change))
+
+
+def _mapped(extras: dict[str, Any], change: Callable[[Tensor], Tensor]) -> dict[str, Any]:
+    return type(extras)(
+        (name, change(values) if isinstance(values, Tensor) else values)
+        for name, values in extras.items()
+    )

@@ -1,0 +1,107 @@
+"""Whole batches for a stock DataLoader, which asks for samples and then has them collated."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import default_collate, get_worker_info
+
+from multiled.datasets._data.batch import Batch
+from multiled.datasets._data.destination import RecycledMemory
+from multiled.datasets._data.pipeline import Pipeline
+from multiled.datasets._data.planned_batches import BatchJob, PlannedBatches, Recipe
+from multiled.datasets._runtime.helpers import Helpers
+from multiled.datasets._runtime.machine import thread_share
+from multiled.datasets._runtime.modes import in_plain_modes
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._program.draws import Draws
+
+# The batch in hand, the one being made, and one that a framework fetches ahead.
+_MOST_IDLE = 3
+
+
+class Collator:
+    """Makes a pipeline's batches one at a time, and keeps what serves for the next."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.pipeline = pipeline
+        self._recipes: dict[tuple[Any, ...], tuple[Recipe, RecycledMemory]] = {}
+        self._helpers = Helpers(thread_share())
+
+    def batch(
+        self,
+        draws: Draws,
+        dtype: torch.dtype,
+        extras: str | Sequence[str],
+        fill_missing: float | None,
+    ) -> Batch:
+        count = len(draws.samples)
+        options = (dtype, (extras,) if isinstance(extras, str) else tuple(extras), fill_missing)
+        recipe, memory = self._recipes.get(options) or (self.pipeline.recipe(*options), None)
+        if memory is None or memory.most_samples < count:
+            memory = RecycledMemory(count, _MOST_IDLE)
+            self._recipes[options] = recipe, memory
+        # A DataLoader's workers already share the cores.
+        threads = self._helpers.threads if get_worker_info() is None else 0
+        planned = PlannedBatches(recipe, draws, memory, threads)
+        job = BatchJob(planned, slice(0, count), BatchJob.batch)
+        return in_plain_modes(lambda: self._helpers.run(job) if threads else job.run())
+
+
+class UnreadSamples(collections.UserList[Any]):
+    """A list of samples that are read only once it is looked at, which `collate` never does."""
+
+    def __init__(self, collator: Collator, epoch: int, indices: Array) -> None:
+        self._collator, self._epoch, self._indices = collator, epoch, indices
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        # So that a user's own collate_fn finds a list, as do slices, sums and copies of it.
+        return list
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return list, (self.data,)
+
+    def __copy__(self) -> Any:
+        return list(self.data)
+
+    @functools.cached_property
+    def data(self) -> list[Any]:  # type: ignore[override]
+        sample = self._collator.pipeline.sample
+        pairs = (sample(self._epoch, index) for index in self._indices.tolist())
+        return [(x[0], y[0]) for x, y in pairs]
+
+    @property
+    def are_unread(self) -> bool:
+        """Once they are read, they may have been changed."""
+        return "data" not in vars(self)
+
+    def as_batch(
+        self, dtype: torch.dtype, extras: str | Sequence[str], fill_missing: float | None
+    ) -> Batch:
+        seed, indices = self._collator.pipeline.seed, self._indices
+        draws = Draws(seed, self._epoch, indices, np.zeros(len(indices), np.int64))
+        return self._collator.batch(draws, dtype, extras, fill_missing)
+
+
+def collated(
+    samples: Sequence[Any],
+    dtype: torch.dtype,
+    extras: str | Sequence[str],
+    fill_missing: float | None,
+) -> Batch:
+    """Do the work of `LedDataset.collate`."""
+    if type(samples) is UnreadSamples and samples.are_unread:
+        return samples.as_batch(dtype, extras, fill_missing)
+    if extras or dtype != torch.float32:
+        raise ValueError(
+            "extras= and dtype= need samples straight from a LedDataset or a Subset of one, and "
+            "these came one by one, as from a ConcatDataset. Use Loader, which takes that."
+        )
+    x, y = default_collate(list(samples))
+    return Batch(x, y, {})

@@ -1,0 +1,41 @@
+"""Which destination a loader's options ask for."""
+
+from __future__ import annotations
+
+import torch
+
+from multiled.datasets._loading.cuda_destinations import CudaDevice, FedCudaDevice, PinnedHost
+from multiled.datasets._loading.destinations import Host, PlainDevice
+
+
+def checked_device(device: torch.device | str | int) -> torch.device:
+    """Return the device, if this machine has it."""
+    chosen = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
+    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
+        raise RuntimeError(
+            f"device={str(chosen)!r} needs CUDA, and torch {torch.__version__} finds "
+            f"{torch.cuda.device_count()} CUDA devices here. Leave device out for batches on the "
+            "CPU, or install a CUDA build of torch on a machine with a GPU."
+        )
+    if chosen.type == "mps" and not torch.backends.mps.is_available():
+        raise RuntimeError("device='mps' is not available here. Leave device out for the CPU.")
+    return chosen
+
+
+def choose_destination(
+    device: torch.device | str | int | None,
+    dtype: torch.dtype,
+    pin_memory: bool,
+    data_on_device: bool,
+) -> tuple[type[Host], torch.device | None]:
+    """Return the kind of destination, and its device unless that is the host."""
+    if device is None:
+        device = "cuda" if data_on_device else "cpu"
+    target = checked_device(device)
+    if target.type == "mps" and dtype == torch.float64:
+        raise ValueError("device='mps' has no float64. Pass another dtype.")
+    if target.type == "cuda":
+        return CudaDevice if data_on_device else FedCudaDevice, target
+    if target.type != "cpu" or data_on_device:
+        return PlainDevice, target
+    return PinnedHost if pin_memory and torch.cuda.is_available() else Host, None

@@ -1,0 +1,175 @@
+"""The three ways that data gets to a device: it stays there, or goes directly, or is staged."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from multiled.datasets._data.planned_batches import PlannedBatches, Recipe
+from multiled.datasets._data.resident import device_copy, labels_on, largest_value
+from multiled.datasets._engine.conversions import movable, readable_tensor
+from multiled.datasets._engine.kernel.arguments import Part
+from multiled.datasets._engine.program import ReadProgram
+from multiled.datasets._engine.torch_executor import TorchExecutor
+from multiled.datasets._loading.destinations import Host
+from multiled.datasets._loading.registration import Registration, registered
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._program.constants import table_on, to_device
+from multiled.transforms._program.draws import Draws
+from multiled.transforms._program.gather import DevicePlan, is_large
+from multiled.transforms._program.image_labels import FollowingLabels
+
+# A direct copy sends whole samples. For less of each than this, the host picks what is wanted.
+_LEAST_DIRECT_SHARE = 0.75
+
+
+class Feed:
+    """What a loader keeps for one device from epoch to epoch.
+
+    Here the host's kernel gathers the stored values into a buffer, and that is sent.
+    """
+
+    # The threads that it needs, if that does not depend on the host's work.
+    threads: int | None = None
+
+    def __init__(self, recipe: Recipe, device: torch.device) -> None:
+        self.recipe, self.device = recipe, device
+        source, program = recipe.samples.stacks, recipe.steps.program
+        self.transfer_type = source.transfer_type or program.working_type
+        limits = torch.finfo if self.transfer_type.is_floating_point else torch.iinfo
+        largest = max(limits(self.transfer_type).max, -limits(self.transfer_type).min)
+        self.executor = TorchExecutor(program, self.transfer_type, largest)
+
+    def planned(self, draws: Draws, destination: Host, threads: int) -> PlannedBatches:
+        return _StagedBatches(self, draws, destination, threads)
+
+
+class DirectFeed(Feed):
+    """The GPU copies each sample from where it lies on the host."""
+
+    # One queues its copies while the other waits for its own.
+    threads = 2
+
+    def __init__(
+        self, recipe: Recipe, device: torch.device, memory: Array, registration: Registration
+    ) -> None:
+        super().__init__(recipe, device)
+        self.stacks, self._registration = movable(readable_tensor(memory)), registration
+
+    def planned(self, draws: Draws, destination: Host, threads: int) -> PlannedBatches:
+        return _DirectBatches(self, draws, destination, threads)
+
+
+class ResidentFeed(Feed):
+    """The stacks and the labels stay on the device."""
+
+    threads = 0
+
+    def __init__(self, recipe: Recipe, device: torch.device) -> None:
+        super().__init__(recipe, device)
+        self.stacks = device_copy(recipe.samples.stacks, device, self.transfer_type)
+        self.labels = labels_on(device, recipe)
+        if self.executor.may_overflow:
+            largest = largest_value(self.stacks, self.transfer_type)
+            self.executor = TorchExecutor(recipe.steps.program, self.transfer_type, largest)
+
+    def planned(self, draws: Draws, destination: Host, threads: int) -> PlannedBatches:
+        destination.borrow(self.stacks)
+        destination.borrow(self.labels)
+        return _ResidentBatches(self, draws, destination, threads)
+
+
+def open_feed(
+    recipe: Recipe, device: torch.device, read_shape: Sequence[int], may_register: bool
+) -> Feed:
+    """Return the best feed for batches whose plans have `read_shape`."""
+    if recipe.samples.on_device:
+        return ResidentFeed(recipe, device)
+    staged, source = Feed(recipe, device), recipe.samples.stacks
+    memory = source.array.memory
+    if not may_register or device.type != "cuda" or memory is None:
+        return staged
+    sent_type = torch.empty(0, dtype=staged.transfer_type, device="cpu").numpy().dtype
+    is_ready = memory.dtype == sent_type and not source.needs_rounding
+    is_plain = memory[0].flags.c_contiguous and memory.flags.aligned and min(memory.strides) >= 0
+    is_wanted = math.prod(read_shape[1:]) >= _LEAST_DIRECT_SHARE * memory[0].size
+    if not (is_ready and is_plain and is_wanted and is_large(read_shape)):
+        return staged
+    registration = registered(memory, len(recipe.samples) * memory[0].nbytes, device)
+    return staged if registration is None else DirectFeed(recipe, device, memory, registration)
+
+
+class _StagedBatches(PlannedBatches):
+    """Whatever these put on the device, they put there as a job finishes, on the right stream."""
+
+    def __init__(self, feed: Feed, draws: Draws, destination: Host, threads: int) -> None:
+        self._feed = feed
+        super().__init__(feed.recipe, draws, destination, threads)
+        self._device_plan = DevicePlan(self._plan, feed.device)
+        self._extras: dict[str, Tensor | list[str]] = {}
+
+    def _host_program(self) -> ReadProgram:
+        # The host only gathers, and so sends the fewest bytes.
+        return ReadProgram.copying(self._recipe.samples.stacks, self._feed.transfer_type)
+
+    def _stacks(self, span: slice, read: Tensor) -> Tensor:
+        sent = to_device(movable(read), self._feed.device)
+        return self._feed.executor.decode(self._device_plan, span, sent)
+
+    def _labels(self, span: slice) -> Tensor:
+        return to_device(super()._labels(span), self._feed.device)
+
+    def _extra(self, name: str, span: slice) -> Any:
+        if name not in self._extras:
+            whole = super()._extra(name, slice(None))
+            is_text = isinstance(whole, list)
+            self._extras[name] = whole if is_text else to_device(whole, self._feed.device)
+        values = self._extras[name][span]
+        return values if isinstance(values, list) else values.clone()
+
+
+class _UnstagedBatches(_StagedBatches):
+    """The host has nothing to read for these."""
+
+    _feed: DirectFeed | ResidentFeed
+
+    def parts(self, count: int) -> Sequence[Part]:
+        return ()
+
+    def buffer(self, count: int) -> Tensor:
+        return self._feed.stacks
+
+    def _stacks(self, span: slice, read: Tensor) -> Tensor:
+        return self._feed.executor.execute(self._device_plan, span, read)
+
+
+class _DirectBatches(_UnstagedBatches):
+    _destination: Host
+
+    def _stacks(self, span: slice, read: Tensor) -> Tensor:
+        x = super()._stacks(span, read)
+        # Only then may the file be checked, or the user change the array. No step is waited for.
+        self._destination.wait_for_copies()
+        return x
+
+
+class _ResidentBatches(_UnstagedBatches):
+    _feed: ResidentFeed
+
+    def _labels(self, span: slice) -> Tensor:
+        if self._recipe.steps.moves_label:
+            return self._following_labels.take(span)
+        return self._feed.labels.index_select(0, self._label_rows[span])
+
+    @functools.cached_property
+    def _following_labels(self) -> FollowingLabels:
+        return FollowingLabels(self._feed.labels, self._draws.samples, self._plan)
+
+    @functools.cached_property
+    def _label_rows(self) -> Tensor:
+        return table_on(self._feed.device, self._draws.samples)
