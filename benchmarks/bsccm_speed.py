@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import torch
 from processes import Subject, rates_in_turns
-from targets import report, seconds
-from timing import header, machine
+from targets import seconds
+from timing import header, machine, report
 
 from multiled.datasets import LedDataset, Loader, get_dataset, prepare
 

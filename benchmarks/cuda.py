@@ -1,57 +1,138 @@
-"""Measures full-size HeLa on its way to a GPU. Without one, it says so and stops."""
+"""Measures loaders on a GPU, each beside a hand-written loop. Without one, it says so and stops.
+
+``--device cpu --tiny`` only tries the code, and its figures mean nothing.
+"""
 
 from __future__ import annotations
 
+import argparse
 import statistics
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
+import hand_loops
 import references
 import torch
-from timing import header, machine, number, row
+from processes import Subject, rates_in_turns, unpack_release
+from timing import header, machine, report
 from workloads import Workload
 
+STEP_SECONDS = 0.011
 
-def samples_a_second(loader, epochs: int) -> float:
-    rates = []
-    for _ in range(1 + epochs):
+
+class Benchmarks:
+    def __init__(self, folder: Path, device: torch.device, is_tiny: bool) -> None:
+        self._folder, self._device, self._is_tiny = folder, device, is_tiny
+        self._turns, self._turn_seconds = (1, 0) if is_tiny else (7, 0.3)
+
+    def _written(self, task: str) -> Workload:
+        smaller = {"samples": 8, "side": 4} if task == "hela" else {"samples": 100}
+        return Workload.standard(task, self._folder, **smaller if self._is_tiny else {}).write()
+
+    def _checked_loader(self, work: Workload, **options):
+        loader = references.multiled(work, device=self._device, **options)
+        work.check(*(part.cpu().numpy() for part in next(iter(loader))))
+        return loader
+
+    def _wait(self) -> None:
+        if self._device.type == "cuda":
+            torch.cuda.synchronize()
+
+    def _rate(self, epoch, step) -> float:
+        """Return the samples a second, over as many epochs as fill a turn."""
         start, samples = time.perf_counter(), 0
-        for x, _ in loader:
-            samples += len(x.cuda(non_blocking=True))
-        torch.cuda.synchronize()
-        rates.append(samples / (time.perf_counter() - start))
-    return statistics.median(rates[1:])
+        while not samples or time.perf_counter() - start < self._turn_seconds:
+            for x, _ in epoch():
+                samples += len(x)
+                step(x)
+        self._wait()
+        return samples / (time.perf_counter() - start)
+
+    def _compare(self, what: str, loader, loop, least=None, step=lambda x: None) -> None:
+        epochs = (loader.__iter__, loop)
+        _, *turns = ([self._rate(one, step) for one in epochs] for _ in range(1 + self._turns))
+        report(what, *map(statistics.median, zip(*turns, strict=True)), "/s", least)
+
+    def _step(self):
+        """Return a step that reads its batch, keeps the device busy, and waits as for a loss."""
+        matrix = torch.zeros((8, 8) if self._is_tiny else (2048, 2048), device=self._device)
+
+        def step(x: torch.Tensor, products: int) -> None:
+            total = x.sum()
+            for _ in range(products):
+                matrix @ matrix
+            total.add_(matrix[0, 0]).item()
+
+        for _ in range(2):  # the first time, the library starts up
+            start = time.perf_counter()
+            step(matrix, 100)
+        products = round(100 * STEP_SECONDS / (time.perf_counter() - start))
+        return partial(step, products=products)
+
+    def small_samples(self, name: str) -> None:
+        work = self._written(name.lower())
+        loader = self._checked_loader(work, storage="device")
+        loops = hand_loops.Resident(work, self._device)
+        self._compare(f"{name} on the GPU", loader, loops.indexed, 0.8)
+        self._compare(
+            f"{name} on the GPU, against 8 batches to a call", loader, partial(loops.indexed, 8)
+        )
+        if name != "MNIST":
+            return
+        what, copy = "MNIST from the host", hand_loops.pinned_copy(work, self._device)
+        self._compare(f"{what}, against a pinned copy", self._checked_loader(work), copy)
+        if not self._is_tiny:
+            opened = partial(references.multiled, work, device=self._device)
+            both = {
+                "ours": Subject(opened),
+                "0.1.0": Subject(opened, code=unpack_release(self._folder)),
+            }
+            report(
+                f"{what}, against 0.1.0", *rates_in_turns(both, 1, self._turns).values(), "/s", 5
+            )
+
+    def hela(self) -> None:
+        work, on_device = self._written("hela"), {"storage": "device", "device": self._device}
+        loops = hand_loops.Resident(work, self._device)
+        resident, from_file = (
+            self._checked_loader(work, storage=one) for one in ("device", "mmap")
+        )
+        self._compare("HeLa on the GPU", resident, loops.copied, 0.8)
+        for name, what in (("turned", "turned and normalised"), ("summed", "all LEDs summed")):
+            loader = references.transformed(work, name, **on_device)
+            self._compare(f"HeLa on the GPU, {what}", loader, getattr(loops, name), 0.8)
+
+        with hand_loops.from_registered_file(work, self._device) as loop:
+            self._compare("HeLa from its file", from_file, loop)
+        copy = hand_loops.pinned_copy(work, self._device)
+        self._compare("HeLa from its file, against a pinned copy", from_file, copy, 0.85)
+        staged = self._checked_loader(work, register_memory=False)
+        self._compare("HeLa from its file with `register_memory=False`, likewise", staged, copy)
+
+        step, ready = self._step(), [next(iter(resident))] * len(resident)
+        for where, loader in (("from its file", from_file), ("on the GPU", resident)):
+            what = f"HeLa {where} under an 11 ms step, against the step alone"
+            self._compare(what, loader, ready.__iter__, 0.9, step)
 
 
 def main() -> None:
-    if not torch.cuda.is_available():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", type=torch.device, default="cuda")
+    parser.add_argument("--tiny", action="store_true", help="try each row on a little data")
+    options = parser.parse_args()
+    on_gpu = options.device.type == "cuda"
+    if on_gpu and not torch.cuda.is_available():
         print("Skipped: this benchmark needs an NVIDIA GPU.")
         return
-    print(f"{machine()}, {torch.cuda.get_device_name()}")
+    print(f"{machine()}, {torch.cuda.get_device_name() if on_gpu else options.device}")
+    header("work", "multiled", "hand-written", "ratio", "target", "result")
     with tempfile.TemporaryDirectory(prefix="multiled-") as folder:
-        work = Workload.standard("hela", Path(folder)).write()
-        work.check(
-            *(part.cpu().numpy() for part in next(iter(references.multiled(work, device="cuda"))))
-        )
-        pinned = torch.zeros(
-            work.batch_size, *work.stacks().shape[1:], dtype=torch.float16
-        ).pin_memory()
-        copy = samples_a_second([(pinned, None)] * 6, 15)
-        stock = max(
-            samples_a_second(references.usual_script(work, workers, pin_memory=True), 3)
-            for workers in (0, 1)
-        )
-        header(
-            "loader",
-            "samples/s",
-            "against a pinned float16 copy",
-            "against a stock pinned `DataLoader`",
-        )
-        for options in ({"device": "cuda"}, {"storage": "device"}, {"pin_memory": True}):
-            rate = samples_a_second(references.multiled(work, **options), 15)
-            row(options, number(rate), number(rate / copy), number(rate / stock))
-    print('\nThe targets for device="cuda" are 0.8 and 20.')
+        benchmarks = Benchmarks(Path(folder), options.device, options.tiny)
+        benchmarks.small_samples("MNIST")
+        benchmarks.small_samples("malaria")
+        benchmarks.hela()
 
 
 if __name__ == "__main__":

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 import scipy.io
-from targets import report, seconds, seconds_and_memory
-from timing import header, machine
+from targets import seconds, seconds_and_memory
+from timing import header, machine, report
 
 from multiled.datasets import import_data, reconstruct_store
 from multiled.transforms import LedLayout

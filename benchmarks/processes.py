@@ -63,6 +63,8 @@ class _Measurements:
                 samples += batch[0].shape[0]
                 if reads_values:
                     batch[0].sum()
+            if batch[0].is_cuda:
+                sys.modules["torch"].cuda.synchronize()
             del batch
         return samples / elapsed
 

@@ -19,20 +19,12 @@ import h5py
 import numpy as np
 import references
 from processes import Process, Subject, rates_in_turns, unpack_release
-from timing import files_in, header, machine, number, row, touch_free_memory, warm
+from timing import files_in, header, machine, report, touch_free_memory, warm
 from workloads import Workload
 
 from multiled.datasets import LedDataset, import_data, prepare
 
 MB = 10**6
-
-
-def report(what: str, ours: float, other: float, unit: str, least=None, most=None) -> None:
-    ratio = ours / other
-    target = f"at least {least}" if least else f"at most {number(most)}" if most else ""
-    met = ratio >= least if least else ratio <= most if most else None
-    result = {True: "met", False: "**missed**", None: ""}[met]
-    row(what, f"{number(ours)} {unit}", f"{number(other)} {unit}", number(ratio), target, result)
 
 
 class Benchmarks:

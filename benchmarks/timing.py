@@ -91,3 +91,11 @@ def header(*cells: str) -> None:
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def report(what: str, ours: float, other: float, unit: str, least=None, most=None) -> None:
+    ratio = ours / other
+    target = f"at least {least}" if least else f"at most {number(most)}" if most else ""
+    met = ratio >= least if least else ratio <= most if most else None
+    result = {True: "met", False: "**missed**", None: ""}[met]
+    row(what, f"{number(ours)} {unit}", f"{number(other)} {unit}", number(ratio), target, result)

@@ -180,12 +180,17 @@ def run_python(*arguments, expect=0, timeout=240):
     return result
 
 
-def torchrun(*arguments, expect=0):
-    """Run two ranks that meet on a free loopback port."""
+def torchrun(*arguments, expect=0, ranks=2):
+    """Run ranks that meet on a free loopback port."""
     meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     with mock.patch.dict(
         os.environ, GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo"
     ):
         return run_python(
-            "-m", "torch.distributed.run", "--nproc-per-node=2", *meeting, *arguments, expect=expect
+            "-m",
+            "torch.distributed.run",
+            f"--nproc-per-node={ranks}",
+            *meeting,
+            *arguments,
+            expect=expect,
         )

@@ -46,6 +46,15 @@ def test_the_notebook_makes_its_batch():
     assert run_python("-c", program).stdout.splitlines()[-1] == "(6, 1, 28, 28)"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks need Linux")
+def test_the_gpu_benchmark_runs_on_the_cpu(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(REPO / "benchmarks")
+    monkeypatch.setattr(sys, "argv", ["cuda.py", "--device", "cpu", "--tiny"])
+    runpy.run_path(str(REPO / "benchmarks/cuda.py"), run_name="__main__")
+    rates = re.findall(r"\| ([\d,.]+) /s \| ([\d,.]+) /s", capsys.readouterr().out)
+    assert len(rates) == 13 and all(float(one.replace(",", "")) for row in rates for one in row)
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="torchrun needs libuv on Windows")
 def test_the_torchrun_script_learns_and_goes_on_from_its_checkpoint(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")

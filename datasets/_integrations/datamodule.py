@@ -108,7 +108,7 @@ class LedDataModule(LightningDataModule):
         }
         return DataLoader(
             loader.dataset,
-            loader.batch_size,
+            batch_size=loader.batch_size,
             collate_fn=functools.partial(LedDataset.collate, **of_collate),
             **options,
         )

@@ -13,7 +13,8 @@ from typing import Any
 from multiled.datasets._loading.schedule import Schedule
 from multiled.datasets._runtime.machine import process_group
 
-STOCK_LOADER = "DataLoader(dataset, batch_size, collate_fn=dataset.collate)"
+# Lightning can rebuild a DataLoader only if its batch size was given by name.
+STOCK_LOADER = "DataLoader(dataset, batch_size=..., collate_fn=dataset.collate)"
 _TRAINER_PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 
 
@@ -82,7 +83,11 @@ def finish_lightning_resume() -> None:
     It loads them only as it first asks for the loaders. ``estimated_stepping_batches`` makes it
     ask before it has read them, and the epoch would then start again.
     """
-    if (trainer := _running_trainer()) is not None:
+    trainer = _running_trainer()
+    if trainer is None or not trainer.training:
+        return
+    # With no batch done there is nothing to resume, and the tuner may have changed the batch size.
+    if trainer.fit_loop.epoch_loop.batch_progress.current.ready:
         # This does nothing once they are loaded.
         getattr(trainer.fit_loop, "_load_combined_loader_states", lambda: None)()
 

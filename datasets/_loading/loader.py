@@ -60,12 +60,14 @@ class Loader:
 
     Examples
     --------
+    >>> import numpy as np
     >>> loader = Loader(LedDataset(np.ones((5, 9, 4, 4)), [0, 1, 0, 1, 1]), batch_size=2)
     >>> [y.tolist() for x, y in loader]
     [[0, 1], [0, 1], [1]]
     """
 
-    batch_sampler = NoBatchSampler()
+    # Frameworks look for these, as they would on a DataLoader.
+    batch_sampler, prefetch_factor = NoBatchSampler(), None
 
     def __init__(
         self,

@@ -1,112 +1,95 @@
-"""Two real processes on loopback, under plain DDP, Lightning and Accelerate."""
+"""Real processes on loopback, under plain DDP, Lightning and Accelerate."""
 
 import json
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
-import torch
-from support import assert_same, epoch, noise, torchrun, write_task
-
-from multiled.datasets import LedDataset, Loader
-from multiled.transforms import DetectorNoise
+from support import torchrun
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="torchrun needs libuv on Windows")
 
 
-def run(framework, die_at=0):
-    torchrun(Path(__file__).with_name("ranks.py"), framework, die_at, expect=1 if die_at else 0)
-    return None if die_at else [json.loads(Path(f"rank{rank}.json").read_text()) for rank in (0, 1)]
+def run(script, *arguments, ranks=2):
+    torchrun(Path(__file__).with_name(script), *arguments, ranks=ranks)
+    return [json.loads(Path(f"rank{rank}.json").read_text()) for rank in range(ranks)]
 
 
 def flat(batches):
-    return [index for batch in batches for index in batch]
+    return [one for batch in batches for one in batch]
 
 
-@pytest.mark.parametrize("framework", ["plain", "lightning", "accelerate"])
-def test_coverage_and_resume(framework):
-    if framework != "plain":
-        pytest.importorskip(framework)
-    first, second = run(framework)
+def assert_three_padded_epochs(first, second):
     assert first["weights"] == second["weights"]
     assert len(first["train"]) == len(second["train"]) == 9
     epochs = [flat(first["train"][at : at + 3] + second["train"][at : at + 3]) for at in (0, 3, 6)]
     assert all(len(one) == 10 and set(one) == set(range(9)) for one in epochs)
     assert epochs[0] != epochs[1]
-    assert sorted(flat(first["val"] + second["val"])) == [0, 1, 2, 3, 4]
-    assert (first["lone"], second["lone"]) == ([[0]], [])
-    if framework == "plain":
-        assert first["state"] == second["state"] and first["unsharded"] == [5, 5]
-    if framework != "accelerate":
-        Path("lightning.ckpt").unlink(missing_ok=True)
-        run(framework, die_at=4)
-        resumed, _ = run(framework)
-        assert resumed["train"] == first["train"][4:]
-        assert resumed["weights"] == first["weights"]
 
 
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    "when",
-    [
-        {"every_n_train_steps": 1},
-        {"save_on_train_epoch_end": True},
-        {"save_on_train_epoch_end": False},
-    ],
-)
-def test_lightning_resumes_from_every_checkpoint_with_the_very_batches(when):
-    pl = pytest.importorskip("lightning.pytorch")
-    dataset = LedDataset(noise(5, 1, 1, 1), np.arange(5), transform=DetectorNoise(read=1))
-
-    def fit(checkpoint=None):
-        seen = []
-
-        class Model(pl.LightningModule):
-            def __init__(self):
-                super().__init__()
-                self.weight = torch.nn.Parameter(torch.ones(1))
-
-            def training_step(self, batch):
-                seen.append(batch)
-                return (self.weight * batch.x).sum()
-
-            def validation_step(self, batch):
-                assert batch.batch_size == 5
-
-            def configure_optimizers(self):
-                return torch.optim.SGD(self.parameters(), 0.1)
-
-        saver = pl.callbacks.ModelCheckpoint(
-            "again" if checkpoint else ".", "{step}", save_top_k=-1, **when
-        )
-        trainer = pl.Trainer(
-            accelerator="cpu",
-            max_epochs=3,
-            callbacks=saver,
-            logger=False,
-            enable_progress_bar=False,
-        )
-        trainer.fit(
-            Model(),
-            Loader(dataset, 2, shuffle=True, num_workers=1),
-            Loader(dataset, 5),
-            ckpt_path=checkpoint,
-        )
-        return seen
-
-    unbroken = fit()
-    for step in range(1, 9) if "every_n_train_steps" in when else (3, 6):
-        assert_same(epoch(fit(f"step={step}.ckpt")), epoch(unbroken[step:]))
+def assert_resumed_at_step_four(unbroken, resumed):
+    assert (resumed["train"], resumed["weights"]) == (unbroken["train"][4:], unbroken["weights"])
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_the_data_module_serves_each_split(tmp_path):
+def assert_warned_once(warned, *words):
+    assert len(warned) == 1 and all(word in warned[0] for word in words), warned
+
+
+def assert_the_means_of_a_stock_loader(ranks):
+    for rank in ranks:
+        assert not rank["means warned"]
+        for means in rank["means"]:
+            assert means["ours"] == pytest.approx(means["stock"]) and means["ours"]["constant"] == 1
+
+
+def test_plain_torch():
+    first, second = run("plain_rank.py", 0)
+    assert_three_padded_epochs(first, second)
+    assert sorted(flat(first["val"] + second["val"])) == [9, 10, 11, 12, 13]
+    assert (first["lone"], second["lone"]) == ([[9]], [])
+    assert first["state"] == second["state"] and first["unsharded"] == [5, 5]
+    assert not first["warned"]
+    torchrun(Path(__file__).with_name("plain_rank.py"), 4, expect=1)
+    assert_resumed_at_step_four(first, run("plain_rank.py", 0)[0])
+
+
+def test_lightning_and_fabric_on_two_ranks():
     pytest.importorskip("lightning")
-    from multiled.datasets import LedDataModule
+    first, second = ranks = run("lightning_rank.py")
+    assert_the_means_of_a_stock_loader(ranks)
+    for route in range(2):
+        assert_three_padded_epochs(first["resumed"][route][0], second["resumed"][route][0])
+    five, one = (sorted(first["predicted"][n] + second["predicted"][n]) for n in range(2))
+    assert five == sorted(first["stock predicted"] + second["stock predicted"])
+    assert five == [[index, 9 + index] for index in range(5)] and one == [[0, 9]]
+    for rank in ranks:
+        for unbroken, resumed in rank["resumed"]:
+            assert_resumed_at_step_four(unbroken, resumed)
+        ours, stock = rank["overfit"]
+        assert ours == stock and ours["train"] == ours["train"][:2] * 3
+        assert rank["fabric"][0] == rank["fabric"][1]
+        assert not rank["warned"]
+        assert_warned_once(rank["unsharded"], "Lightning", "all the samples", "shard=")
+        assert_warned_once(rank["unequal"], "2 to 3 samples", "shard=")
+        assert_warned_once(rank["no indices"], "BasePredictionWriter")
 
-    expected = write_task("hela", tmp_path, splits=("train", "val", "test"))
-    module = LedDataModule("hela", tmp_path, batch_size=2)
-    assert module.num_leds == 675 and module.train_dataloader() is module.train_dataloader()
-    assert_same(epoch(module.val_dataloader()), expected["val"])
-    assert_same(epoch(module.predict_dataloader()), expected["test"])
+
+def test_lightnings_means_on_three_ranks():
+    pytest.importorskip("lightning")
+    assert_the_means_of_a_stock_loader(run("lightning_rank.py", "means", ranks=3))
+
+
+def test_accelerate():
+    pytest.importorskip("accelerate")
+    for rank in run("accelerate_rank.py"):
+        ours = rank["ours"]
+        assert ours == rank["stock"]
+        assert ours["stepped"] == [False, True, True] and len(ours["rest"]) == 1
+        assert ours["resumed"] == ours["unbroken"]
+        assert flat(ours["gathered"]) == [9, 10, 11, 12, 13]
+        assert rank["draws"] == [True, True]
+        assert_warned_once(rank["unsharded"], "Accelerate", "all the samples", "shard=")
+        assert_warned_once(rank["unequal"], "2 to 3 samples", "shard=")
+        assert_warned_once(rank["padded"], "gather_for_metrics")
+        assert_warned_once(rank["accumulated"], "accumulation")
+        assert not rank["harmless"]
