@@ -4,7 +4,7 @@ TORCH ?= torch
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: test test-cuda lint demo bench bench-optics bench-bsccm bench-peers bench-cuda
+.PHONY: test test-cuda lint docs demo bench bench-optics bench-bsccm bench-peers bench-cuda
 
 $(VENV)/installed: setup.cfg setup.py
 	$(PYTHON) -m venv $(VENV)
@@ -28,6 +28,9 @@ lint: $(VENV)/installed-test $(VENV)/installed-lint
 	$(BIN)/lint-imports --no-cache
 	cd "$$(ls -dt build/__editable__.multiled-* | head -n 1)" && \
 		$(BIN)/mypy --config-file ../../pyproject.toml --strict -p multiled
+
+docs: $(VENV)/installed-docs
+	$(BIN)/sphinx-build -q -W --keep-going docs build/docs
 
 demo: $(VENV)/installed
 	$(BIN)/multiled demo

@@ -8,6 +8,7 @@ from multiled.datasets._data.batch import Batch
 from multiled.datasets._data.dataset import LedDataset
 from multiled.datasets._data.stitch import stitch
 from multiled.datasets._downloads.transfer import DownloadError
+from multiled.datasets._formats.file_array import UnusableFileError
 from multiled.datasets._integrations.drop_in import get_train_val_loader, load_progress, shift_data
 from multiled.datasets._loading.helpers import roundrobin, speed_check
 from multiled.datasets._loading.loader import Loader
@@ -20,22 +21,27 @@ from multiled.datasets._preparing.simulation.simulate import simulate
 from multiled.datasets._reports.demo import demo
 from multiled.datasets._reports.info import info
 from multiled.datasets._reports.show import show
+from multiled.datasets._store.reader import DamagedStoreError
 from multiled.datasets._store.verify import verify
 from multiled.datasets._tasks.api import get_dataset, make_loaders
 from multiled.datasets._tasks.downloading import download
 from multiled.datasets._tasks.opening import SimulatedDataWarning
 from multiled.datasets._tasks.registry import list_tasks, register_task
+from multiled.transforms._base.errors import OptionError
 
 if TYPE_CHECKING:
     from multiled.datasets._integrations.datamodule import LedDataModule
 
 __all__ = [
     "Batch",
+    "DamagedStoreError",
     "DownloadError",
     "LedDataModule",
     "LedDataset",
     "Loader",
+    "OptionError",
     "SimulatedDataWarning",
+    "UnusableFileError",
     "calibrate_store",
     "demo",
     "download",

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from multiled.scripts._common import Force, say
+from multiled.scripts._common import Force, say, tell
 from multiled.scripts._options import (
     Height,
     InputStore,
@@ -44,4 +44,4 @@ def command(
 
     for line in str(calibrate_store(**options)).splitlines():
         say(line)
-    say(f"Wrote {plot}" + (f" and {output}" if output else "; pass -o to keep this in a store"))
+    tell(f"Wrote {plot}" + (f" and {output}" if output else "; pass -o to keep this in a store"))

@@ -1,10 +1,10 @@
 """``multiled download``."""
 
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 import typer
 
-from multiled.scripts._common import Root, say
+from multiled.scripts._common import Root, tell
 from multiled.scripts._options import Target
 
 
@@ -16,4 +16,4 @@ def command(
     """Fetch a public task, and make it ready to load."""
     from multiled.datasets import download
 
-    say(f"{task} is ready in {download(task, root, target=target)}")
+    tell(f"{task} is ready in {download(task, root, target=cast(Any, target))}")

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from multiled.scripts._common import Force, say
+from multiled.scripts._common import Force, tell, with_flags
 from multiled.scripts._options import (
     Cover,
     Group,
@@ -148,4 +148,4 @@ def command(
     from multiled.datasets import import_data
 
     for line in import_data(**options).lines:
-        say(line)
+        tell(with_flags(line))

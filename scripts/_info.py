@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 
@@ -19,7 +19,7 @@ def command(
     """Describe a task or a store."""
     from multiled.datasets import info
 
-    facts = info(task, root, target=target)
+    facts = info(task, root, target=cast(Any, target))
     if as_json:
         print(json.dumps(facts, indent=2))
         return

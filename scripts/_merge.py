@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from multiled.scripts._common import Force, say
+from multiled.scripts._common import Force, tell
 from multiled.scripts._options import Output
 
 
@@ -18,6 +18,8 @@ def command(
 
     facts = info(merge(stores, output, force=force))
     if facts["class_names"]:
-        say(f"Classes: {', '.join(f'{n} = {name}' for n, name in enumerate(facts['class_names']))}")
-    say(f"Splits: {', '.join(f'{name} {size}' for name, size in facts['splits'].items())}")
-    say(f"Wrote {facts['path']}: {facts['samples']} samples of {tuple(facts['shape'])}")
+        tell(
+            f"Classes: {', '.join(f'{n} = {name}' for n, name in enumerate(facts['class_names']))}"
+        )
+    tell(f"Splits: {', '.join(f'{name} {size}' for name, size in facts['splits'].items())}")
+    tell(f"Wrote {facts['path']}: {facts['samples']} samples of {tuple(facts['shape'])}")

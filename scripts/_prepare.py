@@ -1,10 +1,10 @@
 """``multiled prepare``."""
 
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 import typer
 
-from multiled.scripts._common import Force, Root, say
+from multiled.scripts._common import Force, Root, tell
 from multiled.scripts._options import Target
 
 
@@ -17,4 +17,4 @@ def command(
     """Turn a task's own files into a store with identical batches."""
     from multiled.datasets import prepare
 
-    say(f"Wrote {prepare(task, root, target=target, force=force)}")
+    tell(f"Wrote {prepare(task, root, target=cast(Any, target), force=force)}")

@@ -3,7 +3,7 @@
 import os
 from typing import Annotated
 
-from multiled.scripts._common import Force, say
+from multiled.scripts._common import Force, tell
 from multiled.scripts._options import (
     Cover,
     Group,
@@ -50,9 +50,11 @@ def command(
     if os.environ.get("RANK", "0") == "0":
         facts = info(path)
         made, splits = facts["origin"]["reconstruction"], facts["splits"].items()
-        say(f"Labels: reconstructed by {made['method']}, with a residual of {made['residual']:.3f}")
-        say(f"Splits: {', '.join(f'{name} {size}' for name, size in splits)}")
-        say(
+        tell(
+            f"Labels: reconstructed by {made['method']}, with a residual of {made['residual']:.3f}"
+        )
+        tell(f"Splits: {', '.join(f'{name} {size}' for name, size in splits)}")
+        tell(
             f"Wrote {path}: {facts['samples']} samples of {tuple(facts['shape'])}, with labels of "
             f"{tuple(facts['label_shape'])}"
         )

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from multiled.scripts._common import Root, TaskOrFile, say
+from multiled.scripts._common import Root, TaskOrFile, tell
 
 
 def command(
@@ -22,6 +22,9 @@ def command(
     shift: Annotated[
         str, typer.Option("--shift", metavar="CODE", help="Mark what this shift drops.")
     ] = "",
+    shift_mode: Annotated[
+        str, typer.Option("--shift-mode", metavar="MODE", help="That shift's mode: crop or fill.")
+    ] = "crop",
     level: Annotated[
         int | None, typer.Option("--level", metavar="N", help="The label's level.")
     ] = None,
@@ -30,9 +33,7 @@ def command(
     ] = None,
 ) -> None:
     """Draw a sample's images where their LEDs sit on the board."""
+    options = {**locals()}
     from multiled.datasets import show
 
-    path = show(
-        task, output, root, index=index, split=split, shift=shift, level=level, led_order=led_order
-    )
-    say(f"Wrote {path}")
+    tell(f"Wrote {show(**options)}")

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from multiled.scripts._common import Force, Root, say
+from multiled.scripts._common import Force, Root, tell
 from multiled.scripts._options import option
 
 
@@ -45,4 +45,4 @@ def command(
     from multiled.datasets import simulate
 
     path = simulate(**options)
-    say(f"Wrote simulated data to {path}")
+    tell(f"Wrote simulated data to {path}")

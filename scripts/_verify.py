@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from multiled.scripts._common import say
+from multiled.scripts._common import say, tell
 
 
 def command(file: Annotated[str, typer.Argument(metavar="FILE", help="A store.")]) -> None:
@@ -12,7 +12,7 @@ def command(file: Annotated[str, typer.Argument(metavar="FILE", help="A store.")
     from multiled.datasets import verify
 
     if result := verify(file):
-        say(f"{file} is intact")
+        tell(f"{file} is intact")
         return
     say(f"{file} is damaged, in: {', '.join(result.damaged_parts)}")
     if result.damaged_samples:

@@ -1,8 +1,5 @@
 """The manual's code runs, its links lead somewhere, and it names the whole interface."""
 
-import doctest
-import importlib
-import pkgutil
 import re
 import shlex
 import shutil
@@ -10,14 +7,16 @@ from pathlib import Path
 
 import pytest
 import tifffile
+from scipy.io import loadmat
 from support import REPO, lit_board, noise
 
 import multiled.datasets
 import multiled.transforms
-from multiled.datasets import simulate
+from multiled.datasets import get_dataset, simulate
 from multiled.transforms import optics
 
-PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
+README, MANUAL = REPO / "README.md", sorted((REPO / "docs").glob("*.md"))
+PAGES = [*sorted(REPO.glob("*.md")), *MANUAL]
 
 
 def blocks(page):
@@ -41,7 +40,7 @@ def write_slides():
 
 @pytest.mark.filterwarnings("ignore:.*holds simulated data", "ignore::DeprecationWarning")
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if "python" in dict(blocks(page))], ids=lambda page: page.name
+    "page", [page for page in MANUAL if "python" in dict(blocks(page))], ids=lambda page: page.name
 )
 def test_a_pages_code_runs(page, simulated, cli):
     text = page.read_text(encoding="utf-8")
@@ -52,6 +51,25 @@ def test_a_pages_code_runs(page, simulated, cli):
     write_slides()
     Path("labels.csv").write_text(dict(blocks(page)).get("csv", ""))
     Path("week2.csv").write_text("source,label,patient\nslide4,healthy,A\n")
+    run_code(page, cli)
+
+
+def test_the_readme_on_real_data(real_data, cli, monkeypatch):
+    monkeypatch.setenv("MULTILED_MIRROR", str(real_data))
+    Path("my_slide").mkdir()
+    frames = loadmat(real_data / "blood_rgb_spiral/bloodsmear_green.mat")["imlow_HDR"]
+    for led in range(225):
+        tifffile.imwrite(f"my_slide/led{led}.tif", frames[:, :, led])
+    names = run_code(README, cli)
+    assert [tuple(one.shape) for one in next(iter(names["train"]))] == [
+        (4, 630, 32, 32),
+        (4, 6, 128, 128),
+    ]
+    assert get_dataset("mine.h5")[0][1].shape == (2, 128, 128)
+
+
+def run_code(page, cli):
+    """Run a page's Python and its commands, and return the names that it made."""
     names = {}
     for language, code in blocks(page):
         if language == "python":
@@ -61,16 +79,7 @@ def test_a_pages_code_runs(page, simulated, cli):
             if line.startswith("multiled ") and "$DATA" not in code and "demo" not in line:
                 status, _, err = cli(*shlex.split(line, comments=True)[1:])
                 assert status == 0, err
-
-
-def test_the_docstrings_examples_hold():
-    results = [
-        doctest.testmod(importlib.import_module(module.name))
-        for package in (multiled.transforms, multiled.datasets)
-        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}.")
-        if not module.name.endswith("datamodule")
-    ]
-    assert sum(one.attempted for one in results) > 10 and not any(one.failed for one in results)
+    return names
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -6,9 +6,9 @@ import sys
 
 import imageio.v3 as iio
 import pytest
-from support import REPO, run_python, torchrun
+from support import REPO, torchrun
 
-from multiled.datasets import simulate
+from multiled.datasets import download, simulate
 
 
 @pytest.fixture
@@ -28,6 +28,18 @@ def test_learned_illumination(example):
     assert out.count("Simulated") == 2 and iio.imread("multiled-demo/learned_mnist.png").std() > 0
 
 
+def test_few_leds(example, real_data, monkeypatch):
+    monkeypatch.setenv("MULTILED_MIRROR", str(real_data))
+    download("blood-smear", progress=False)
+    out = example("few_leds.py", "--steps", 25, "--seeds", 1)
+    rows = re.findall(r"^(.+?) +(-?[\d.]+) \+- \S+ +(-?[\d.]+) \+-", out, re.M)
+    phase = {name: float(correlation) for name, _, correlation in rows}
+    assert len(phase) == 7 and "One field of one slide" in out
+    # A bright-field picture in focus holds almost no phase, and half circles do.
+    assert abs(phase["plain upsampling"]) < 0.1 < phase["half circles, with flips"]
+    assert iio.imread("multiled-demo/few_leds.png").std() > 0
+
+
 def test_virtual_fluorescence(example):
     out = example(
         "virtual_fluorescence.py", "--samples", 6, "--size", 16, "--epochs", 3, "--levels", 2, 4
@@ -35,15 +47,6 @@ def test_virtual_fluorescence(example):
     rows = {line.split()[0]: line.split()[1:] for line in out.splitlines()}
     assert "Simulated" in rows and {"2", "4", "N1", "W2"} <= set(rows)
     assert rows["none"] == [rows["4"][1]] != rows["N2"]
-
-
-def test_the_notebook_makes_its_batch():
-    pytest.importorskip("marimo")
-    program = (
-        f"import runpy; app = runpy.run_path({str(REPO / 'examples/explore_batch.py')!r})['app']\n"
-        "print(tuple(app.run()[1]['batch'].x.shape))"
-    )
-    assert run_python("-c", program).stdout.splitlines()[-1] == "(6, 1, 28, 28)"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks need Linux")

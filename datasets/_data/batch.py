@@ -25,7 +25,22 @@ class _Pair(NamedTuple):
 class Batch(_Pair):
     """The pair ``(x, y)``, which also carries `extras`. Its memory is yours to keep or change.
 
-    `extras` maps each name that the loader was asked for to a tensor, or to a list for text.
+    Parameters
+    ----------
+    x : (B, C, H, W) tensor
+        The stacks.
+    y : (B, ...) tensor
+        Their labels.
+    extras : mapping, optional
+        Each name that the loader was asked for, with a (B, ...) tensor, or a list for text.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from multiled.datasets import Batch
+    >>> x, y = batch = Batch(torch.ones(2, 9, 4, 4), torch.tensor([0, 1]), {"patient": ["A", "B"]})
+    >>> batch.batch_size, batch.to("cpu").extras
+    (2, {'patient': ['A', 'B']})
     """
 
     extras: dict[str, Any]
@@ -47,14 +62,33 @@ class Batch(_Pair):
         return len(self.x)
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> Batch:
-        """Return the batch, extras included, on a device. On MPS, float64 becomes float32."""
+        """Move the batch, extras included. On MPS, float64 becomes float32.
+
+        Parameters
+        ----------
+        device : torch.device, str or int
+            Where to.
+        non_blocking : bool
+            As in ``Tensor.to``.
+
+        Returns
+        -------
+        Batch
+            The batch on that device.
+        """
         target = torch.device(device)
         return map_tensors(
             self, lambda tensor: in_type_for(target, tensor).to(target, non_blocking=non_blocking)
         )
 
     def pin_memory(self) -> Batch:
-        """Return the batch in pinned memory, or as it is where there is no CUDA."""
+        """Pin the batch's memory.
+
+        Returns
+        -------
+        Batch
+            A pinned copy, or the batch itself where there is no CUDA.
+        """
         return map_tensors(self, Tensor.pin_memory) if torch.cuda.is_available() else self
 
 

@@ -24,7 +24,9 @@ from multiled.datasets._data.shared_epoch import SharedEpoch
 from multiled.datasets._engine.source import Source
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of, whole_number
+from multiled.transforms._base.choices import LabelKind, ShiftMode
 from multiled.transforms._geometry.layout import LedLayout
+from multiled.transforms._ops.shift import Shift
 from multiled.transforms._program.binding import Transforms, flattened
 from multiled.transforms._program.spec import LABEL_KINDS, UNDECLARED
 
@@ -39,19 +41,26 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
     ----------
     x : (N, C, H, W) array or tensor of real numbers
         It is never copied or changed, and may be mapped from a file, or an h5py dataset.
-    y : array or tensor with an entry for each sample, optional
-    layout : the LED behind each channel
-    label_kind : ``class``, ``image``, ``mask`` or ``value``
-        Classes become int64, also from a column, one-hot rows or whole floats. Images become
-        floats and masks int64, and both follow flips and crops. Values are left alone.
-        Undeclared, 1-D integers are classes and the rest values.
-    transform : a built-in transform, a function of one sample's ``(x, y)``, or a list of them
-    seed : fixes the draws of random transforms
-    columns : more about each sample, by name, for a loader's `extras` and for grouped splits
+    y : (N, ...) array or tensor, optional
+        A label for each sample.
+    layout : LedLayout, optional
+        The LED behind each channel.
+    label_kind : {"class", "image", "mask", "value"}, optional
+        Classes become int64, also from a column, one-hot rows or whole floats. Images become floats
+        and masks int64, and both follow flips and crops. Values are left alone. Undeclared, 1-D
+        integers are classes and the rest values.
+    transform : transform or list, optional
+        Built-in transforms, and functions of one sample's ``(x, y)``.
+    seed : int
+        Fixes the draws of random transforms.
+    columns : mapping of (N, ...) arrays, optional
+        More about each sample, by name, for a loader's `extras` and for grouped splits.
 
     Examples
     --------
-    >>> from multiled.transforms import Shift
+    >>> import numpy as np
+    >>> from multiled.datasets import LedDataset
+    >>> from multiled.transforms import LedLayout, Shift
     >>> ds = LedDataset(np.ones((6, 9, 4, 4)), layout=LedLayout.grid(3, 3), transform=Shift("N1"))
     >>> len(ds), ds.num_leds, tuple(ds[0][0].shape)
     (6, 6, (6, 4, 4))
@@ -63,7 +72,7 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
         y: Any = None,
         *,
         layout: LedLayout | None = None,
-        label_kind: str | None = None,
+        label_kind: LabelKind | None = None,
         transform: Transforms = None,
         seed: int = 0,
         columns: Mapping[str, Any] | None = None,
@@ -169,8 +178,26 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
     ) -> Batch:
         """Make a stock ``DataLoader``'s batch in one go. Pass it as ``collate_fn``.
 
-        The values are those that it gives without. Bind the options, which are those of `Loader`,
-        with ``functools.partial``.
+        Parameters
+        ----------
+        samples : list
+            What the ``DataLoader`` has fetched.
+        dtype, extras, fill_missing
+            As in `Loader`. Bind them with ``functools.partial``.
+
+        Returns
+        -------
+        Batch
+            The values that the default ``collate_fn`` gives.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from torch.utils.data import DataLoader
+        >>> from multiled.datasets import LedDataset
+        >>> dataset = LedDataset(np.ones((3, 9, 4, 4)), [0, 1, 0])
+        >>> [y.tolist() for x, y in DataLoader(dataset, batch_size=2, collate_fn=dataset.collate)]
+        [[0, 1], [0]]
         """
         return collated(samples, dtype, extras, fill_missing)
 
@@ -183,22 +210,54 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
         """Choose the epoch of random transforms in ``ds[i]`` and in a ``DataLoader``.
 
         Its workers follow, also persistent ones. A `Loader` keeps an epoch of its own.
+
+        Parameters
+        ----------
+        epoch : int
+            From 0.
         """
         self._epoch.set(whole_number("epoch", epoch))
 
     def subset(self, indices: ArrayLike) -> LedDataset:
-        """Return some samples, by number or boolean mask, with the same data and transforms."""
+        """Take some of the samples.
+
+        Parameters
+        ----------
+        indices : 1-D array of int or bool
+            Their numbers, or a mask.
+
+        Returns
+        -------
+        LedDataset
+            One with the same data and transforms.
+        """
         chosen = np.asarray(indices)
         if chosen.ndim != 1 or chosen.dtype.kind not in "biu" or not len(self.indices[chosen]):
             raise ValueError(f"indices must choose at least one sample by number, got {indices!r}")
         return dataset_of(self._pipeline.over(self._pipeline.samples.subset(chosen)))
 
-    def plot(self, index: int = 0, *, shift: str | None = None) -> Figure:
-        """Return a figure of one sample, with its images where their LEDs sit on the board.
+    def plot(
+        self, index: int = 0, *, shift: str | None = None, shift_mode: ShiftMode = "crop"
+    ) -> Figure:
+        """Draw one sample, with its images where their LEDs sit on the board.
 
-        It also shows the label and each LED's brightness, and marks what `shift` would drop.
+        It also shows the label and each LED's brightness.
+
+        Parameters
+        ----------
+        index : int
+            Which sample.
+        shift : str, optional
+            Mark the channels that this `Shift` would drop.
+        shift_mode : {"crop", "fill"}
+            That shift's mode.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            It needs no display and no closing, and a notebook shows it.
         """
-        return plot_sample(self._pipeline, index, *self[index], shift)
+        return plot_sample(self._pipeline, index, *self[index], Shift(shift, shift_mode))
 
 
 # These two are the package's only way between a data set and its pipeline. They are no methods,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from multiled.transforms._geometry.board_plot import (
     frame_board,
     new_figure,
 )
+from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._ops.shift import Shift, source_channels
 from multiled.transforms._program.spec import PICTURE_KINDS
 from multiled.transforms._program.transform import spec_for_stacks
@@ -28,46 +30,66 @@ if TYPE_CHECKING:
 
 _MOSAIC_PIXELS = 1200
 _MOST_LABEL_PLANES = 11
+_ALL_ON = "all LEDs on"
 _DROPPED: dict[str, Any] = {"facecolor": (1, 0, 0, 0.35), "edgecolor": "red", "linewidth": 0.6}
 
 
-def plot_sample(pipeline: Pipeline, index: int, x: Tensor, y: Tensor, shift: str | None) -> Figure:
+def plot_sample(pipeline: Pipeline, index: int, x: Tensor, y: Tensor, shift: Shift) -> Figure:
     """Draw the sample `(x, y)`, which is number `index` of a pipeline."""
-    stack, label, layout, samples = x.numpy(), y.numpy(), pipeline.layout, pipeline.samples
-    dropped = np.zeros(len(layout), dtype=bool)
-    title = f"{'Simulated sample' if samples.simulated else 'Sample'} {index}"
-    title += _label_text(samples, label)
-    if (moved := Shift(shift)).code:
-        kept = source_channels(moved, spec_for_stacks(x[None], layout))
-        dropped = ~np.isin(np.arange(len(layout)), kept)
-        title += f"\nShift {moved.code} drops the {dropped.sum()} channels in red"
-
-    pictures = _label_pictures(samples, label)
+    layout, samples = pipeline.layout, pipeline.samples
+    dropped = dropped_channels(shift, x, layout)
+    title = sample_title(samples, index, y)
+    if shift.code:
+        title += f"\n{shift_title(shift, dropped)}"
+    pictures = label_pictures(samples, y.numpy())
     if pictures:
-        pictures["all LEDs on"] = stack.sum(axis=0)
+        pictures[_ALL_ON] = x.numpy().sum(axis=0)
     figure, panels = new_figure(2, layout.colors + math.ceil(len(pictures) / 2), panel_inches=4.6)
     # A class name is the user's text: "$" in it is no mathematics.
     figure.suptitle(title, parse_math=False)
+    draw_stack(panels[:, : layout.colors], layout, x.numpy(), dropped)
+    draw_pictures(panels[:, layout.colors :], pictures)
+    return figure
+
+
+def dropped_channels(shift: Shift, x: Tensor, layout: LedLayout) -> Array:
+    """Return a mask of the channels that no output of a shift is taken from."""
+    kept = source_channels(shift, spec_for_stacks(x[None], layout))
+    return ~np.isin(np.arange(len(layout)), kept)
+
+
+def sample_title(samples: Samples, index: int, y: Tensor) -> str:
+    kind = "Simulated sample" if samples.simulated else "Sample"
+    return f"{kind} {index}{_label_text(samples, y.numpy())}"
+
+
+def shift_title(shift: Shift, dropped: Array) -> str:
+    mode = " in fill mode" if shift.mode == "fill" else ""
+    return f"Shift {shift.code}{mode} drops the {dropped.sum()} channels in red"
+
+
+def draw_stack(panels: Any, layout: LedLayout, stack: Array, dropped: Array) -> None:
+    """Draw a stack's images and their brightness in two rows, with a column for each colour."""
     xy = drawing_places(layout)
-    draw_board(panels[1, : layout.colors], layout, stack.mean(axis=(1, 2)), "mean brightness")
+    draw_board(panels[1], layout, stack.mean(axis=(1, 2)), "mean brightness")
     for column, color in enumerate(np.unique(layout.color)):
         leds = layout.color == color
         _draw_mosaic(panels[0, column], stack[leds], xy[leds])
         frame_board(panels[0, column], layout, color, "images, each at its own contrast")
         for axes in panels[:, column]:
             _mark(axes, xy[leds & dropped])
-    for axes in panels[:, layout.colors :].flat:
+
+
+def draw_pictures(panels: Any, pictures: Mapping[str, Array]) -> None:
+    """Draw pictures under their titles, in as many of the panels."""
+    for axes in panels.flat:
         axes.set_axis_off()
-    for axes, (name, picture) in zip(
-        panels[:, layout.colors :].flat, pictures.items(), strict=False
-    ):
-        is_light = name == "all LEDs on" or "amplitude" in name
-        axes.imshow(picture, cmap="gray" if is_light else "magma")
+    for axes, (name, picture) in zip(panels.flat, pictures.items(), strict=False):
+        axes.imshow(picture, cmap="gray" if name == _ALL_ON or "amplitude" in name else "magma")
         axes.set_title(printable(name), parse_math=False)
-    return figure
 
 
-def _label_pictures(samples: Samples, label: Array) -> dict[str, Array]:
+def label_pictures(samples: Samples, label: Array) -> dict[str, Array]:
     """Return the first planes of an image label, by their titles."""
     image = label.squeeze()
     if samples.labels.kind not in PICTURE_KINDS or image.ndim not in (2, 3):

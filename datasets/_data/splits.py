@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+from typing import get_args
 
 import numpy as np
 
@@ -11,8 +12,9 @@ from multiled.datasets._data.groups import check_tiles_apart, groups_to_keep, sh
 from multiled.datasets._data.samples import Samples
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import positive_number, whole_number
+from multiled.transforms._base.choices import Split
 
-SPLITS = ("train", "val", "test")
+SPLITS = get_args(Split)
 VAL_FRACTION = 0.2
 
 

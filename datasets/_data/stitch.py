@@ -25,14 +25,27 @@ def stitch(tiles: Any, dataset: LedDataset) -> Tensor:
 
     Parameters
     ----------
-    tiles : (N, ..., h, w) in the data set's order: unshuffled
-        They may be finer than the data set's frames, by a whole factor.
-    dataset : imported or reconstructed with ``--tile``, and with no flip or crop
+    tiles : (N, ..., h, w) array or tensor
+        In the data set's order, so unshuffled. They may be finer than its frames, by a whole
+        factor.
+    dataset : LedDataset
+        Imported or reconstructed with `tile`, and with no flip or crop.
 
     Returns
     -------
-    (fields, ..., H, W) floats, for the fields in ``dataset.columns["field"]`` in ascending order.
-    What no tile covers is NaN.
+    (fields, ..., H, W) tensor of floats
+        For the fields in ``dataset.columns["field"]``, in ascending order. What no tile covers is
+        NaN.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from multiled.datasets import get_dataset, import_data, stitch
+    >>> np.save("field.npy", np.arange(1, 129).reshape(2, 8, 8))
+    >>> _ = import_data("field.npy", "tiles.h5", tile=4, val_fraction=0, progress=False)
+    >>> dataset = get_dataset("tiles.h5", split="all")
+    >>> tuple(stitch([x for x, y in dataset], dataset).shape)
+    (1, 2, 8, 8)
     """
     pipeline = pipeline_of(dataset)
     samples, frame = pipeline.samples, pipeline.samples.stacks.shape[2:]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import numpy as np
 
@@ -14,10 +14,11 @@ from multiled.datasets._runtime import machine
 from multiled.datasets._runtime.progress import progress_bar, size_text
 from multiled.datasets._runtime.threads import Workers
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.choices import Storage
 
 T = TypeVar("T")
 
-STORAGES = ("auto", "ram", "mmap", "device")
+STORAGES = get_args(Storage)
 _BLOCK_BYTES = 2**22
 # Chunks of a compressed array span samples, and each block decompresses all that it touches.
 _LAZY_BLOCK_BYTES = 2**25

@@ -28,7 +28,14 @@ _WORTH_RETRYING = (408, 429, 500, 502, 503, 504)
 
 
 class DownloadError(OSError):
-    """A file could not be fetched. The message never holds a token or a signed address."""
+    """A file could not be fetched. The message never holds a token or a signed address.
+
+    Examples
+    --------
+    >>> from multiled.datasets import DownloadError
+    >>> issubclass(DownloadError, OSError)
+    True
+    """
 
 
 class RemoteFile(NamedTuple):

@@ -104,7 +104,19 @@ class _OpenFile:
 
 
 class UnusableFileError(ValueError):
-    """A file was read, and is not what the import needs. The message names it."""
+    """A file was read, and is not what the import needs. The message names it.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from multiled.datasets import UnusableFileError, import_data
+    >>> _ = Path("empty.tif").write_bytes(b"")
+    >>> try:
+    ...     import_data("empty.tif", "out.h5")
+    ... except UnusableFileError as error:
+    ...     print("empty.tif" in str(error))
+    True
+    """
 
 
 def missing_frames_error(name: object, missing: Iterable[str], count: int) -> UnusableFileError:

@@ -23,8 +23,8 @@ _BOARD_AXIS = re.compile(r"(?<![a-z])(?:(?P<raster>r|row|y)|(?P<column>c|col|col
 
 CELL_PATTERN = r"r(?P<row>-?\d+)_c(?P<col>-?\d+)"
 _SAY_THE_ORDER = (
-    rf"Say which number counts the LEDs with --name-pattern 'led(?P<led>\d+)', or where each "
-    f"lies with --name-pattern '{CELL_PATTERN}'."
+    rf"Say which number counts the LEDs with name_pattern=r'led(?P<led>\d+)', or where each "
+    f"lies with name_pattern=r'{CELL_PATTERN}'."
 )
 
 
@@ -138,7 +138,7 @@ def _by_counters(files: list[Path], counters: list[_Counter]) -> NamedOrder:
     raise ValueError(
         f"{files[0].parent} has a gap in its numbering: names such as {files[0].name} seem to "
         "give a row and a column, and some pairs are missing. Restore those files, or, if the "
-        f"board has holes, pass --name-pattern '{CELL_PATTERN}'."
+        f"board has holes, pass name_pattern=r'{CELL_PATTERN}'."
     )
 
 
@@ -193,7 +193,7 @@ def check_no_gap(files: Sequence[Path], numbers: Sequence[Decimal]) -> None:
             raise ValueError(
                 f"There is a gap in the numbering: {numbers[place] + usual} is missing between "
                 f"{files[place]} and {files[place + 1].name}. Restore it, or renumber the files. "
-                "If the names give places on the board, pass --name-pattern."
+                "If the names give places on the board, pass name_pattern=."
             )
 
 
@@ -202,11 +202,11 @@ def compile_name_pattern(text: str) -> re.Pattern[str]:
         pattern = re.compile(text, re.IGNORECASE)
     except re.error as error:
         raise ValueError(
-            f"--name-pattern is no regular expression ({error}). Try {CELL_PATTERN}"
+            f"name_pattern= is no regular expression ({error}). Try {CELL_PATTERN}"
         ) from None
     if not (gives_cells(pattern) or "led" in pattern.groupindex):
         raise ValueError(
-            f"--name-pattern needs groups named row and col, as in {CELL_PATTERN}, or one named led"
+            f"name_pattern= needs groups named row and col, as in {CELL_PATTERN}, or one named led"
         )
     return pattern
 
@@ -223,7 +223,7 @@ def by_pattern(images: Sequence[Path], pattern: re.Pattern[str]) -> dict[tuple[i
         if match := pattern.search(path.name):
             if not all(re.fullmatch(r"[+-]?[0-9]{1,9}", match[one] or "") for one in groups):
                 raise ValueError(
-                    f"--name-pattern finds no whole {' and '.join(groups)} in {path}: "
+                    f"name_pattern= finds no whole {' and '.join(groups)} in {path}: "
                     f"{match.groupdict()}"
                 )
             place = tuple(int(match[one]) for one in groups)
@@ -231,7 +231,7 @@ def by_pattern(images: Sequence[Path], pattern: re.Pattern[str]) -> dict[tuple[i
                 raise ValueError(f"{found[place]} and {path.name} are both at {place}. Remove one.")
     if not found:
         raise ValueError(
-            f"--name-pattern matches no image in {images[0].parent}: "
+            f"name_pattern= matches no image in {images[0].parent}: "
             f"{[path.name for path in images[:3]]}"
         )
     found = dict(sorted(found.items()))

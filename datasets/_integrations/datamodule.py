@@ -18,24 +18,44 @@ except ModuleNotFoundError as error:
         "LedDataModule needs Lightning: pip install lightning", name=error.name
     ) from error
 
+from typing_extensions import Unpack
+
 from multiled.datasets._data.dataset import LedDataset
 from multiled.datasets._loading.loader import Loader
 from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._tasks.opening import TaskLoaders
+from multiled.datasets._tasks.options import Options
 
 # A checkpoint is read with weights_only=True, so it cannot hold a transform or a layout.
 _NOT_SAVED = "<not saved in the checkpoint>"
 
 
 class LedDataModule(LightningDataModule):
-    """A task's loaders for Lightning. It takes the arguments of `make_loaders`.
+    """A task's loaders for Lightning.
 
     Train, val and test are padded to equal counts on every rank, which Lightning's means need.
     Predictions cover each sample once: those of the test split if there is one, else of val.
+
+    Parameters
+    ----------
+    task, root, batch_size, **options
+        Those of `make_loaders`.
+
+    Examples
+    --------
+    >>> from multiled.datasets import LedDataModule, simulate
+    >>> _ = simulate("mnist", "data", samples=10, progress=False)
+    >>> LedDataModule("mnist", "data", batch_size=4, shift="N1").num_leds
+    20
     """
 
     def __init__(
-        self, task: PathLike, root: PathLike | None = None, *, batch_size: int, **options: Any
+        self,
+        task: PathLike,
+        root: PathLike | None = None,
+        *,
+        batch_size: int,
+        **options: Unpack[Options],
     ) -> None:
         super().__init__()
         arguments = {"task": task, "root": root, "batch_size": batch_size, **options}
@@ -66,15 +86,19 @@ class LedDataModule(LightningDataModule):
         return self._loader("train", "pad").dataset.num_leds
 
     def train_dataloader(self) -> Loader | DataLoader[Any]:
+        """Return train's `Loader`, or a stock one under ``overfit_batches``."""
         return self._for_steps("train")
 
     def val_dataloader(self) -> Loader | DataLoader[Any]:
+        """Return val's `Loader`, or a stock one under ``overfit_batches``."""
         return self._for_steps("val")
 
     def test_dataloader(self) -> Loader | DataLoader[Any]:
+        """Return test's `Loader`, or a stock one under ``overfit_batches``."""
         return self._for_steps("test")
 
     def predict_dataloader(self) -> Loader | DataLoader[Any]:
+        """Return the `Loader` to predict on, or a stock one while a trainer predicts."""
         loader = self._loader("test" if self._opened().data.has_split("test") else "val", "exact")
         if self.trainer is None or not self.trainer.predicting:
             return loader

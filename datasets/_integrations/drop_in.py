@@ -30,11 +30,33 @@ _NEVER_SHIFTED = ("malaria", "mnist")
 def get_train_val_loader(
     config: Any, pin_memory: bool, num_workers: int = 1
 ) -> tuple[Loader, Loader, int]:
-    """Return ``(train, val, num_leds)`` for a config object or mapping.
+    """Make the loaders of the usual script, from its config.
 
-    It has ``task`` and ``batch_size``, and may have ``random_seed`` (else torch's initial seed),
-    ``data_dir``, ``level``, ``shift``, ``shift_mode``, ``led_order`` and ``scale``. Malaria and
-    MNIST ignore the level and the shift. `num_workers` is the least number of threads.
+    Parameters
+    ----------
+    config : object or mapping
+        It has ``task`` and ``batch_size``, and may have ``random_seed`` (else torch's initial
+        seed), ``data_dir``, ``level``, ``shift``, ``shift_mode``, ``led_order`` and ``scale``.
+        Malaria and MNIST ignore the level and the shift.
+    pin_memory : bool
+        Give pinned batches, where there is CUDA.
+    num_workers : int
+        The least number of threads.
+
+    Returns
+    -------
+    train, val : Loader
+        Neither is sharded.
+    num_leds : int
+        The batches' channel count.
+
+    Examples
+    --------
+    >>> from multiled.datasets import get_train_val_loader, simulate
+    >>> _ = simulate("mnist", "data", samples=10, progress=False)
+    >>> train, val, num_leds = get_train_val_loader({"task": "mnist", "batch_size": 4}, False)
+    >>> len(train), len(val), num_leds
+    (2, 1, 25)
     """
 
     def setting(name: str) -> Any:
@@ -64,7 +86,28 @@ def get_train_val_loader(
 
 
 def load_progress(path: PathLike, desc: str = "") -> Array:
-    """Return a ``.npy`` file as a float16 array, read in blocks under a progress bar."""
+    """Read a ``.npy`` file in blocks, under a progress bar.
+
+    Parameters
+    ----------
+    path : path
+        The file.
+    desc : str
+        The bar's title.
+
+    Returns
+    -------
+    array of float16
+        In the file's shape.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from multiled.datasets import load_progress
+    >>> np.save("x.npy", [0.5, 2049.0])
+    >>> load_progress("x.npy").tolist()
+    [0.5, 2048.0]
+    """
     stored = map_npy(as_path(path))
     source = Source(np.atleast_1d(stored), path, rounds=True)
     source.require_numbers()
@@ -72,7 +115,27 @@ def load_progress(path: PathLike, desc: str = "") -> Array:
 
 
 def shift_data(shift_code: str | None, data: Stacks) -> Stacks:
-    """Return the cropping shift of an (N, 675, H, W) array or tensor, as the same type."""
+    """Shift stacks of 3 x 15 x 15 LEDs by cropping.
+
+    Parameters
+    ----------
+    shift_code : str or None
+        As in `Shift`, such as ``"N2"``.
+    data : (N, 675, H, W) array or tensor
+        The stacks, in raster order.
+
+    Returns
+    -------
+    (N, C, H, W) array or tensor
+        The channels that are left, as the same type.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from multiled.datasets import shift_data
+    >>> shift_data("N2", np.ones((1, 675, 4, 4))).shape
+    (1, 585, 4, 4)
+    """
     if len(data.shape) != 4 or data.shape[1] != len(LAYOUT):
         raise ValueError(
             f"shift_data needs shape (N, {len(LAYOUT)}, H, W), got {tuple(data.shape)}. "

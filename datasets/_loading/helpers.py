@@ -18,8 +18,21 @@ T = TypeVar("T")
 
 
 def roundrobin(*loaders: Iterable[T]) -> Iterator[T]:
-    """Yield a batch from each loader in turn, until all have ended.
+    """Take turns among loaders, until all have ended.
 
+    Parameters
+    ----------
+    *loaders : iterable
+        They may differ in length, and in their batches.
+
+    Yields
+    ------
+    Batch
+        One from each in turn.
+
+    Examples
+    --------
+    >>> from multiled.datasets import roundrobin
     >>> list(roundrobin("abc", "d", "ef"))
     ['a', 'd', 'e', 'b', 'f', 'c']
     """
@@ -51,11 +64,28 @@ class Speed(NamedTuple):
 
 
 def speed_check(loader: Iterable[Any], batches: int | None = None) -> Speed:
-    """Time one epoch of any loader of ``(x, y)``, or its first `batches`; print and return it.
+    """Time one epoch, and print the result.
 
-    The result has ``samples_per_second``, ``bytes_per_second`` (of `x` and `y` as delivered) and
-    ``first_batch_seconds``. The rates include the first batch. A `Loader` keeps its place in
-    training: the epoch that is timed here still comes.
+    Parameters
+    ----------
+    loader : iterable of (x, y)
+        A `Loader` keeps its place in training: the epoch that is timed here still comes.
+    batches : int, optional
+        Time only the first so many.
+
+    Returns
+    -------
+    named tuple
+        ``samples_per_second``, ``bytes_per_second`` (of `x` and `y` as delivered) and
+        ``first_batch_seconds``. The rates include the first batch.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from multiled.datasets import LedDataset, Loader, speed_check
+    >>> loader = Loader(LedDataset(np.ones((8, 9, 4, 4))), 2)
+    >>> print("Tiny:", end=" "); speed = speed_check(loader)  # doctest: +ELLIPSIS
+    Tiny: ... samples/s, .../s, first batch after ... ms
     """
     speed = measure(loader, batches)
     print(speed)

@@ -24,6 +24,7 @@ from multiled.datasets._loading.schedule import Schedule
 from multiled.datasets._loading.state import STATE_VERSION, check_state, data_settings
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import whole_number
+from multiled.transforms._base.choices import Shard
 from multiled.transforms._base.messages import warn
 from multiled.transforms._program.draws import Draws
 
@@ -33,37 +34,56 @@ _SHOWN_SETTINGS = ("shuffle", "drop_last", "balanced", "repeats", "shard")
 class Loader:
     """An iterable of `Batch` over a `LedDataset`. Each iteration is the next epoch.
 
-    It also takes torch's ``Subset`` and ``ConcatDataset`` of such data sets, at the same speed.
-
     Parameters
     ----------
-    batch_size : samples in a batch, on each rank
-    shuffle, seed : whether each epoch has an order of its own, and what fixes it
-    drop_last : leave out a last batch that would be short
-    pin_memory : give pinned batches, where there is CUDA
-    device : deliver batches on this device, and transform them there
-    dtype : the float type of `x` and of image labels
-    num_workers : threads; 0 works in the caller's, and None chooses. It never changes a batch.
-    prefetch : batches to make ahead of the one in use
-        Small batches are made up to 16 at a time, and then count as one.
-    balanced : give each class the same count in every batch, by repeating the rarer ones
-        Counts differ by one if the number of classes does not divide `batch_size`.
-    repeats : visit each sample so many times in an epoch, each time with new random draws
-    extras : names of columns to bring along in ``batch.extras``; ``index`` is the sample's
-    fill_missing : the value for missing numbers in those columns, which are otherwise an error
-    shard : how ranks divide an epoch
-        ``pad`` gives each the same number of steps, ``exact`` covers each sample once, and None
-        gives every rank all of it.
-    rank, world_size : override those of torch.distributed, which are looked up at each use
-    register_memory : let a GPU copy large samples straight from where they lie
-        That locks the data in memory, and is done only where it fits with room to spare.
+    dataset : LedDataset
+        Or torch's ``Subset`` or ``ConcatDataset`` of such, at the same speed.
+    batch_size : int
+        Samples in a batch, on each rank.
+    shuffle : bool
+        Give each epoch an order of its own.
+    seed : int
+        Fixes those orders.
+    drop_last : bool
+        Leave out a last batch that would be short.
+    pin_memory : bool
+        Give pinned batches, where there is CUDA.
+    device : torch.device, str or int, optional
+        Deliver batches on this device, and transform them there.
+    dtype : torch.dtype
+        The float type of `x` and of image labels.
+    num_workers : int, optional
+        Threads; 0 works in the caller's, and None chooses. It never changes a batch.
+    prefetch : int
+        Batches to make ahead of the one in use. Small batches are made up to 16 at a time, and then
+        count as one.
+    balanced : bool
+        Give each class the same count in every batch, by repeating the rarer ones. Counts differ by
+        one if the number of classes does not divide `batch_size`.
+    repeats : int
+        Visit each sample so many times in an epoch, each time with new random draws.
+    extras : str or list of str
+        Columns to bring along in ``batch.extras``; ``index`` is the sample's.
+    fill_missing : float, optional
+        The value for missing numbers in those columns, which are otherwise an error.
+    shard : {"pad", "exact"}, optional
+        How ranks divide an epoch. ``pad`` gives each the same number of samples, ``exact`` covers
+        each sample once, and None gives every rank all of it.
+    rank, world_size : int, optional
+        Override those of torch.distributed, which are looked up at each use.
+    register_memory : bool
+        Let a GPU copy large samples straight from where they lie. That locks the data in memory,
+        and is done only where it fits with room to spare.
 
     Examples
     --------
     >>> import numpy as np
-    >>> loader = Loader(LedDataset(np.ones((5, 9, 4, 4)), [0, 1, 0, 1, 1]), batch_size=2)
+    >>> from multiled.datasets import LedDataset, Loader
+    >>> loader = Loader(LedDataset(np.ones((5, 9, 4, 4)), [0, 1, 0, 1, 1]), 2, shard="pad")
     >>> [y.tolist() for x, y in loader]
     [[0, 1], [0, 1], [1]]
+    >>> repr(loader).partition(" over ")[0]
+    "<Loader: batches of 2, shard='pad',"
     """
 
     # Frameworks look for these, as they would on a DataLoader.
@@ -86,7 +106,7 @@ class Loader:
         repeats: int = 1,
         extras: str | Sequence[str] = (),
         fill_missing: float | None = None,
-        shard: str | None = None,
+        shard: Shard | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         register_memory: bool = True,
@@ -142,6 +162,7 @@ class Loader:
 
     @property
     def batch_size(self) -> int:
+        """The samples in a full batch, on each rank."""
         return self._batch_size
 
     @property
@@ -185,7 +206,13 @@ class Loader:
         cursor.position = len(schedule.order)
 
     def state_dict(self) -> dict[str, Any]:
-        """Return how far the latest iteration has come: plain data, the same on every rank."""
+        """Say how far the latest iteration has come.
+
+        Returns
+        -------
+        dict
+            Plain data, the same on every rank.
+        """
         cursor = self._schedule.cursor
         return {
             "version": STATE_VERSION,
@@ -195,7 +222,13 @@ class Loader:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next iteration go on from a saved state, at any worker count or world size."""
+        """Make the next iteration go on from a saved state, at any worker count or world size.
+
+        Parameters
+        ----------
+        state : mapping
+            From `state_dict` of a loader with the same data and settings.
+        """
         check_state(state, self._all_settings())
         self._schedule.restore(state["epoch"], state["position"])
 

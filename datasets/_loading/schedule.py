@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from multiled.datasets._loading.order import Order, Share
 from multiled.datasets._runtime.machine import process_group
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of, whole_number
+from multiled.transforms._base.choices import Shard
 from multiled.transforms._base.messages import warn
 
 
@@ -42,7 +43,7 @@ class Schedule:
         world_size: int | None,
     ) -> None:
         self.order, self.batch_size, self._drop_last = order, batch_size, drop_last
-        self.shard = None if shard is None else one_of("shard", shard, ("pad", "exact"))
+        self.shard = None if shard is None else one_of("shard", shard, get_args(Shard))
         if (rank is None) != (world_size is None):
             raise ValueError("Give both rank and world_size, or neither to ask torch.distributed")
         if rank is not None and whole_number("rank", rank) >= whole_number(

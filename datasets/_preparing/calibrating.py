@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from multiled.datasets._data.tiled_fields import FieldStacks, whole_pictures
 from multiled.datasets._preparing.copying import contents_of, write_copy
@@ -33,10 +34,39 @@ def calibrate_store(
 
     Parameters
     ----------
-    output : a copy of the store to write, with the layout that was found
-    plot : a picture to write, of the fitted discs over the spectra
-    half_turn : take the board half a turn round, which gives each phase the other sign
-    na, pitch, height, wavelength, pixel_size : optics to add to the store's, or to replace
+    source : path
+        The store.
+    output : path, optional
+        A copy of it to write, with the layout that was found.
+    plot : path, optional
+        A picture to write, of the fitted discs over the spectra.
+    half_turn : bool
+        Take the board half a turn round, which gives each phase the other sign.
+    na, pitch, height, wavelength, pixel_size : optional
+        Optics to add to the store's, or to replace: pitch and height in mm, wavelength in nm, pixel
+        size in micrometres.
+    force : bool
+        Replace the output if it exists.
+    progress : bool
+        Show progress bars.
+
+    Returns
+    -------
+    Calibration
+        What was found.
+
+    Examples
+    --------
+    >>> import numpy as np, torch
+    >>> from multiled.datasets import calibrate_store, import_data
+    >>> from multiled.transforms import LedLayout, optics
+    >>> known = dict(na=0.1, pitch=4, height=80, wavelength=530, pixel_size=1.6)
+    >>> phase = torch.randn(128, 128, generator=torch.Generator().manual_seed(0))
+    >>> board = LedLayout.grid(5, 5, orientation="right-up", **known)
+    >>> np.save("simulated.npy", optics.render(torch.exp(0.3j * phase), board, upsample=2).numpy())
+    >>> _ = import_data("simulated.npy", "raw.h5", grid="5x5", order="raster", **known)
+    >>> calibrate_store("raw.h5", "calibrated.h5").layout.orientation
+    'right-up'
     """
     store = Store(as_path(source))
     if output is not None:
@@ -51,9 +81,8 @@ def calibrate_store(
         "wavelength": wavelength,
         "pixel_size": pixel_size,
     }
-    layout = samples.layout.replace(
-        **{name: one for name, one in optics.items() if one is not None}
-    )
+    given: dict[str, Any] = {name: one for name, one in optics.items() if one is not None}
+    layout = samples.layout.replace(**given)
 
     fields = whole_pictures(samples)
     found = calibrate(FieldStacks(samples, fields[:: 1 + len(fields) // _MOST_FIELDS]), layout)

@@ -20,6 +20,7 @@ from multiled.datasets._tasks.locate import data_root, store_path
 from multiled.datasets._tasks.registry import require_task
 from multiled.datasets._tasks.task import Task
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.choices import Target
 from multiled.transforms._base.errors import OptionError
 from multiled.transforms._base.messages import warn
 from multiled.transforms._program.spec import NO_LABEL
@@ -29,14 +30,40 @@ def prepare(
     task: str,
     root: PathLike | None = None,
     *,
-    target: str | None = None,
+    target: Target | None = None,
     force: bool = False,
     progress: bool = True,
 ) -> Path:
-    """Write ``<root>/<task>.h5``, with every split and level, and return its path.
+    """Write a task's own files to a store, with every split and level.
 
     It then serves the task: the same batches, from a file that opens at once and needs no memory.
-    `target` chooses BSCCM's labels; any but the default get ``<task>-<target>.h5``.
+
+    Parameters
+    ----------
+    task : str
+        A task's name.
+    root : path, optional
+        The data's folder; else ``$MULTILED_DATA``, else ``./data``.
+    target : str, optional
+        Which labels of BSCCM. Any but the default get ``<task>-<target>.h5``.
+    force : bool
+        Replace the output if it exists.
+    progress : bool
+        Show progress bars.
+
+    Returns
+    -------
+    pathlib.Path
+        ``<root>/<task>.h5``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from multiled.datasets import prepare
+    >>> np.save("malaria_norm.npy", np.zeros((2, 28, 28, 96)))
+    >>> np.save("malaria_labels.npy", [0, 1])
+    >>> prepare("malaria", ".").name
+    'malaria.h5'
     """
     found, options = require_task(task), {} if target is None else {"target": target}
     if options and not (found.takes("target") and found.offer):

@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from multiled.datasets._loading.devices import checked_device
 from multiled.datasets._preparing.copying import contents_of
 from multiled.datasets._preparing.field_labels import as_label, plane_names
 from multiled.datasets._preparing.importing.tiles import Tiling
-from multiled.datasets._preparing.retiling import SplitOptions, copy_tiles, tiled_contents
+from multiled.datasets._preparing.retiling import NewSplits, copy_tiles, tiled_contents
 from multiled.datasets._runtime.output_files import check_output
 from multiled.datasets._runtime.paths import PathLike, as_path
 from multiled.datasets._runtime.progress import progress_bar
@@ -25,6 +25,7 @@ from multiled.datasets._runtime.ranks import cooperating_ranks
 from multiled.datasets._store.reader import Store
 from multiled.datasets._store.writer import ArrayWriter, StoreContents, write_store
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.choices import Method
 from multiled.transforms._base.messages import warn
 from multiled.transforms._program.spec import NO_LABEL
 from multiled.transforms.optics._reconstruct import Solver
@@ -35,7 +36,7 @@ def reconstruct_store(
     source: PathLike,
     output: PathLike,
     *,
-    method: Literal["fpm", "dpc"] | str = "fpm",
+    method: Method = "fpm",
     upsample: int | None = None,
     iterations: int | None = None,
     tile: int | None = None,
@@ -49,12 +50,39 @@ def reconstruct_store(
     force: bool = False,
     progress: bool = True,
 ) -> Path:
-    """Write a store's stacks with reconstructed labels, and return the new store's path.
+    """Write a store's stacks with reconstructed labels.
 
     A label is (2 x colours, uH, uW): each colour's amplitude, and then each one's phase in radians.
-    `method`, `upsample` and `iterations` are those of `multiled.transforms.optics.reconstruct`.
-    The tile and split options are those of `import_data`; without the latter, recorded splits are
-    kept. Under ``torchrun`` every rank calls it, and they share the fields.
+    Under ``torchrun`` every rank calls this, and they share the fields.
+
+    Parameters
+    ----------
+    source, output : path
+        A store with all its optics, and the store to write.
+    method, upsample, iterations
+        As in `multiled.transforms.optics.reconstruct`.
+    tile, stride, cover
+        As in `import_data`.
+    group, val_fraction, test_fraction, split_seed
+        As in `import_data`. Without them, recorded splits are kept.
+    device : torch.device or str
+        Where to do the work.
+    force : bool
+        Replace the output if it exists.
+    progress : bool
+        Show progress bars.
+
+    Returns
+    -------
+    pathlib.Path
+        The new store.
+
+    Examples
+    --------
+    >>> from multiled.datasets import info, reconstruct_store, simulate
+    >>> source = simulate("mnist", "data", samples=2)
+    >>> info(reconstruct_store(source, "labelled.h5", upsample=2))["label_shape"]
+    [2, 56, 56]
     """
     store, output = Store(as_path(source)), as_path(output)
     check_output(output, force, [store.path])
@@ -69,7 +97,7 @@ def reconstruct_store(
     )
     contents = contents_of(samples, _origin(store, record), store.splits)
     _replace_labels(contents, samples, solver, tiling)
-    options = SplitOptions(group, val_fraction, test_fraction, split_seed)
+    options = NewSplits(group, val_fraction, test_fraction, split_seed)
     contents = tiled_contents(contents, samples, tiling, options)
 
     fields = whole_pictures(samples)

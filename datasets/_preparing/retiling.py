@@ -22,7 +22,7 @@ from multiled.transforms._base.arrays import Array
 _BLOCK_VALUES = 2**21
 
 
-class SplitOptions(NamedTuple):
+class NewSplits(NamedTuple):
     """The import's; None where not given."""
 
     group: str | None
@@ -32,13 +32,13 @@ class SplitOptions(NamedTuple):
 
 
 def tiled_contents(
-    contents: StoreContents, samples: Samples, tiling: Tiling, options: SplitOptions
+    contents: StoreContents, samples: Samples, tiling: Tiling, options: NewSplits
 ) -> StoreContents:
     """Return what a store of these samples becomes once they are tiled."""
     count, columns = len(samples) * len(tiling), dict(contents.columns)
     if count > MAX_SAMPLES:
         raise ValueError(
-            f"That makes {count} tiles, and the limit is {MAX_SAMPLES}. Check --stride."
+            f"That makes {count} tiles, and the limit is {MAX_SAMPLES}. Check stride=."
         )
     group = contents.group
     if options.group is not None and group in (None, *PLACE_COLUMNS):
@@ -60,7 +60,7 @@ def tiled_contents(
 
 
 def _splits(
-    contents: StoreContents, samples: Samples, tiling: Tiling, options: SplitOptions
+    contents: StoreContents, samples: Samples, tiling: Tiling, options: NewSplits
 ) -> dict[str, Array]:
     if all(one is None for one in options) and (contents.splits or not tiling.is_tiled):
         tiles = np.arange(len(tiling))

@@ -25,7 +25,22 @@ _RUNS = {
 def demo(output: PathLike = "multiled-demo") -> Path:
     """Simulate the four tasks small, load and shift them, and print what comes out.
 
-    It saves a picture in the folder `output`, and returns the picture's path. The data is not kept.
+    Parameters
+    ----------
+    output : path
+        The folder for a picture. The data is not kept.
+
+    Returns
+    -------
+    pathlib.Path
+        The picture.
+
+    Examples
+    --------
+    >>> from multiled.datasets import demo
+    >>> picture = demo("tour")  # doctest: +ELLIPSIS
+    malaria (simulated): 160 train and 40 val samples
+    ...
     """
     with (
         tempfile.TemporaryDirectory(prefix="multiled-", ignore_cleanup_errors=True) as root,

@@ -12,6 +12,7 @@ from multiled.datasets._data.samples import Samples
 from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._tasks.locate import data_root, locate
 from multiled.datasets._tasks.opening import SimulatedDataWarning, TaskData
+from multiled.transforms._base.choices import Target
 from multiled.transforms._geometry.layout import OPTICS
 from multiled.transforms._program.spec import NO_LABEL
 
@@ -20,12 +21,32 @@ _LARGEST_WITHOUT_SCALE = 10
 
 
 def info(
-    task: PathLike, root: PathLike | None = None, *, target: str | None = None
+    task: PathLike, root: PathLike | None = None, *, target: Target | None = None
 ) -> dict[str, Any]:
-    """Return what a task or a store holds, as plain data. It reads little of the stacks.
+    """Say what a task or a store holds. It reads little of the stacks.
 
-    ``range`` is that of `x` before any scale, and ``suggested_scale`` brings large values to 1.
-    Unless ``range_is_exact``, both come from a few samples.
+    Parameters
+    ----------
+    task : str or path
+        A task's name, in any letter case, or the path of a store.
+    root : path, optional
+        The data's folder; else ``$MULTILED_DATA``, else ``./data``.
+    target : str, optional
+        Which labels of BSCCM.
+
+    Returns
+    -------
+    dict
+        Plain data, as ``multiled info --json`` prints it. ``shape`` is a stack's (C, H, W).
+        ``range`` is that of `x` before any scale, and ``suggested_scale`` brings large values to 1.
+        Unless ``range_is_exact``, both come from a few samples.
+
+    Examples
+    --------
+    >>> from multiled.datasets import info, simulate
+    >>> _ = simulate("mnist", "data", samples=10, progress=False)
+    >>> info("mnist", "data")["splits"]
+    {'train': 8, 'val': 2}
     """
     found = locate(task, root)
     levels = found.levels(data_root(root))

@@ -5,31 +5,66 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from typing_extensions import Unpack
+
 from multiled.datasets._runtime.paths import PathLike, as_path
 from multiled.datasets._runtime.pictures import picture_format, save_figure
-from multiled.datasets._tasks.locate import data_root, locate
+from multiled.datasets._tasks.api import DEFAULTS
+from multiled.datasets._tasks.downloading import located
+from multiled.datasets._tasks.locate import data_root
 from multiled.datasets._tasks.opening import TaskData
+from multiled.datasets._tasks.options import DataOptions
+from multiled.transforms._base.choices import SplitOrAll
+from multiled.transforms._base.signatures import listing_options
 
 
+@listing_options(DataOptions, DEFAULTS | {"storage": "mmap"})
 def show(
     task: PathLike,
     output: PathLike,
     root: PathLike | None = None,
     *,
     index: int = 0,
-    split: str = "all",
-    shift: str | None = None,
-    **options: Any,
+    split: SplitOrAll = "all",
+    **options: Unpack[DataOptions],
 ) -> Path:
-    """Save `LedDataset.plot` of a sample of a task or a store, and return the picture's path.
+    """Save `LedDataset.plot` of a sample of a task or a store.
 
-    It takes the options of `get_dataset`. By default an image label is shown at its finest level.
+    Parameters
+    ----------
+    task : str or path
+        A task's name, in any letter case, or the path of a store.
+    output : path
+        The picture to write: PNG, JPG, SVG or PDF.
+    root : path, optional
+        The data's folder; else ``$MULTILED_DATA``, else ``./data``.
+    index : int
+        Which sample of the split.
+    split : {"train", "val", "test", "all"}
+        Which split.
+    **options
+        Those of `get_dataset`. `shift` and `shift_mode` are marked, and not applied. By default an
+        image label is shown at its finest level.
+
+    Returns
+    -------
+    pathlib.Path
+        The picture.
+
+    Examples
+    --------
+    >>> from multiled.datasets import show, simulate
+    >>> _ = simulate("mnist", "data", samples=10, progress=False)
+    >>> show("mnist", "digit.png", "data", shift="N1", shift_mode="fill").name
+    'digit.png'
     """
     output = as_path(output)
     picture_format(output)
-    found = locate(task, root)
-    if options.get("level") is None:
-        options["level"] = max(found.levels(data_root(root)), default=None)
-    dataset = TaskData(found, root, **{"storage": "mmap", **options}).dataset(split)
-    save_figure(dataset.plot(index, shift=shift), output)
+    given: dict[str, Any] = {"storage": "mmap", **options}
+    # The shift is drawn, and not applied.
+    marked = {name: given.pop(name) for name in ("shift", "shift_mode") if name in given}
+    found = located(task, root, given)
+    if given.get("level") is None:
+        given["level"] = max(found.levels(data_root(root)), default=None)
+    save_figure(TaskData(found, root, **given).dataset(split).plot(index, **marked), output)
     return output

@@ -95,4 +95,4 @@ def _name_if_free(partial: Path, path: Path) -> None:
 
 
 def _exists(path: Path) -> FileExistsError:
-    return FileExistsError(f"{path} already exists. Pass --force (force=True) to replace it.")
+    return FileExistsError(f"{path} already exists. Pass force=True to replace it.")

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from typing import Any
 
 from multiled.transforms._base.messages import printable
+
+_SECONDS_IN_A_LOG = 60
 
 
 def size_text(size: float) -> str:
@@ -15,12 +19,21 @@ def size_text(size: float) -> str:
 
 
 def progress_bar(total_bytes: int, title: str, shown: bool) -> Any:
-    """Return a progress bar that counts bytes."""
+    """Return a progress bar that counts bytes. ``$TQDM_DISABLE`` hides it."""
     from tqdm import tqdm
 
     class Bar(tqdm):  # type: ignore[misc]
         monitor_interval = 0  # tqdm's monitor is a thread that never ends
 
+    is_watched = getattr(sys.stderr, "isatty", bool)() or "ipykernel" in sys.modules
+    # A log file keeps every state of a bar.
+    pace = {} if is_watched else dict.fromkeys(("mininterval", "maxinterval"), _SECONDS_IN_A_LOG)
+    is_hidden = not shown or os.environ.get("TQDM_DISABLE", "") not in ("", "0")
     return Bar(
-        total=total_bytes, desc=printable(title), unit="B", unit_scale=True, disable=not shown
+        total=total_bytes,
+        desc=printable(title),
+        unit="B",
+        unit_scale=True,
+        disable=is_hidden,
+        **pace,
     )

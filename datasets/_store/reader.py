@@ -24,8 +24,27 @@ DEFAULT_LEVEL = 2
 
 
 class DamagedStoreError(ValueError):
+    """A store is not as it was written.
+
+    Parameters
+    ----------
+    path : pathlib.Path
+        The store.
+    cause : object
+        What was found.
+
+    Examples
+    --------
+    >>> from multiled.datasets import DamagedStoreError
+    >>> print(DamagedStoreError("a.h5", "no metadata"))
+    a.h5 is damaged (no metadata). Restore a copy, or make it again.
+    """
+
     def __init__(self, path: Path, cause: object) -> None:
-        super().__init__(f"{path} is damaged ({cause}). Restore a copy, or make it again.")
+        super().__init__(path, cause)  # so that it can be pickled, as from a worker
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} is damaged ({self.args[1]}). Restore a copy, or make it again."
 
 
 @contextlib.contextmanager

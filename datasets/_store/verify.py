@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import xxhash
@@ -9,7 +10,7 @@ import xxhash
 from multiled.datasets._runtime.paths import PathLike, as_path
 from multiled.datasets._runtime.progress import progress_bar
 from multiled.datasets._store import format as store_format
-from multiled.datasets._store.reader import open_store
+from multiled.datasets._store.reader import DamagedStoreError, open_store
 
 _BLOCK_BYTES = 2**25
 
@@ -27,8 +28,29 @@ class Verification(NamedTuple):
 def verify(path: PathLike, *, progress: bool = True) -> Verification:
     """Read a whole store, and compare it with its checksums.
 
-    The result is true if they agree. Its ``damaged_samples`` are rows of the store, and its
-    ``damaged_parts`` the HDF5 datasets. A file too damaged to open is a ValueError.
+    Parameters
+    ----------
+    path : path
+        The store.
+    progress : bool
+        Show progress bars.
+
+    Returns
+    -------
+    named tuple
+        True if they agree. Its ``damaged_samples`` are rows of the store, and its ``damaged_parts``
+        the HDF5 datasets.
+
+    Raises
+    ------
+    ValueError
+        If the file is too damaged to open.
+
+    Examples
+    --------
+    >>> from multiled.datasets import simulate, verify
+    >>> bool(verify(simulate("mnist", "data", samples=2)))
+    True
     """
     path = as_path(path)
     with open_store(path) as (file, metadata):
@@ -50,6 +72,15 @@ def verify(path: PathLike, *, progress: bool = True) -> Verification:
                     samples.update(damaged)
                     parts.append(name)
     return Verification(sorted(samples), parts)
+
+
+def check_sample(path: Path, row: int) -> None:
+    """Raise if one sample's stack or labels do not match their checksums."""
+    with open_store(path) as (file, metadata):
+        for name in (store_format.STACKS, *map(store_format.labels_path, metadata.label_levels)):
+            expected = int(file[store_format.checksums_path(name)][row])
+            if store_format.checksum(file[name][row : row + 1]) != expected:
+                raise DamagedStoreError(path, f"sample {row} of {name} does not match its checksum")
 
 
 def _row_checksums(dataset: Any, shown: Any) -> dict[int, int]:

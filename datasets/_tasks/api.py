@@ -2,27 +2,39 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
+
+from typing_extensions import Unpack
 
 from multiled.datasets._data.dataset import LedDataset
 from multiled.datasets._loading.loader import Loader
 from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._tasks.downloading import located
 from multiled.datasets._tasks.opening import TaskData, TaskLoaders
+from multiled.datasets._tasks.options import DataOptions, Options
+from multiled.transforms._base.choices import SplitOrAll
 from multiled.transforms._base.messages import warn
+from multiled.transforms._base.signatures import listing_options
+
+# For the signatures, as the parts that take the options have them.
+DEFAULTS = {
+    **{
+        name: one.default
+        for part in (Loader, TaskData)
+        for name, one in inspect.signature(part).parameters.items()
+    },
+    **{"download": False, "random_shift": 0, "shuffle": True, "shard": ...},
+}
 
 
+@listing_options(Options, DEFAULTS)
 def make_loaders(
     task: PathLike,
     root: PathLike | None = None,
     *,
     batch_size: int,
-    shift: str | None = "",
-    shift_mode: str = "crop",
-    level: int | str | None = None,
-    led_order: str | None = None,
-    seed: int = 0,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> tuple[Loader, Loader, int]:
     """Return a task's train loader, its val loader, and the batches' channel count.
 
@@ -30,39 +42,74 @@ def make_loaders(
 
     Parameters
     ----------
-    task : a registered name, in any case, or the path of a store
-    root : the data's folder; else ``$MULTILED_DATA``, else ``./data``
-    download : fetch a public task that is not there yet
-    target : which labels of BSCCM
-    shift, shift_mode : as in `Shift`, such as ``"N2"`` and ``"crop"``
-    random_shift : on train alone, a `RandomShift` of up to so many LEDs, right after `shift`
-    level : which labels of HeLa, pan or a store; by default a store's only level, else 2
-    led_order : the order of the grid's channels, as in `LedLayout.grid`
-    seed : fixes batch order and random transforms, but not the split
-    layout : replaces the task's `LedLayout`
-    scale : multiplies `x` in float32, in place of any scale that a store records
-    transform, train_transform : run after the shift, on both splits and on train alone
-    val_fraction, split_seed : of the seeded split; 0.2 and 0 by default
-    stratify : split each class in that proportion
-    group : a column whose groups, such as patients, each stay on one side
-    folds, fold : make val the fold numbered `fold`, from 0, of `folds`
-    storage : ``ram``, ``mmap``, ``device`` or ``auto``. It never changes a value.
-    progress : show a bar while loading into memory
-    **options : also those of `Loader`, and of a registered task
-        `shuffle`, `drop_last`, `balanced` and `repeats` apply to train alone. Unless `shard` is
-        given, train is padded to equal steps on every rank, and val is exact.
+    task : str or path
+        A task's name, in any letter case, or the path of a store.
+    root : path, optional
+        The data's folder; else ``$MULTILED_DATA``, else ``./data``.
+    batch_size : int
+        Samples in a batch, on each rank.
+    download : bool
+        Fetch a public task that is not there yet.
+    shift : str, optional
+        A `Shift` of the LED grid, such as ``"N2"``.
+    shift_mode : {"crop", "fill"}
+        That shift's mode.
+    random_shift : int
+        On train alone, a `RandomShift` of up to so many LEDs, right after `shift`.
+    level : int, optional
+        Which labels of HeLa, pan or a store; by default a store's only level, else 2.
+    target : str, optional
+        Which labels of BSCCM.
+    led_order : str, optional
+        The order of the grid's channels, as in `LedLayout.grid`.
+    layout : LedLayout, optional
+        Replaces the task's.
+    scale : float, optional
+        Multiplies `x` in float32, in place of any scale that a store records.
+    transform, train_transform : transform or list, optional
+        Run after the shift, on both splits and on train alone.
+    seed : int
+        Fixes the order of batches and random transforms, but not the split.
+    storage : {"auto", "ram", "mmap", "device"}
+        Where the stacks are read from. It never changes a value.
+    progress : bool
+        Show a bar while downloading, or loading into memory.
+    task_options : mapping, optional
+        A registered task's own options. They may also be given as keywords, which a type checker
+        cannot know.
+    val_fraction, split_seed : optional
+        Of the seeded split; 0.2 and 0 by default.
+    stratify : bool, optional
+        Split each class in that proportion.
+    group : str, optional
+        A column whose groups, such as patients, each stay on one side.
+    folds, fold : int, optional
+        Make val the fold numbered `fold`, from 0, of `folds`.
+    shuffle, drop_last, balanced, repeats
+        As in `Loader`, for train alone. Train is shuffled by default.
+    shard : {"pad", "exact", None}
+        As in `Loader`. By default train is padded, and val is exact.
+    pin_memory, device, dtype, num_workers, prefetch, register_memory
+        As in `Loader`.
+    extras, fill_missing, rank, world_size
+        As in `Loader`.
+
+    Returns
+    -------
+    train, val : Loader
+        Each yields `x` of shape (B, num_leds, H, W) and its labels `y`.
+    num_leds : int
+        The channels of train's batches, colours included.
+
+    Examples
+    --------
+    >>> from multiled.datasets import make_loaders, simulate
+    >>> _ = simulate("mnist", "data", samples=10, progress=False)
+    >>> train, val, num_leds = make_loaders("mnist", "data", batch_size=4, shift="N1")
+    >>> num_leds, tuple(next(iter(train)).x.shape)
+    (20, (4, 20, 28, 28))
     """
-    train, val = TaskLoaders(
-        task,
-        root,
-        batch_size=batch_size,
-        shift=shift,
-        shift_mode=shift_mode,
-        level=level,
-        led_order=led_order,
-        seed=seed,
-        **options,
-    ).loaders("train", "val")
+    train, val = TaskLoaders(task, root, batch_size=batch_size, **options).loaders("train", "val")
     if train.dataset.num_leds != val.dataset.num_leds:
         warn(
             f"Train has {train.dataset.num_leds} channels and val {val.dataset.num_leds}; "
@@ -71,12 +118,38 @@ def make_loaders(
     return train, val, train.dataset.num_leds
 
 
+@listing_options(DataOptions, DEFAULTS)
 def get_dataset(
-    task: PathLike, root: PathLike | None = None, *, split: str = "train", **options: Any
+    task: PathLike,
+    root: PathLike | None = None,
+    *,
+    split: SplitOrAll = "train",
+    **options: Unpack[DataOptions],
 ) -> LedDataset:
-    """Return one split of a task: ``train``, ``val``, ``test`` or ``all``.
+    """Return one split of a task.
 
-    It takes the options of `make_loaders`, but for those of the loader.
+    Parameters
+    ----------
+    task : str or path
+        A task's name, in any letter case, or the path of a store.
+    root : path, optional
+        The data's folder; else ``$MULTILED_DATA``, else ``./data``.
+    split : {"train", "val", "test", "all"}
+        Only train gets `train_transform` and `random_shift`.
+    **options
+        Those of `make_loaders`, but for the ones that it passes to `Loader`.
+
+    Returns
+    -------
+    LedDataset
+        Its samples are `x` of shape (C, H, W) and a label `y`.
+
+    Examples
+    --------
+    >>> from multiled.datasets import get_dataset, simulate
+    >>> _ = simulate("mnist", "data", samples=10, progress=False)
+    >>> len(get_dataset("mnist", "data", split="val"))
+    2
     """
-    found = located(task, root, options)
-    return TaskData(found, root, **options).dataset(split)
+    given: dict[str, Any] = dict(options)
+    return TaskData(located(task, root, given), root, **given).dataset(split)

@@ -10,17 +10,49 @@ from multiled.datasets._downloads.transfer import only_one_at_a_time
 from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._store.reader import Store
 from multiled.datasets._tasks.locate import data_root, locate, store_path
+from multiled.datasets._tasks.options import take
 from multiled.datasets._tasks.registry import find_task, require_task
 from multiled.datasets._tasks.task import Task, check_options
+from multiled.transforms._base.choices import Target
 
 
 def download(
-    task: str, root: PathLike | None = None, *, target: str | None = None, progress: bool = True
+    task: str, root: PathLike | None = None, *, target: Target | None = None, progress: bool = True
 ) -> Path:
-    """Fetch a public task and make it ready to load, unless it is here; return its folder.
+    """Fetch a public task and make it ready to load, unless it is here.
 
     It first prints the size, the licence and the credit. ``$MULTILED_MIRROR`` names a base address
-    or a folder to fetch from instead. `target` chooses BSCCM's labels.
+    or a folder to fetch from instead.
+
+    Parameters
+    ----------
+    task : str
+        A public task's name.
+    root : path, optional
+        The data's folder; else ``$MULTILED_DATA``, else ``./data``.
+    target : str, optional
+        Which labels of BSCCM.
+    progress : bool
+        Show progress bars.
+
+    Returns
+    -------
+    pathlib.Path
+        The data's folder.
+
+    Raises
+    ------
+    DownloadError
+        If a file cannot be fetched whole.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from multiled.datasets import download
+    >>> np.save("malaria_norm.npy", np.zeros((2, 28, 28, 96)))
+    >>> np.save("malaria_labels.npy", [0, 1])
+    >>> download("malaria", ".").is_dir()  # its files are here, so nothing is fetched
+    True
     """
     found, root = require_task(task), data_root(root)
     options = {} if target is None else {"target": target}
@@ -45,9 +77,11 @@ def is_here(task: Task, root: Path, **options: Any) -> bool:
 
 def located(name: PathLike, root: PathLike | None, options: dict[str, Any]) -> Task:
     """Return what `locate` does, after acting on the option ``download`` and removing it."""
-    task = find_task(name) if options.get("download") is not None else None
-    is_its_own = task is not None and task.takes("download")  # as a user's function may have
-    if not is_its_own and options.pop("download", False) and task is not None:
+    task = find_task(name) if "download" in options else None
+    # A user's function that takes any option may fetch its own data.
+    if task is not None and task.options is None:
+        return locate(name, root)
+    if take(options, ["download"], task).get("download") and task is not None:
         target = options.get("target") if task.takes("target") else None
         download(task.name, root, target=target, progress=options.get("progress", True))
     return locate(name, root)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-import inspect
-from collections.abc import Mapping, Set
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -23,9 +22,11 @@ from multiled.datasets._loading.loader import Loader
 from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._tasks.downloading import located
 from multiled.datasets._tasks.locate import data_root
+from multiled.datasets._tasks.options import LoaderOptions, SplitOptions, take
 from multiled.datasets._tasks.task import Task, open_task
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of, positive_number, whole_number
+from multiled.transforms._base.choices import ShiftMode
 from multiled.transforms._base.errors import OptionError
 from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry.brightness import Brightness
@@ -34,14 +35,16 @@ from multiled.transforms._geometry.layout import LedLayout, layout_for
 from multiled.transforms._ops.shift import RandomShift, Shift
 from multiled.transforms._program.binding import Transforms, flattened
 
-_LOADER_OPTIONS = frozenset(inspect.signature(Loader).parameters) - {"dataset", "seed"}
-_SPLIT_OPTIONS = frozenset(inspect.signature(SplitRule).parameters)
-# A user's task could take these names before we did, and then keeps them.
-_NEWER_OPTIONS = frozenset(["random_shift", "register_memory", "repeats"])
-
 
 class SimulatedDataWarning(UserWarning):
-    """The data that was opened comes from the simulator."""
+    """The data that was opened comes from the simulator.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> from multiled.datasets import SimulatedDataWarning
+    >>> warnings.simplefilter("error", SimulatedDataWarning)  # in a run that must be on real data
+    """
 
 
 class TaskData:
@@ -53,7 +56,7 @@ class TaskData:
         root: PathLike | None = None,
         *,
         shift: str | None = "",
-        shift_mode: str = "crop",
+        shift_mode: ShiftMode = "crop",
         led_order: str | None = None,
         seed: int = 0,
         layout: LedLayout | None = None,
@@ -66,7 +69,7 @@ class TaskData:
     ) -> None:
         moved = Shift(shift, shift_mode)
         fixed = moved if moved.code else None
-        random_shift = _take(options, {"random_shift"}, task).get("random_shift", 0)
+        random_shift = take(options, {"random_shift"}, task).get("random_shift", 0)
         drawn = RandomShift(random_shift) if whole_number("random_shift", random_shift) else None
         self._transforms = flattened([fixed, transform])
         self._train_transforms = flattened([fixed, drawn, transform, train_transform])
@@ -74,8 +77,9 @@ class TaskData:
         self._layout, self._led_order = layout, led_order
         self._scale = None if scale is None else positive_number("scale", scale)
         self._storage, self._progress = one_of("storage", storage, STORAGES), progress
-        rule = SplitRule(**_take(options, _SPLIT_OPTIONS, task))
+        rule = SplitRule(**take(options, SplitOptions.__annotations__, task))
 
+        options |= take(options, ["task_options"], task).get("task_options") or {}
         self._name = task.name
         self._extra_split = functools.partial(task.extra_split, data_root(root))
         self.contents = open_task(task, data_root(root), {**options, "led_order": led_order})
@@ -181,7 +185,9 @@ class TaskLoaders:
         if options.get("device") is not None:
             checked_device(options["device"])
         found = located(task, root, options)
-        self.options = _take(options, _LOADER_OPTIONS, found) | {"seed": options.get("seed", 0)}
+        self.options = take(options, ["batch_size", *LoaderOptions.__annotations__], found) | {
+            "seed": options.get("seed", 0)
+        }
         self.data = TaskData(found, root, **options)
 
     def loaders(self, *splits: str) -> list[Loader]:
@@ -210,8 +216,3 @@ def _warn_if_in_test(all_samples: Samples, test: Samples, column: str) -> None:
 def _probe(recorded_splits: Mapping[str, Samples], otherwise: Samples) -> Array:
     has_train = "train" in recorded_splits
     return (recorded_splits["train"] if has_train else otherwise).probe()
-
-
-def _take(options: dict[str, Any], names: Set[str], task: Task) -> dict[str, Any]:
-    its_own = _NEWER_OPTIONS & (task.options or frozenset())
-    return {name: options.pop(name) for name in (names - its_own) & set(options)}

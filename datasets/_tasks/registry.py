@@ -20,7 +20,19 @@ PUBLIC_SETS: dict[str, Task] = {}
 
 
 def list_tasks() -> list[str]:
-    """Return the names of the built-in, registered and installed tasks, in alphabetical order."""
+    """List the built-in, registered and installed tasks.
+
+    Returns
+    -------
+    list of str
+        Their names, in alphabetical order.
+
+    Examples
+    --------
+    >>> from multiled.datasets import list_tasks
+    >>> "blood-smear" in list_tasks()
+    True
+    """
     return sorted({*_TASKS, *PUBLIC_SETS, *(_key(entry.name) for entry in _entry_points())})
 
 
@@ -29,12 +41,27 @@ def register_task(
 ) -> None:
     """Add a task, which then works wherever a built-in one does.
 
-    ``open(root, **options)`` returns a `LedDataset`, which gets the seeded split, or a mapping
-    from ``train``, ``val`` and ``test`` to one. `root` is a Path. The options are `level`,
-    `led_order` and any of your own, each only if the caller gave it and `open` takes it.
+    Parameters
+    ----------
+    name : str
+        Letters, digits, spaces and ``_.+-``. Its letter case plays no part.
+    open : callable
+        ``open(root, **options)`` returns a `LedDataset`, which gets the seeded split, or a mapping
+        from ``train``, ``val`` and ``test`` to one. `root` is a Path. The options are `level`,
+        `led_order` and any of your own, each only if the caller gave it and `open` takes it.
+    replace : bool
+        Replace a task of this name.
+    levels : iterable of int
+        The values of `level`, if they choose among labels for the same stacks. `info` then shows
+        them, and `prepare` stores them all.
 
-    `levels` lists the values of `level`, if they choose among labels for the same stacks.
-    `info` then shows them, and `prepare` stores them all.
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from multiled.datasets import LedDataset, get_dataset, register_task
+    >>> register_task("mine", lambda root, count=10: LedDataset(np.ones((count, 9, 4, 4))))
+    >>> len(get_dataset("mine", task_options={"count": 20}))
+    16
     """
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w .+-]*", key := _key(name)):
         raise ValueError(f"A task's name is letters, digits, spaces and _.+-; got {name!r}")

@@ -97,7 +97,8 @@ def open_task(task: Task, root: Path, options: Mapping[str, Any]) -> TaskContent
 def check_options(task: Task, names: Iterable[str]) -> None:
     if unknown := sorted(name for name in names if not task.takes(name)):
         raise OptionError(
-            f"The option {', '.join(unknown)} does not apply to {task}. Leave it out."
+            f"The option {', '.join(unknown)} does not apply to {task}. Leave it out, or check "
+            "its spelling."
         )
 
 

@@ -4,9 +4,11 @@ from pathlib import Path
 import imageio.v3 as iio
 import numpy as np
 import pytest
-from support import noise, run_python, write_task
+from support import REPO, noise, run_python, write_task
 
-from multiled.datasets import get_dataset
+from multiled.datasets import get_dataset, import_data
+from multiled.datasets._runtime.progress import progress_bar
+from multiled.scripts._flags import naming_flags
 
 
 def test_help_loads_no_heavy_library():
@@ -73,3 +75,62 @@ def test_demo(cli, tmp_path):
     assert (status, err) == (0, "") and out.count("(simulated)") == 4
     assert "N2 keeps 585 of 675 LEDs" in out
     assert [path.name for path in tmp_path.rglob("*.*")] == ["hela.png"]
+
+
+def test_version(cli):
+    assert (
+        f"version = {cli('--version')[1].removeprefix('multiled ')}"
+        in (REPO / "setup.cfg").read_text()
+    )
+
+
+@pytest.mark.parametrize(
+    "command", ["--quiet simulate mnist --samples 4", "simulate mnist --samples 4 -q"]
+)
+def test_quiet_leaves_only_what_was_asked_for(cli, command):
+    assert cli(*command.split()) == (0, "", "")
+    assert "samples" in cli("-q", "info", "mnist")[1] and "Error" in cli(*command.split())[2]
+    _, out, bar = cli("simulate", "mnist", "--samples", 4, "--force")
+    assert "Wrote" in out and "100%" in bar
+
+
+def test_bars_honour_tqdm_disable_and_do_not_flood_a_log(capsys, monkeypatch):
+    with progress_bar(8, "work", True) as bar:
+        for _ in range(8):
+            # As if a second had passed.
+            bar.start_t, bar.last_print_t = bar.start_t - 1, bar.last_print_t - 1
+            bar.update(1)
+    assert capsys.readouterr().err.count("work") == 2
+    monkeypatch.setenv("TQDM_DISABLE", "1")
+    progress_bar(8, "work", True).close()
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("options", "in_python", "in_the_command"),
+    [
+        ({"tile": 9}, "tile=9 does not fit", "--tile 9 does not fit"),
+        ({"stride": 2}, "needs tile=", "--stride is the step between tiles, and needs --tile"),
+        ({"val_fraction": 2}, "val_fraction must", "--val-fraction must"),
+        ({"na": -1}, "na must", "--na must"),
+        ({"order": "snake"}, "such as grid='15x15'", "such as --grid 15x15"),
+        ({"split_seed": -1}, "split_seed must", "--split-seed must"),
+        ({"axes": "Q"}, "axes= has a letter", "--axes has a letter"),
+    ],
+)
+def test_an_error_names_the_argument_or_the_flag(cli, options, in_python, in_the_command):
+    np.save("x.npy", noise(2, 4, 5, 5))
+    options = {"axes": "NCYX", **options}
+    with pytest.raises(ValueError, match=in_python) as raised:
+        import_data("x.npy", "s.h5", **options)
+    assert "--" not in str(raised.value)
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    assert in_the_command in cli("import", "x.npy", "-o", "s.h5", *flags)[2]
+
+
+def test_paths_reprs_and_plain_words_are_no_flags():
+    flags = {name: f"--{name}" for name in ("tile", "order", "na")}
+    message = (
+        "a/tile=3.npy, tile=3/b.npy, 'tile=3', <LedLayout: na=0.1>, grid(order=a) in order, a tile."
+    )
+    assert naming_flags(message, flags) == message

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from multiled.transforms._base.arrays import Array, read_only_copy
+
+Name = TypeVar("Name", bound=str)
 
 
 def whole_number(name: str, value: object, minimum: int | None = 0) -> int:
@@ -45,7 +47,7 @@ def finite_numbers(name: str, value: Any, shape: tuple[int, ...]) -> Array:
     return read_only_copy(values, np.float64)
 
 
-def one_of(name: str, value: object, options: Iterable[str]) -> str:
+def one_of(name: str, value: object, options: Iterable[Name]) -> Name:
     """Return the option that `value` names, whatever its case and surrounding space."""
     known = list(options)
     if len(found := spellings_of(value, known)) != 1:
@@ -53,9 +55,9 @@ def one_of(name: str, value: object, options: Iterable[str]) -> str:
     return found[0]
 
 
-def spellings_of(value: object, names: Iterable[str]) -> list[str]:
+def spellings_of(value: object, names: Iterable[Name]) -> list[Name]:
     """Return the name that is `value` to the letter, or else all that differ only in case."""
     if not isinstance(value, str):
         return []
     alike = [name for name in names if name.strip().casefold() == value.strip().casefold()]
-    return [value] if value in alike else alike
+    return [name for name in alike if name == value][:1] or alike

@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 
 def new_figure(rows: int, cols: int, panel_inches: float = 3.6) -> tuple[Figure, Any]:
     """Return a figure and its 2-D array of axes. It needs no display and no closing."""
-    from matplotlib.figure import Figure
+    from multiled.transforms._geometry.notebook_figure import NotebookFigure
 
     size = (panel_inches * cols + 0.8, panel_inches * rows + 0.7)
-    figure = Figure(figsize=size, layout="constrained")
+    figure = NotebookFigure(figsize=size, layout="constrained")
     return figure, figure.subplots(rows, cols, squeeze=False)
 
 

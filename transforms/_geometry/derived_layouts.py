@@ -58,11 +58,11 @@ def nominal(layout: LedLayout) -> LedLayout:
 
 def with_order(layout: LedLayout, order: str) -> LedLayout:
     """Return the same grid, declared to be stored in another order."""
-    order = full_order_name(order, "led_order")
+    name = full_order_name(order, "led_order")
     if layout.order is None or layout.board is None:
         raise ValueError(
             f"led_order applies to a full grid of LEDs, and this data has {layout!r}. "
             "Pass layout=LedLayout.grid(rows, cols, colors, order) instead."
         )
-    grid = LedLayout.grid(*layout.board, layout.colors, order)
-    return dataclasses.replace(layout, row=grid.row, col=grid.col, order=order)
+    grid = LedLayout.grid(*layout.board, layout.colors, name)
+    return dataclasses.replace(layout, row=grid.row, col=grid.col, order=name)

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
+from typing_extensions import Unpack
 
 from multiled.transforms._base.arrays import Array, read_only_copy
 from multiled.transforms._base.checks import finite_numbers, one_of, positive_number, whole_number
+from multiled.transforms._base.choices import LedOrder, Orientation
+from multiled.transforms._base.signatures import listing_options
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.lattice import NO_PLACE, fit_lattice
 from multiled.transforms._geometry.orders import DIRECTION_PAIRS, full_order_name, walk
@@ -25,44 +28,75 @@ PER_CHANNEL = {
 OPTICS = ("orientation", "rotation", "na", "pitch", "height", "wavelength", "pixel_size")
 # These only say what channels are called. Layouts that differ in nothing else are equal.
 _NAMES = ("addresses", "channel_names")
-_SETTINGS = (*OPTICS, "center", "color_offsets", *_NAMES)
+
+
+class LayoutOptions(TypedDict, total=False):
+    """The optional keywords of a layout. `LedLayout` describes them."""
+
+    orientation: Orientation | None
+    rotation: float | None
+    na: float | None
+    pitch: float | None
+    height: float | None
+    wavelength: float | Sequence[float] | None
+    pixel_size: float | None
+    center: Sequence[float] | Array | None
+    color_offsets: ArrayLike | None
+    addresses: ArrayLike | None
+    channel_names: Sequence[str] | None
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class LedLayout:
     """The LED behind each channel of a stack. Immutable.
 
-    Make one with `grid`, `from_cells`, `from_positions`, `from_patterns` or `plain`. Each takes
-    these optional keywords, which `replace` can also add later:
+    Make one with `grid`, `from_cells`, `from_positions`, `from_patterns` or `plain`. Each takes the
+    parameters below as optional keywords, which `replace` can also add later.
 
-    - ``orientation``: where growing column and growing row point in the image, such as
-      ``"right-down"``, which is aligned with the camera;
-    - ``rotation``: degrees that the board is then turned by, counter-clockwise in the image;
-    - ``center``: where the optical axis meets the board, as (row, col) on a grid, and else as
-      (x, y) in mm;
-    - ``color_offsets``: (x, y) in mm of each colour's emitter from its LED's place;
-    - ``na``: the objective's numerical aperture;
-    - ``pitch`` and ``height``: mm between neighbouring LEDs, and from the board to the sample;
-    - ``wavelength``: nm, one for each colour;
-    - ``pixel_size``: micrometres at the sample;
-    - ``addresses`` and ``channel_names``: the board's own number, and a name that `SelectLeds`
-      knows, for each channel or each LED of one colour.
+    Parameters
+    ----------
+    orientation : str
+        Where growing column and growing row point in the image, such as ``"right-down"``, which is
+        aligned with the camera.
+    rotation : float
+        Degrees that the board is then turned by, counter-clockwise in the image.
+    center : (float, float)
+        Where the optical axis meets the board, as (row, col) on a grid, and else as (x, y) in mm.
+    color_offsets : (colours, 2) array
+        (x, y) in mm of each colour's emitter from its LED's place.
+    na : float
+        The objective's numerical aperture.
+    pitch, height : float
+        mm between neighbouring LEDs, and from the board to the sample.
+    wavelength : float or list of float
+        nm, one for each colour.
+    pixel_size : float
+        Micrometres at the sample.
+    addresses, channel_names : list
+        The board's own number, and a name that `SelectLeds` knows, for each channel or each LED of
+        one colour.
 
     Attributes
     ----------
     color : (C,) int array
+        Each channel's colour, from 0.
     row, col : (C,) int arrays, or None without a grid
         Row 0 is the top of the board. -1 marks a channel that is no LED.
-    board : (rows, cols) of the whole board, also after a selection
-    order : the grid's order, while the channels are the whole board
-    positions : (C, 2) or (C, 3) float array in mm, or None
-        Measured x (along columns) and y (along rows) from the optical axis, and z (distance
+    board : (int, int) or None
+        The rows and columns of the whole board, also after a selection.
+    order : str or None
+        The grid's order, while the channels are the whole board.
+    positions : (C, 2) or (C, 3) float array, or None
+        In mm, measured x (along columns) and y (along rows) from the optical axis, and z (distance
         from the sample).
-    named : sets of channels that `SelectLeds` knows by name
-    leds, patterns : the board's layout and (C, LEDs) weights, if channels are patterns; else None
+    named : mapping
+        Sets of channels that `SelectLeds` knows by name.
+    leds, patterns : LedLayout and (C, LEDs) array, or None
+        The board and its weights, if channels are patterns.
 
     Examples
     --------
+    >>> from multiled.transforms import LedLayout
     >>> layout = LedLayout.grid(3, 3, order="spiral")
     >>> layout.row.tolist(), layout.col.tolist()
     ([1, 1, 2, 2, 2, 1, 0, 0, 0], [1, 0, 0, 1, 2, 2, 2, 1, 0])
@@ -80,7 +114,7 @@ class LedLayout:
     addresses: Array | None = None
     leds: LedLayout | None = None
     patterns: Array | None = None
-    orientation: str | None = None
+    orientation: Orientation | None = None
     rotation: float | None = None
     color_offsets: Array | None = None
     na: float | None = None
@@ -143,27 +177,60 @@ class LedLayout:
         return tuple(map(str, values.tolist()))
 
     @classmethod
-    def plain(cls, leds: int, colors: int = 1, **optics: Any) -> LedLayout:
-        """`leds` channels in each colour, whose places are not known."""
+    @listing_options(LayoutOptions)
+    def plain(cls, leds: int, colors: int = 1, **optics: Unpack[LayoutOptions]) -> LedLayout:
+        """Make channels whose places are not known.
+
+        Parameters
+        ----------
+        leds, colors : int
+            The channels in each colour, and the colours.
+        **optics
+            The parameters of `LedLayout`.
+
+        Returns
+        -------
+        LedLayout
+            Of ``colors * leds`` channels.
+        """
         return cls(color=_color_axis(leds, colors), **_only_optics(optics))
 
     @classmethod
+    @listing_options(LayoutOptions)
     def grid(
-        cls, rows: int, cols: int, colors: int = 1, order: str = "raster", **optics: Any
+        cls,
+        rows: int,
+        cols: int,
+        colors: int = 1,
+        order: LedOrder = "raster",
+        **optics: Unpack[LayoutOptions],
     ) -> LedLayout:
-        """A full grid, repeated for each colour.
+        """Make a full grid, repeated for each colour.
 
-        `order` is ``raster`` (row by row), ``column``, ``snake``, or a spiral from the centre
-        named by its first two steps, such as ``spiral-right-down``. Plain ``spiral`` is
-        ``spiral-left-down``.
+        Parameters
+        ----------
+        rows, cols, colors : int
+            How many of each.
+        order : str
+            ``raster`` (row by row), ``column``, ``snake``, or a spiral from the centre named by its
+            first two steps, such as ``spiral-right-down``. Plain ``spiral`` is
+            ``spiral-left-down``.
+        **optics
+            The parameters of `LedLayout`.
+
+        Returns
+        -------
+        LedLayout
+            Of ``colors * rows * cols`` channels.
         """
         rows, cols = whole_number("rows", rows, 1), whole_number("cols", cols, 1)
         _color_axis(rows * cols, colors)  # refuses a huge grid before it is walked
-        order = full_order_name(order)
-        layout = cls.from_cells(*walk(rows, cols, order), colors, board=(rows, cols), **optics)
-        return dataclasses.replace(layout, order=order)
+        full_name = full_order_name(order)
+        layout = cls.from_cells(*walk(rows, cols, full_name), colors, board=(rows, cols), **optics)
+        return dataclasses.replace(layout, order=full_name)
 
     @classmethod
+    @listing_options(LayoutOptions)
     def from_cells(
         cls,
         row: ArrayLike,
@@ -171,11 +238,27 @@ class LedLayout:
         colors: int = 1,
         *,
         board: tuple[int, int] | None = None,
-        center: tuple[float, float] | None = None,
-        **optics: Any,
+        **optics: Unpack[LayoutOptions],
     ) -> LedLayout:
-        """A grid that may have holes, from each LED's row and column, repeated for each colour."""
-        rows, cols = np.asarray(row), np.asarray(col)
+        """Make a grid that may have holes, repeated for each colour.
+
+        Parameters
+        ----------
+        row, col : (LEDs,) arrays of int
+            Each LED's cell, from 0.
+        colors : int
+            How many colours.
+        board : (int, int), optional
+            The board's rows and columns; by default the least that hold the cells.
+        **optics
+            The parameters of `LedLayout`.
+
+        Returns
+        -------
+        LedLayout
+            Of ``colors * LEDs`` channels.
+        """
+        rows, cols, center = np.asarray(row), np.asarray(col), optics.pop("center", None)
         integers = rows.dtype.kind in "iu" and cols.dtype.kind in "iu"
         if rows.ndim != 1 or rows.shape != cols.shape or not integers:
             raise ValueError(
@@ -199,15 +282,30 @@ class LedLayout:
             row=np.tile(rows, colors),
             col=np.tile(cols, colors),
             board=tuple(size),
-            center=tuple((size - 1) / 2) if center is None else center,
+            center=tuple((size - 1) / 2) if center is None else tuple(np.atleast_1d(center)),
             **_only_optics(optics),
         )
 
     @classmethod
-    def from_positions(cls, positions: ArrayLike, colors: int = 1, **optics: Any) -> LedLayout:
-        """LEDs at measured (x, y) or (x, y, z) in mm, repeated for each colour.
+    @listing_options(LayoutOptions)
+    def from_positions(
+        cls, positions: ArrayLike, colors: int = 1, **optics: Unpack[LayoutOptions]
+    ) -> LedLayout:
+        """Make LEDs at measured places, repeated for each colour.
 
-        The optical axis is at x = y = 0. Positions that form a lattice get rows and columns too.
+        Parameters
+        ----------
+        positions : (LEDs, 2) or (LEDs, 3) array
+            (x, y) or (x, y, z) in mm. The optical axis is at x = y = 0.
+        colors : int
+            How many colours.
+        **optics
+            The parameters of `LedLayout`.
+
+        Returns
+        -------
+        LedLayout
+            It has rows and columns too, if the positions form a lattice.
         """
         xyz = np.asarray(positions, dtype=np.float64)
         if xyz.ndim != 2 or xyz.shape[1] not in (2, 3) or not np.isfinite(xyz).all():
@@ -217,22 +315,35 @@ class LedLayout:
         center = optics.pop("center", None)
         layout = cls.plain(len(xyz), colors, **optics)
         if (lattice := fit_lattice(xyz[:, :2])) is not None:
-            optics = {**optics, "pitch": optics.get("pitch") or lattice.pitch}
-            layout = cls.from_cells(
-                lattice.row, lattice.col, colors, center=lattice.center, **optics
-            )
+            optics["pitch"], optics["center"] = optics.get("pitch") or lattice.pitch, lattice.center
+            layout = cls.from_cells(lattice.row, lattice.col, colors, **optics)
         layout = dataclasses.replace(layout, positions=np.tile(xyz, (colors, 1)))
         return layout if center is None else layout.replace(center=center)
 
     @classmethod
-    def from_patterns(cls, leds: LedLayout, patterns: Any, **optics: Any) -> LedLayout:
-        """Channels that were each taken under several of a board's `leds` at once.
+    @listing_options(LayoutOptions)
+    def from_patterns(
+        cls, leds: LedLayout, patterns: Any, **optics: Unpack[LayoutOptions]
+    ) -> LedLayout:
+        """Make channels that were each taken under several LEDs at once.
 
-        `patterns` has a row of weights for each channel, with a weight for each channel of `leds`;
-        as a mapping it also names the channels. A pattern's LEDs must be of one colour.
+        Parameters
+        ----------
+        leds : LedLayout
+            The board's single LEDs.
+        patterns : (C, LEDs) array, or a mapping of its rows
+            The weights; a mapping also names the channels. A pattern's LEDs must be of one colour.
+        **optics
+            The parameters of `LedLayout`.
+
+        Returns
+        -------
+        LedLayout
+            Of C channels.
 
         Examples
         --------
+        >>> from multiled.transforms import LedLayout
         >>> board = LedLayout.grid(2, 2)
         >>> halves = LedLayout.from_patterns(board, {"top": board.row == 0, "left": board.col == 0})
         >>> halves.channel_names, halves.patterns.tolist()
@@ -241,7 +352,8 @@ class LedLayout:
         if not isinstance(leds, LedLayout) or leds.leds is not None:
             raise TypeError(f"leds must be the LedLayout of a board's single LEDs, got {leds!r}")
         if isinstance(patterns, Mapping):
-            optics, patterns = {"channel_names": list(patterns), **optics}, list(patterns.values())
+            optics.setdefault("channel_names", list(patterns))
+            patterns = list(patterns.values())
         weights = finite_numbers("patterns", patterns, (len(patterns), len(leds)))
         colors = [np.unique(leds.color[row > 0]) for row in weights]
         if (weights < 0).any() or any(len(lit) != 1 for lit in colors):
@@ -270,9 +382,21 @@ class LedLayout:
         """
         return coordinates.directions(self, "layout.directions")
 
-    def replace(self, **optics: Any) -> LedLayout:
-        """Return a copy with other values of the optional keywords."""
-        changes = dict(_only_optics(optics))
+    @listing_options(LayoutOptions)
+    def replace(self, **optics: Unpack[LayoutOptions]) -> LedLayout:
+        """Change some of the optics.
+
+        Parameters
+        ----------
+        **optics
+            The parameters of `LedLayout`.
+
+        Returns
+        -------
+        LedLayout
+            A copy with those values.
+        """
+        changes = _only_optics(optics)
         if self.leds is not None:
             names = {"channel_names": changes.pop("channel_names", self.channel_names)}
             leds = self.leds.replace(**changes)
@@ -368,7 +492,8 @@ def _color_axis(leds: int, colors: int) -> Array:
     return np.repeat(np.arange(colors), leds)
 
 
-def _only_optics(keywords: dict[str, Any]) -> dict[str, Any]:
-    if unknown := sorted(set(keywords) - set(_SETTINGS)):
-        raise TypeError(f"a layout takes {', '.join(_SETTINGS)}; got {', '.join(unknown)}")
-    return keywords
+def _only_optics(keywords: LayoutOptions) -> dict[str, Any]:
+    known = LayoutOptions.__annotations__
+    if unknown := sorted(set(keywords) - set(known)):
+        raise TypeError(f"a layout takes {', '.join(known)}; got {', '.join(unknown)}")
+    return dict(keywords)

@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import itertools
+from typing import get_args
 
 import numpy as np
 
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of
+from multiled.transforms._base.choices import LedOrder, Orientation
 
 # (row, column) steps; row 0 is the top.
 STEPS = {"right": (0, 1), "left": (0, -1), "down": (1, 0), "up": (-1, 0)}
-# Two directions at a right angle name a spiral, and also an orientation.
-DIRECTION_PAIRS = tuple(
-    f"{first}-{second}"
-    for first, second in itertools.permutations(STEPS, 2)
-    if np.dot(STEPS[first], STEPS[second]) == 0
-)
-ORDERS = ("raster", "column", "snake", "spiral", *(f"spiral-{pair}" for pair in DIRECTION_PAIRS))
+DIRECTION_PAIRS: tuple[Orientation, ...] = get_args(Orientation)
+ORDERS: tuple[LedOrder, ...] = get_args(LedOrder)
 
 
-def full_order_name(order: object, argument: str = "order") -> str:
+def full_order_name(order: object, argument: str = "order") -> LedOrder:
     """Check an order's name, and spell out plain ``spiral``."""
     name = one_of(argument, order, ORDERS)
     return "spiral-left-down" if name == "spiral" else name
@@ -31,7 +27,7 @@ def steps_of(pair: str) -> Array:
     return np.array([STEPS[direction] for direction in pair.split("-")])
 
 
-def half_turned(pair: str) -> str:
+def half_turned(pair: str) -> Orientation:
     """Return the orientation that is half a turn from another."""
     return next(one for one in DIRECTION_PAIRS if (steps_of(one) == -steps_of(pair)).all())
 

@@ -40,13 +40,39 @@ class _Crop(Transform):
 
 
 class RandomCrop(_Crop):
-    """Cut a window of `size`, a side or (height, width), from a random place in each sample."""
+    """Cut a window from a random place in each sample, and in an image label alike.
+
+    Parameters
+    ----------
+    size : int or (int, int)
+        Its side, or its height and width, in pixels.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from multiled.transforms import RandomCrop
+    >>> x, y = RandomCrop(4)(torch.ones(9, 8, 8), torch.ones(16, 16))
+    >>> tuple(x.shape), tuple(y.shape)
+    ((9, 4, 4), (8, 8))
+    """
 
     _random = True
 
 
 class CenterCrop(_Crop):
-    """Cut the central window of `size`. An odd pixel is dropped at the bottom and the right."""
+    """Cut the central window. An odd pixel is dropped at the bottom and the right.
+
+    Parameters
+    ----------
+    size : int or (int, int)
+        Its side, or its height and width, in pixels.
+
+    Examples
+    --------
+    >>> from multiled.transforms import CenterCrop
+    >>> CenterCrop((1, 2))([[[1, 2, 3, 4]]])[0].tolist()
+    [[[2, 3]]]
+    """
 
     _random = False
 

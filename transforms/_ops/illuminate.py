@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias, get_args
 
 import numpy as np
 from torch import Tensor
 
 from multiled.transforms._base.arrays import Array, read_only_copy
 from multiled.transforms._base.checks import one_of, whole_number
+from multiled.transforms._base.choices import BrightFieldRule, Pattern
 from multiled.transforms._base.hashing import fingerprint, hashed
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.half_circles import half_circles
@@ -23,40 +25,45 @@ from multiled.transforms._program.spec import BatchSpec
 from multiled.transforms._program.steps import Mix, TakeChannels
 from multiled.transforms._program.transform import BoundSteps, Transform, spec_without_data
 
-PATTERNS = (
-    "center",
-    "all",
-    "brightfield",
-    "darkfield",
-    "dpc",
-    "dpc_top_bottom",
-    "off_axis",
-    "random",
-)
+PATTERNS = get_args(Pattern)
+# Not any ArrayLike, which would let a misspelt name pass.
+Weights: TypeAlias = Array | Tensor | Sequence[float] | Sequence[Sequence[float]]
 
 
 class Illuminate(Transform):
     """Sum the channels under K patterns: ``out[k] = sum(weights[k, c] * x[c])``.
 
-    `pattern` is weights of shape (K, C) or (C,), a name, or a list of names. A name gives one
-    picture, of all colours together, or one for each colour with ``per_color=True``:
+    Parameters
+    ----------
+    pattern : (K, C) or (C,) weights, a name, or a list of names
+        A name gives one picture, of all colours together:
 
-    - ``center``, ``all``, ``brightfield``, ``darkfield``: weight 1 on those LEDs, with `by` as in
-      `SelectLeds`;
-    - ``dpc``: 1 on the board's left half and -1 on its right; only within the NA, if the layout
-      has the optics; ``dpc_top_bottom`` is the same of its top and bottom;
-    - ``off_axis``: the next LED to the right of the central one;
-    - ``random``: weights from 0 to 1, fixed by `seed`.
+        - ``center``, ``all``, ``brightfield``, ``darkfield``: weight 1 on those LEDs;
+        - ``dpc``: 1 on the board's left half and -1 on its right; only within the NA, if the layout
+          has the optics; ``dpc_top_bottom`` is the same of its top and bottom;
+        - ``off_axis``: the next LED to the right of the central one;
+        - ``random``: weights from 0 to 1.
+    per_color : bool
+        Give a picture for each colour.
+    by : {"na", "brightness"}, optional
+        How to find the bright field, as in `SelectLeds`.
+    seed : int
+        Fixes the ``random`` pattern.
 
     Examples
     --------
-    >>> from multiled.transforms import LedLayout
+    >>> from multiled.transforms import Illuminate, LedLayout
     >>> Illuminate("dpc").weights(LedLayout.grid(2, 3)).tolist()
     [[1.0, 0.0, -1.0, 1.0, 0.0, -1.0]]
     """
 
     def __init__(
-        self, pattern: Any, *, per_color: bool = False, by: str | None = None, seed: int = 0
+        self,
+        pattern: Pattern | Sequence[Pattern] | Weights,
+        *,
+        per_color: bool = False,
+        by: BrightFieldRule | None = None,
+        seed: int = 0,
     ) -> None:
         self.pattern: str | list[str] | Array
         if isinstance(pattern, str):
@@ -83,7 +90,18 @@ class Illuminate(Transform):
         return f"Illuminate({shown}{''.join(changed)})"
 
     def weights(self, layout: LedLayout) -> Array:
-        """Return the (K, C) float32 weights on this layout."""
+        """Work out the patterns for a board.
+
+        Parameters
+        ----------
+        layout : LedLayout
+            The board.
+
+        Returns
+        -------
+        (K, C) array of float32
+            The weights.
+        """
         return self._weights(spec_without_data(layout)).copy()
 
     def _bind(self, spec: BatchSpec) -> BoundSteps:
@@ -127,6 +145,11 @@ class Illuminate(Transform):
         )
         limited = self.by is not None or coordinates.knows_bright_field(spec.layout)
         return np.asarray(0.0 - side * (bright_field(spec, self.by, self) if limited else 1))
+
+
+def weights_for(light: Illuminate, spec: BatchSpec) -> Array:
+    """Return the weights for data whose brightness may be known. A method would be public."""
+    return light._weights(spec)  # noqa: SLF001
 
 
 def checked_weights(values: Any) -> Array:

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from typing import get_args
+
 import numpy as np
 
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of
+from multiled.transforms._base.choices import BrightFieldRule, Color
 from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._program.spec import BatchSpec
 
-_RGB = ("red", "green", "blue")
+_RGB = get_args(Color)
 # Wavelengths in nm at which blue ends and red begins.
 _COLOR_EDGES = (495, 590)
+# An LED within this share of the NA is partly bright, so its brightness tells against no layout.
+_APERTURE_EDGE = 0.1
 
 
 def named_set(spec: BatchSpec, name: str, by: str | None, needed_by: object) -> Array:
@@ -102,15 +107,16 @@ def of_color(spec: BatchSpec, color: int | str) -> Array:
 def bright_field(spec: BatchSpec, by: str | None, needed_by: object) -> Array:
     """Return the LEDs that shine into the objective: by NA if it is known, else by brightness."""
     knows_optics = coordinates.knows_bright_field(spec.layout)
-    by_na = None
+    by_na = is_clear = None
     if by == "na" or knows_optics:
         na = coordinates.aperture(spec.layout, needed_by)
-        by_na = np.hypot(*coordinates.sines(spec.layout, needed_by).T) <= na * (1 + 1e-9)
+        reach = np.hypot(*coordinates.sines(spec.layout, needed_by).T) / na
+        by_na, is_clear = reach <= 1 + 1e-9, ~(abs(reach - 1) < _APERTURE_EDGE)
         spec.check_order()
     measured = spec.measured_bright()
     if measured is not None:
         measured = measured & real_leds(spec)
-    if by_na is not None and measured is not None and not np.array_equal(by_na, measured):
+    if by_na is not None and measured is not None and ((by_na != measured) & is_clear).any():
         warn(
             f"{needed_by}: NA and measured brightness disagree on "
             f"{np.count_nonzero(by_na != measured)} LEDs. "
@@ -129,4 +135,4 @@ def bright_field(spec: BatchSpec, by: str | None, needed_by: object) -> Array:
 
 
 def checked_by(by: str | None) -> str | None:
-    return None if by is None else one_of("by", by, ("na", "brightness"))
+    return None if by is None else one_of("by", by, get_args(BrightFieldRule))

@@ -21,10 +21,20 @@ class DetectorNoise(Transform):
 
     Parameters
     ----------
-    photons : shot noise, as the number of photons that a value of 1 stands for
-        A negative value, as in a ``dpc`` picture, gets the noise of its magnitude.
-    read : the standard deviation of Gaussian read noise, in the units of `x`
-    proportional : the standard deviation of Gaussian noise, as a fraction of each value
+    photons : float, optional
+        Shot noise, as the number of photons that a value of 1 stands for. A negative value, as in a
+        ``dpc`` picture, gets the noise of its magnitude.
+    read : float
+        The standard deviation of Gaussian read noise, in the units of `x`.
+    proportional : float
+        The standard deviation of Gaussian noise, as a fraction of each value.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from multiled.transforms import DetectorNoise
+    >>> round(DetectorNoise(photons=100)(torch.ones(1, 256, 256))[0].std().item(), 2)
+    0.1
     """
 
     def __init__(

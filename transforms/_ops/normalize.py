@@ -30,10 +30,16 @@ _BLOCK_VALUES = 2**18
 class Normalize(Transform):
     """Return ``(x - mean) / std``, and the same of an image label if its statistics are given.
 
-    `mean` and `std` are each one number, or one per channel. `fit` finds them.
+    Parameters
+    ----------
+    mean, std : float or (C,) array
+        In the units of `x`. `fit` finds them.
+    label_mean, label_std : float, optional
+        Those of an image label.
 
     Examples
     --------
+    >>> from multiled.transforms import Normalize
     >>> Normalize([1, 10], [2, 5])([[[3]], [[0]]])[0].flatten().tolist()
     [1.0, -2.0]
     """
@@ -60,10 +66,23 @@ class Normalize(Transform):
     def fit(
         cls, dataset: Any, k: int | None = None, *, per_channel: bool = True, labels: bool = False
     ) -> Normalize:
-        """Measure a training data set, or its first `k` samples, a sample at a time in float64.
+        """Measure a training data set, a sample at a time in float64.
 
-        `std` is the population's. It is 1 for a constant channel, and with no samples.
-        With ``labels=True`` the image labels are measured, and then normalised, too.
+        Parameters
+        ----------
+        dataset : LedDataset
+            With the shift and the transforms that will come before this one.
+        k : int, optional
+            Measure only the first so many samples.
+        per_channel : bool
+            Give each channel statistics of its own.
+        labels : bool
+            Measure, and then normalise, the image labels too.
+
+        Returns
+        -------
+        Normalize
+            Its `std` is the population's, and 1 for a constant channel or with no samples.
         """
         if not hasattr(dataset, "__getitem__"):
             raise TypeError(
@@ -88,7 +107,18 @@ class Normalize(Transform):
         return cls(mean, std, label_mean=label_mean, label_std=label_std)
 
     def inverse(self, x: Tensor) -> Tensor:
-        """Undo the normalisation of a stack or a batch of them."""
+        """Undo the normalisation of stacks.
+
+        Parameters
+        ----------
+        x : (..., C, H, W) tensor
+            Normalised stacks.
+
+        Returns
+        -------
+        tensor
+            The stacks in their own units.
+        """
         x = as_float(as_tensor(x))
         self._check_channels(x.shape[-3] if x.ndim >= 3 else 1)
         std, mean = (
@@ -97,18 +127,46 @@ class Normalize(Transform):
         return x * std + mean
 
     def inverse_label(self, y: Tensor) -> Tensor:
-        """Undo the normalisation of image labels, or of a model's predictions of them."""
+        """Undo the normalisation of image labels.
+
+        Parameters
+        ----------
+        y : tensor
+            Normalised labels, or a model's predictions of them.
+
+        Returns
+        -------
+        tensor
+            The labels in their own units.
+        """
         if self.label_mean is None or self.label_std is None:
             return y
         return y * self.label_std + self.label_mean
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the statistics as plain data, for `json.dump` or `torch.save`."""
+        """Give the statistics.
+
+        Returns
+        -------
+        dict
+            Plain data, for `json.dump` or `torch.save`.
+        """
         return {name: np.asarray(value).tolist() for name, value in vars(self).items()}
 
     @classmethod
     def from_state_dict(cls, state: Mapping[str, Any]) -> Normalize:
-        """Undo `state_dict`."""
+        """Undo `state_dict`.
+
+        Parameters
+        ----------
+        state : mapping
+            What that gave.
+
+        Returns
+        -------
+        Normalize
+            One with those statistics.
+        """
         return cls(**state)
 
     def _check_channels(self, channels: int) -> None:

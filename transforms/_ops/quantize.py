@@ -15,12 +15,18 @@ from multiled.transforms._program.transform import BoundSteps, Transform
 
 
 class Quantize(Transform):
-    """Round an image label to the nearest of `level` values, evenly spaced from `low` to `high`.
+    """Round an image label to the nearest of some evenly spaced values.
 
-    Values outside that range go to its nearer end.
+    Parameters
+    ----------
+    level : int
+        How many values.
+    low, high : float
+        The first and the last, in the label's units. What lies outside goes to the nearer.
 
     Examples
     --------
+    >>> from multiled.transforms import Quantize
     >>> Quantize(3)([[[0, 0, 0]]], [[0.2, 0.4, 0.9]])[1].tolist()
     [[0.0, 0.5, 1.0]]
     """

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from multiled.transforms._base.arrays import Array, read_only_copy
 from multiled.transforms._base.checks import positive_number, whole_number
+from multiled.transforms._base.choices import BrightFieldRule, Color
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._ops.led_sets import checked_by, named_set, of_color, real_leds
 from multiled.transforms._program.spec import BatchSpec
@@ -19,17 +20,19 @@ class SelectLeds(Transform):
 
     Parameters
     ----------
-    leds : channel numbers, a boolean mask, or a name
+    leds : list of int, (C,) boolean mask or str, optional
         Numbers come out in the order given. Names are ``center``, ``brightfield``, ``darkfield``
         and the layout's own: for malaria, ``real`` (87 channels) and ``green`` (29).
-    color : a colour's number, or ``red``, ``green`` or ``blue``
-    radius, radius_mm : the greatest distance from the optical axis, in LED pitches or in mm
-    by : ``na`` or ``brightness``
+    color : int or {"red", "green", "blue"}, optional
+        A colour's number or name.
+    radius, radius_mm : float, optional
+        The greatest distance from the optical axis, in LED pitches or in mm.
+    by : {"na", "brightness"}, optional
         How to find the bright field. The default is NA where the layout has the optics.
 
     Examples
     --------
-    >>> from multiled.transforms import LedLayout
+    >>> from multiled.transforms import LedLayout, SelectLeds
     >>> SelectLeds(radius=1, color="green").output_layout(LedLayout.grid(5, 5, 3)).num_leds
     5
     """
@@ -38,10 +41,10 @@ class SelectLeds(Transform):
         self,
         leds: str | ArrayLike | None = None,
         *,
-        color: int | str | None = None,
+        color: int | Color | None = None,
         radius: float | None = None,
         radius_mm: float | None = None,
-        by: str | None = None,
+        by: BrightFieldRule | None = None,
     ) -> None:
         if leds is None and color is None and radius is None and radius_mm is None:
             raise ValueError("SelectLeds needs at least one of leds, color, radius and radius_mm")

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import re
+from typing import get_args
 
 import numpy as np
 
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of, whole_number
+from multiled.transforms._base.choices import ShiftMode
 from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry.lattice import NO_PLACE
 from multiled.transforms._program.draws import Draws
@@ -25,14 +27,20 @@ _MOVE = r"([NSEW])\s*([0-9]{1,9})\s*"
 class Shift(Transform):
     """Shift the LED grid, in every colour.
 
-    `code` is a letter and a count, such as ``"N2"`` or ``"N2E1"``. ``S n`` takes each output from
-    n rows below, ``N n`` from above, ``W n`` from n columns to the right and ``E n`` from the left.
-    ``mode="crop"`` keeps just the LEDs that are taken from, in their stored order;
-    ``mode="fill"`` keeps the channel count, with zeros where no LED is.
+    Parameters
+    ----------
+    code : str or None
+        A letter and a count of LEDs, such as ``"N2"`` or ``"N2E1"``. ``S n`` takes each output from
+        n rows below, ``N n`` from above, ``W n`` from n columns to the right and ``E n`` from the
+        left.
+    mode : {"crop", "fill"}
+        Crop keeps just the LEDs that are taken from, in their stored order. Fill keeps the channel
+        count, with zeros where no LED is.
 
     Examples
     --------
-    >>> from multiled.transforms import LedLayout
+    >>> import numpy as np
+    >>> from multiled.transforms import LedLayout, Shift
     >>> x, board = np.arange(1, 5).reshape(4, 1, 1), LedLayout.grid(2, 2)
     >>> Shift("S1")(x, layout=board)[0].flatten().tolist()
     [3, 4]
@@ -40,7 +48,7 @@ class Shift(Transform):
     [3, 4, 0, 0]
     """
 
-    def __init__(self, code: str | None, mode: str = "crop") -> None:
+    def __init__(self, code: str | None, mode: ShiftMode = "crop") -> None:
         text = "" if code is None else str(code).strip().upper()
         if not re.fullmatch(f"({_MOVE})*", text):
             raise ValueError(
@@ -49,7 +57,7 @@ class Shift(Transform):
             )
         self._moves = [(way, int(count)) for way, count in re.findall(_MOVE, text) if int(count)]
         self.code = "".join(f"{way}{count}" for way, count in self._moves)
-        self.mode = one_of("the shift's mode", mode, ("crop", "fill"))
+        self.mode = one_of("shift_mode", mode, get_args(ShiftMode))
 
     def __repr__(self) -> str:
         return f"Shift({self.code!r}, mode={self.mode!r})"
@@ -87,7 +95,18 @@ def source_channels(shift: Shift, spec: BatchSpec) -> Array:
 class RandomShift(Transform):
     """Imitate a misaligned board: shift each sample in fill mode, by a draw of its own.
 
-    Rows and columns each move by -`max_shift` to `max_shift` LEDs, all equally likely.
+    Parameters
+    ----------
+    max_shift : int
+        Rows and columns each move by up to so many LEDs either way, all equally likely.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from multiled.transforms import LedLayout, RandomShift
+    >>> x, _ = RandomShift(1)(torch.ones(99, 9, 1, 1), layout=LedLayout.grid(3, 3))
+    >>> x.sum(dim=(1, 2, 3)).unique().tolist()
+    [4.0, 6.0, 9.0]
     """
 
     def __init__(self, max_shift: int) -> None:

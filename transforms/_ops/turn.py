@@ -9,6 +9,7 @@ import numpy as np
 
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of, whole_number
+from multiled.transforms._base.choices import FlipDirection
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.derived_layouts import nominal
 from multiled.transforms._geometry.layout import LedLayout
@@ -23,9 +24,24 @@ _QUARTER_TURNS = (0, TRANSPOSE | FLIP_ROWS, FLIP_ROWS | FLIP_COLS, TRANSPOSE | F
 
 
 class Flip(Transform):
-    """Mirror the specimen: ``horizontal`` swaps left and right, ``vertical`` top and bottom."""
+    """Mirror the specimen: its pixels, an image label and the LEDs' directions together.
 
-    def __init__(self, direction: str) -> None:
+    The layout needs an orientation, and LEDs that are symmetric about the optical axis.
+
+    Parameters
+    ----------
+    direction : {"horizontal", "vertical"}
+        The first swaps left and right, and the second top and bottom.
+
+    Examples
+    --------
+    >>> from multiled.transforms import Flip, LedLayout
+    >>> board = LedLayout.grid(1, 2, orientation="right-down")
+    >>> Flip("horizontal")([[[1, 2]], [[3, 4]]], layout=board)[0].tolist()
+    [[[4, 3]], [[2, 1]]]
+    """
+
+    def __init__(self, direction: FlipDirection) -> None:
         self.direction = one_of("direction", direction, _FLIPS)
 
     def __repr__(self) -> str:
@@ -36,7 +52,19 @@ class Flip(Transform):
 
 
 class Rot90(Transform):
-    """Turn the specimen by `k` quarter turns counter-clockwise, as `numpy.rot90` does."""
+    """Turn the specimen as `numpy.rot90` does, with the LEDs' directions. See `Flip`.
+
+    Parameters
+    ----------
+    k : int
+        Quarter turns, counter-clockwise.
+
+    Examples
+    --------
+    >>> from multiled.transforms import LedLayout, Rot90
+    >>> Rot90()([[[1, 2]]], layout=LedLayout.grid(1, 1, orientation="right-down"))[0].tolist()
+    [[[2], [1]]]
+    """
 
     def __init__(self, k: int = 1) -> None:
         self.k = whole_number("k", k, None)
@@ -49,7 +77,19 @@ class Rot90(Transform):
 
 
 class RandomDihedral(Transform):
-    """Give each sample one of the eight flips and quarter turns, all equally likely."""
+    """Give each sample one of the eight flips and quarter turns, all equally likely.
+
+    Frames must be square. See `Flip`.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from multiled.transforms import LedLayout, RandomDihedral
+    >>> x = torch.rand(9, 4, 4).expand(99, 9, 4, 4)
+    >>> board = LedLayout.grid(3, 3, orientation="right-down")
+    >>> len(RandomDihedral()(x, layout=board)[0].unique(dim=0))
+    8
+    """
 
     def __repr__(self) -> str:
         return "RandomDihedral()"

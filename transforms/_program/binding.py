@@ -24,7 +24,7 @@ from multiled.transforms._program.transform import (
 )
 
 Function: TypeAlias = Callable[..., Any]
-Transforms: TypeAlias = "Function | Sequence[Transforms] | None"
+Transforms: TypeAlias = Function | Sequence["Transforms"] | None
 
 
 def flattened(transforms: Transforms) -> tuple[Function, ...]:

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.choices import LabelKind
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.brightness import Brightness
 from multiled.transforms._geometry.derived_layouts import nominal, subset
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._program.image_labels import label_frame, resized
 
-LABEL_KINDS = ("class", "image", "mask", "value")
+LABEL_KINDS: tuple[LabelKind, ...] = get_args(LabelKind)
 # The kinds that lie over the frame, and follow its flips and crops.
 PICTURE_KINDS = ("image", "mask")
 # Kinds that users don't name: labels of no declared kind that aren't classes, and no labels.

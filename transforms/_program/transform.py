@@ -10,6 +10,7 @@ from torch import Tensor
 
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of, whole_number
+from multiled.transforms._base.choices import LabelKind
 from multiled.transforms._geometry.brightness import Brightness, probe_region
 from multiled.transforms._geometry.layout import LedLayout, layout_for
 from multiled.transforms._program.draws import Draws
@@ -31,7 +32,18 @@ class Transform:
         raise NotImplementedError
 
     def output_layout(self, layout: LedLayout) -> LedLayout:
-        """Return the layout of the channels that this transform makes of `layout`."""
+        """Say which channels come out.
+
+        Parameters
+        ----------
+        layout : LedLayout
+            That of the channels that go in.
+
+        Returns
+        -------
+        LedLayout
+            That of the channels that this transform makes of them.
+        """
         return self._bind(spec_without_data(layout))[1].layout
 
     def __call__(
@@ -41,12 +53,27 @@ class Transform:
         *,
         layout: LedLayout | None = None,
         seed: int = 0,
-        label_kind: str | None = None,
+        label_kind: LabelKind | None = None,
     ) -> tuple[Tensor, Any]:
-        """Transform a batch (B, C, H, W) or a sample (C, H, W) into new tensors on its device.
+        """Transform a batch or a sample.
 
-        Unless `label_kind` says otherwise, a `y` of the frame's size, or a whole multiple of it,
-        is an image label.
+        Parameters
+        ----------
+        x : (B, C, H, W) or (C, H, W) array or tensor
+            The stacks.
+        y : array or tensor, optional
+            Their labels.
+        layout : LedLayout, optional
+            The LED behind each channel.
+        seed : int
+            Fixes random draws.
+        label_kind : {"class", "image", "mask", "value"}, optional
+            By default a `y` of the frame's size, or a whole multiple of it, is an image.
+
+        Returns
+        -------
+        x, y : tensor
+            New tensors, on the device of `x`.
         """
         stacks, labels = as_tensor(x), None if y is None else as_tensor(y)
         if stacks.ndim not in (3, 4) or 0 in stacks.shape:
@@ -56,20 +83,20 @@ class Transform:
             stacks, labels = stacks[None], None if labels is None else labels[None]
         count, channels, height, width = stacks.shape
         if labels is None:
-            labels, label_kind = stacks.new_empty(count, 0), NO_LABEL
+            labels, kind = stacks.new_empty(count, 0), NO_LABEL
         elif labels.shape[:1] != (count,):
             raise ValueError(f"x has {count} samples, but y has shape {tuple(labels.shape)}")
         elif label_kind is None:
             is_image = label_frame(tuple(labels.shape[1:]), (height, width)) is not None
-            label_kind = "image" if is_image else "value"
+            kind = "image" if is_image else "value"
         else:
-            label_kind = one_of("label_kind", label_kind, LABEL_KINDS)
-            labels = as_mask(labels, "y") if label_kind == "mask" else labels
+            kind = one_of("label_kind", label_kind, LABEL_KINDS)
+            labels = as_mask(labels, "y") if kind == "mask" else labels
 
         layout = layout_for(channels, layout)
         brightness = Brightness(lambda: probe_stacks(stacks), layout)
         steps, _ = self._bind(
-            BatchSpec(layout, (height, width), label_kind, tuple(labels.shape[1:]), brightness)
+            BatchSpec(layout, (height, width), kind, tuple(labels.shape[1:]), brightness)
         )
         draws = Draws(
             whole_number("seed", seed, None), 0, np.arange(count), np.zeros(count, np.int64)

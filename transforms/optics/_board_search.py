@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.choices import Orientation
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.derived_layouts import with_order
 from multiled.transforms._geometry.lattice import nearest_spacing
@@ -18,7 +19,7 @@ from multiled.transforms.optics._discs import DiscEvidence
 from multiled.transforms.optics._microscope import cycles_per_sine
 
 # One of each pair that are half a turn apart, which pictures cannot tell from each other.
-ORIENTATIONS = ("right-down", "right-up", "down-right", "down-left")
+ORIENTATIONS: tuple[Orientation, ...] = ("right-down", "right-up", "down-right", "down-left")
 _ROTATIONS = np.arange(-45, 45, 2.5)
 # The first search's step in frequency bins, and its reach in pitches and in the pupil's radii.
 _STEP, _REACH_IN_PITCHES, _REACH_IN_RADII = 2.0, 1.25, 0.6
@@ -139,7 +140,7 @@ def to_image(orientation: str, rotation: float) -> Array:
     return np.asarray(coordinates.rotation_matrix(rotation) @ steps_of(orientation).T)
 
 
-def least_rotated(matrix: Array) -> tuple[str, float]:
+def least_rotated(matrix: Array) -> tuple[Orientation, float]:
     """Return the orientation and the rotation that give a matrix, or its half turn."""
     choices = []
     for orientation in ORIENTATIONS:

@@ -39,7 +39,19 @@ _PLOTTED_FRAMES = 12
 
 
 class CalibrationError(ValueError):
-    """The pictures do not tell how the board lies."""
+    """The pictures do not tell how the board lies.
+
+    Parameters
+    ----------
+    cause : str
+        Why not.
+
+    Examples
+    --------
+    >>> from multiled.transforms.optics import CalibrationError
+    >>> print(CalibrationError("the slide is blank."))
+    calibrate can't tell how the board lies: the slide is blank.
+    """
 
     def __init__(self, cause: str) -> None:
         super().__init__(f"calibrate can't tell how the board lies: {cause}")
@@ -47,12 +59,26 @@ class CalibrationError(ValueError):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Calibration:
-    """How the board lies. It prints as a summary.
+    """How the board lies, as `calibrate` returns it. It prints as a summary.
 
     Attributes
     ----------
-    layout : the given layout with the order, orientation, centre and rotation that were found
-    confidence : from 0 to 1, the share by which the next best order or orientation fits worse
+    layout : LedLayout
+        The given one, with the order, orientation, centre and rotation that were found.
+    confidence : float
+        From 0 to 1, the share by which the next best order or orientation fits worse.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from multiled.transforms import LedLayout
+    >>> from multiled.transforms.optics import calibrate, render
+    >>> optics = dict(na=0.1, pitch=4, height=80, wavelength=530, pixel_size=1.6)
+    >>> board = LedLayout.grid(5, 5, orientation="right-up", **optics)
+    >>> phase = torch.randn(128, 128, generator=torch.Generator().manual_seed(0))
+    >>> found = calibrate(render(torch.exp(0.3j * phase), board, upsample=2), board)
+    >>> found.half_turned().layout.orientation
+    'left-down'
     """
 
     layout: LedLayout
@@ -60,28 +86,28 @@ class Calibration:
     _evidence: Sequence[DiscEvidence]
 
     def __repr__(self) -> str:
-        layout, (first, second) = self.layout, self.layout.center or (0, 0)
-        lines = [
-            f"order        {layout.order or 'as the LEDs are listed'}",
-            f"orientation  {layout.orientation} (or {half_turned(layout.orientation or '')}, half "
-            "a turn round, which only changes the sign of a phase)",
-            f"center       x {first:.2f} mm, y {second:.2f} mm"
-            if (layout.leds or layout).row is None
-            else f"center       row {first:.2f}, column {second:.2f}",
-            f"rotation     {layout.rotation:.1f} degrees",
-            f"confidence   {self.confidence:.2f}",
-        ]
-        return "\n".join(lines)
+        return "\n".join(calibration_summary(self.layout, self.confidence))
 
     def half_turned(self) -> Calibration:
-        """Return the board half a turn round, which gives each phase the other sign."""
+        """Take the board half a turn round, which gives each phase the other sign.
+
+        Returns
+        -------
+        Calibration
+            One that the pictures fit just as well.
+        """
         layout = self.layout.replace(orientation=half_turned(self.layout.orientation or ""))
         return dataclasses.replace(self, layout=layout)
 
     def plot(self) -> Figure:
-        """Return a figure of some bright-field frames' spectra, with the fitted discs on them.
+        """Draw some bright-field frames' spectra, with the fitted discs on them.
 
         Patterns show no discs, and are drawn as the directions that they light.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            It needs no display and no closing, and a notebook shows it.
         """
         from matplotlib.patches import Circle
 
@@ -111,6 +137,20 @@ class Calibration:
         return figure
 
 
+def calibration_summary(layout: LedLayout, confidence: float) -> list[str]:
+    first, second = layout.center or (0, 0)
+    return [
+        f"order        {layout.order or 'as the LEDs are listed'}",
+        f"orientation  {layout.orientation} (or {half_turned(layout.orientation or '')}, half "
+        "a turn round, which only changes the sign of a phase)",
+        f"center       x {first:.2f} mm, y {second:.2f} mm"
+        if (layout.leds or layout).row is None
+        else f"center       row {first:.2f}, column {second:.2f}",
+        f"rotation     {layout.rotation:.1f} degrees",
+        f"confidence   {confidence:.2f}",
+    ]
+
+
 def _pattern_figure(layout: LedLayout) -> Figure:
     directions = (layout.leds or layout).directions
     patterns = np.asarray(layout.patterns)[:_PLOTTED_FRAMES]
@@ -125,21 +165,39 @@ def _pattern_figure(layout: LedLayout) -> Figure:
 def calibrate(x: Any, layout: LedLayout) -> Calibration:
     """Find a board's order, orientation, centre and rotation from its bright-field pictures.
 
-    Pictures cannot tell a board from the same board half a turn round, which only conjugates
-    the field. If `layout` declares one of the two, that is kept. Else it is the one whose
-    columns grow to the right or downwards.
+    Pictures cannot tell a board from the same board half a turn round, which only conjugates the
+    field. If `layout` declares one of the two, that is kept. Else it is the one whose columns grow
+    to the right or downwards.
 
     Parameters
     ----------
-    x : (C, H, W) or (B, C, H, W) intensities of a specimen with some detail, as they were measured
-    layout : the LEDs' places, with ``na``, ``wavelength``, ``pixel_size`` and the distances
-        A full grid may be declared in a wrong order. Of patterns, only the orientation and the
-        rotation are found.
+    x : (C, H, W) or (B, C, H, W) array or tensor
+        Intensities of a specimen with some detail, as they were measured.
+    layout : LedLayout
+        The LEDs' places, with ``na``, ``wavelength``, ``pixel_size`` and the distances. A full grid
+        may be declared in a wrong order. Of patterns, only the orientation and the rotation are
+        found.
+
+    Returns
+    -------
+    Calibration
+        Its `layout` has what was found.
 
     Raises
     ------
     CalibrationError
         If the pictures do not tell, as on a blank slide, noise, or channels normalised one by one.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from multiled.transforms import LedLayout
+    >>> from multiled.transforms.optics import calibrate, render
+    >>> board = LedLayout.grid(5, 5, na=0.1, pitch=4, height=80, wavelength=530, pixel_size=1.6)
+    >>> phase = torch.randn(128, 128, generator=torch.Generator().manual_seed(0))
+    >>> x = render(torch.exp(0.3j * phase), board.replace(orientation="right-up"), upsample=2)
+    >>> calibrate(x, board).layout.orientation
+    'right-up'
     """
     require_optics(layout, "calibrate")
     stacks = Stacks(x, layout)

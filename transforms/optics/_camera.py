@@ -14,19 +14,24 @@ class Camera(TrainableLayer):
     """Shot noise, read noise, saturation and rounding, in that order, with gradients.
 
     It follows `LearnedIllumination` in a ``Sequential``. Each call draws fresh noise from torch's
-    generator, in training and in evaluation. Noise and rounding pass a gradient on unchanged,
-    and a saturated pixel passes none.
+    generator, in training and in evaluation. Noise and rounding pass a gradient on unchanged, and a
+    saturated pixel passes none.
 
     Parameters
     ----------
-    photons : the number of photons that a value of 1 stands for; None for no shot noise
-    read : the standard deviation of Gaussian read noise, in the units of `x`
-    saturation : the greatest value that the sensor gives; it then gives none below 0 either
-    bits : rounds to ``2**bits`` steps from 0 to `saturation`, which is then 1 by default
+    photons : float, optional
+        The number of photons that a value of 1 stands for; None for no shot noise.
+    read : float
+        The standard deviation of Gaussian read noise, in the units of `x`.
+    saturation : float, optional
+        The greatest value that the sensor gives; it then gives none below 0 either.
+    bits : int, optional
+        Rounds to ``2**bits`` steps from 0 to `saturation`, which is then 1 by default.
 
     Examples
     --------
     >>> import torch
+    >>> from multiled.transforms.optics import Camera
     >>> Camera(saturation=3, bits=2)(torch.tensor([0.4, 1.6, 5.0])).tolist()
     [0.0, 2.0, 3.0]
     """
@@ -56,6 +61,18 @@ class Camera(TrainableLayer):
 
     def forward(self, x: Tensor) -> Tensor:
         # Only the CPU and CUDA have a Poisson sampler, and counts would overflow half precision.
+        """Record pictures.
+
+        Parameters
+        ----------
+        x : tensor
+            Intensities, of any shape.
+
+        Returns
+        -------
+        tensor
+            What the camera gives, in the same shape and units.
+        """
         signal = as_float(x if x.is_cuda or self.photons is None else x.cpu())
         seen = with_noise(signal, self.photons, self.read).to(x.device)
         if self.saturation is not None:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
 from multiled.transforms._base.checks import positive_number, whole_number
+from multiled.transforms._base.choices import Pattern
 from multiled.transforms._geometry.board_plot import draw_board, new_figure
 from multiled.transforms._geometry.layout import LedLayout
-from multiled.transforms._ops.illuminate import Illuminate
+from multiled.transforms._ops.illuminate import Illuminate, Weights
 from multiled.transforms._program.transform import TrainableLayer
 from multiled.transforms.optics._export import export_patterns
 
@@ -25,13 +27,28 @@ class LearnedIllumination(TrainableLayer):
 
     Parameters
     ----------
-    layout : the batches' `LedLayout`, or their channel count
-    patterns : K, the number of pictures
-    nonnegative : keep the weights at 0 or above, so that one exposure can record each pattern
-    upper_bound : the greatest size of a weight, which is an LED at full brightness
-    power_budget : the greatest sum of a pattern's weights' sizes; a greater one is scaled down
-    init : a pattern's name or weights to start from. The default is random, from 0 to 1 / C.
-    seed : fixes the random start
+    layout : LedLayout or int
+        The batches' layout, or their channel count.
+    patterns : int
+        K, the number of pictures.
+    nonnegative : bool
+        Keep the weights at 0 or above, so that one exposure can record each pattern.
+    upper_bound : float, optional
+        The greatest size of a weight, which is an LED at full brightness.
+    power_budget : float, optional
+        The greatest sum of a pattern's weights' sizes; a greater one is scaled down.
+    init : str or (K, C) weights, optional
+        The pattern to start from. The default is random, from 0 to 1 / C.
+    seed : int
+        Fixes the random start.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from multiled.transforms import LearnedIllumination
+    >>> light = LearnedIllumination(25, 2, nonnegative=True)
+    >>> light, tuple(light(torch.ones(4, 25, 8, 8)).shape)
+    (LearnedIllumination(25 channels, patterns=2, nonnegative=True), (4, 2, 8, 8))
     """
 
     in_a_loader = "For its present pattern, use Illuminate(layer.weights)."
@@ -47,7 +64,7 @@ class LearnedIllumination(TrainableLayer):
         nonnegative: bool = False,
         upper_bound: float | None = None,
         power_budget: float | None = None,
-        init: Any = None,
+        init: Pattern | Sequence[Pattern] | Weights | None = None,
         seed: int = 0,
     ) -> None:
         super().__init__()
@@ -90,16 +107,45 @@ class LearnedIllumination(TrainableLayer):
         return weights
 
     def export(self, path: str | os.PathLike[str]) -> float:
-        """Write the patterns for the board, as ``.csv`` or ``.json``; return the weight of 255.
+        """Write the patterns for the board.
 
         There is a record for each pattern, LED and colour, with ``pattern``, ``led`` (the board's
-        address), on a grid ``row`` and ``col``, ``color``, and ``value`` from 0 to 255. 255 is
-        `upper_bound`, or else the greatest weight of all patterns.
+        address), on a grid ``row`` and ``col``, ``color``, and ``value`` from 0 to 255.
+
+        Parameters
+        ----------
+        path : path
+            A ``.csv`` or ``.json`` file.
+
+        Returns
+        -------
+        float
+            The weight that 255 stands for: `upper_bound`, or else the greatest of all patterns.
         """
         weights = self.weights.detach().cpu().double().numpy()
         return export_patterns(Path(path).expanduser(), self.layout, weights, self.upper_bound)
 
+    def extra_repr(self) -> str:
+        patterns, channels = self.raw_weights.shape
+        limits = {
+            name: getattr(self, name) for name in ("nonnegative", "upper_bound", "power_budget")
+        }
+        given = "".join(f", {name}={value}" for name, value in limits.items() if value)
+        return f"{channels} channels, patterns={patterns}{given}"
+
     def forward(self, x: Tensor) -> Tensor:
+        """Sum the channels under each pattern.
+
+        Parameters
+        ----------
+        x : (..., C, H, W) tensor
+            The stacks.
+
+        Returns
+        -------
+        (..., K, H, W) tensor
+            The pictures.
+        """
         if x.ndim < 3 or x.shape[-3] != len(self.layout):
             raise ValueError(
                 f"LearnedIllumination expects (B, {len(self.layout)}, H, W), got {tuple(x.shape)}"
@@ -107,7 +153,13 @@ class LearnedIllumination(TrainableLayer):
         return (self.weights.unsqueeze(0) @ x.flatten(-2)).reshape(*x.shape[:-3], -1, *x.shape[-2:])
 
     def plot(self) -> Figure:
-        """Return a figure of the weights on the board: a row per pattern, a column per colour."""
+        """Draw the weights on the board: a row for each pattern, and a column for each colour.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            It needs no display and no closing, and a notebook shows it.
+        """
         weights = self.weights.detach().cpu().float().numpy()
         figure, axes = new_figure(len(weights), self.layout.colors)
         for number, (row, pattern) in enumerate(zip(axes, weights, strict=True)):

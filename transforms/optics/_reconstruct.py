@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of, positive_number, whole_number
+from multiled.transforms._base.choices import Method
 from multiled.transforms._geometry.board_plot import new_figure
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms.optics import _dpc, _ptychography
@@ -24,7 +25,7 @@ from multiled.transforms.optics._stacks import Stacks
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-METHODS = ("fpm", "dpc")
+METHODS = get_args(Method)
 # The measured values in a batch of patches. Solving takes about 30 bytes for each.
 _BATCH_VALUES, _BATCH_VALUES_ON_GPU = 2**22, 2**26
 _SMALLEST_FRAME = 8
@@ -36,14 +37,31 @@ class Reconstruction:
 
     Attributes
     ----------
-    field : complex (colours, uH, uW)
-        Its squared amplitude is in the units of the stack, and its phase, in radians, has a mean
-        of about 0. ``render(field, layout, pupil=pupil)`` predicts the stack, once it is multiplied
-        by `gains` and `background` is added.
-    pupil : complex (colours, H, W), as `render` takes it; of a large field, the middle patch's
-    gains, background : (C,) for each channel; 1 and 0 from DPC
-    residual : the misfit of the amplitudes, as a share of them (root mean square)
-    upsample : u, the field's pixels to one of the camera's
+    field : (colours, uH, uW) complex tensor
+        Its squared amplitude is in the units of the stack, and its phase, in radians, has a mean of
+        about 0. ``render(field, layout, pupil=pupil)`` predicts the stack, once it is multiplied by
+        `gains` and `background` is added.
+    pupil : (colours, H, W) complex tensor
+        As `render` takes it; of a large field, the middle patch's.
+    gains, background : (C,) tensor
+        For each channel; 1 and 0 from DPC.
+    residual : float
+        The misfit of the amplitudes, as a share of them (root mean square).
+    upsample : int
+        u, the field's pixels to one of the camera's.
+    method : str
+        ``fpm`` or ``dpc``.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from multiled.transforms import LedLayout
+    >>> from multiled.transforms.optics import reconstruct, render
+    >>> optics = dict(na=0.1, pitch=4, height=80, wavelength=530, pixel_size=1.6)
+    >>> board = LedLayout.grid(3, 3, orientation="right-down", **optics)
+    >>> found = reconstruct(render(0.5 * torch.ones(32, 32), board, upsample=2), board)
+    >>> round(found.field.abs().mean().item(), 2)
+    0.5
     """
 
     field: Tensor = dataclasses.field(repr=False)
@@ -55,7 +73,13 @@ class Reconstruction:
     method: str
 
     def plot(self) -> Figure:
-        """Return a figure of each colour's amplitude, phase and pupil; of a batch, the first's."""
+        """Draw each colour's amplitude, phase and pupil; of a batch, the first's.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            It needs no display and no closing, and a notebook shows it.
+        """
         field, pupil = (
             one.reshape(-1, *one.shape[-3:])[0].cpu() for one in (self.field, self.pupil)
         )
@@ -81,7 +105,7 @@ def reconstruct(
     x: Any,
     layout: LedLayout,
     *,
-    method: Literal["fpm", "dpc"] | str = "fpm",
+    method: Method = "fpm",
     upsample: int | None = None,
     iterations: int | None = None,
     regularization: tuple[float, float] | None = None,
@@ -92,22 +116,36 @@ def reconstruct(
 
     Parameters
     ----------
-    x : (C, H, W) or (B, C, H, W) intensities, centred on the optical axis
-        A mapped or lazy array is read a patch at a time.
-    layout : the LEDs or patterns, with all the optics and an orientation, as `calibrate` gives
-    method : ``fpm`` or ``dpc``
+    x : (C, H, W) or (B, C, H, W) array or tensor
+        Intensities, centred on the optical axis. A mapped or lazy array is read a patch at a time.
+    layout : LedLayout
+        The LEDs or patterns, with all the optics and an orientation, as `calibrate` gives.
+    method : {"fpm", "dpc"}
         Fourier ptychography takes single LEDs, and also finds the pupil, each LED's gain and the
-        dark-field background. DPC takes patterns, or sums bright-field LEDs into half circles,
-        and holds for a weak specimen in focus.
-    upsample : the field's pixels to one of the camera's
-        By default FPM takes the least that holds all the LEDs' detail, and DPC takes 1.
-    iterations : FPM's passes over the LEDs; 8 by default
-    regularization : DPC's Tikhonov weights for absorption and phase; (0.1, 0.005) by default
-    device : where to do the work; by default where `x` is. Results are put where `x` is.
-    on_progress : called after each batch of patches, with its share of all the work
+        dark-field background. DPC takes patterns, or sums bright-field LEDs into half circles, and
+        holds for a weak specimen in focus.
+    upsample : int, optional
+        The field's pixels to one of the camera's. By default FPM takes the least that holds all the
+        LEDs' detail, and DPC takes 1.
+    iterations : int, optional
+        FPM's passes over the LEDs; 8 by default.
+    regularization : (float, float), optional
+        DPC's Tikhonov weights for absorption and phase; (0.1, 0.005) by default.
+    device : torch.device or str, optional
+        Where to do the work; by default where `x` is. Results are put where `x` is.
+    on_progress : callable, optional
+        Called after each batch of patches, with its share of all the work.
+
+    Returns
+    -------
+    Reconstruction
+        Its `field` is complex, of shape (colours, uH, uW), with the phase in radians.
 
     Examples
     --------
+    >>> import torch
+    >>> from multiled.transforms import LedLayout
+    >>> from multiled.transforms.optics import reconstruct
     >>> optics = dict(na=0.1, pitch=4, height=60, wavelength=530, pixel_size=1.5)
     >>> layout = LedLayout.grid(5, 5, orientation="right-down", **optics)
     >>> tuple(reconstruct(torch.rand(25, 16, 16), layout).field.shape)

@@ -33,22 +33,28 @@ def render(
 
     Parameters
     ----------
-    field : complex array or tensor, (uH, uW), (colours, uH, uW) or (B, colours, uH, uW)
+    field : (uH, uW), (colours, uH, uW) or (B, colours, uH, uW) complex array or tensor
         The specimen's transmission. A greater optical path is a positive phase, in radians. One
         plane serves all colours.
-    layout : the LEDs or patterns, with all the optics and an orientation
-    pupil : complex (H, W), (colours, H, W) or (B, colours, H, W), optional
-        What the objective multiplies by within its aperture, at the frames' frequencies, with 0
-        in the middle as `numpy.fft.fftshift` puts it. `Reconstruction.pupil` is one.
-    upsample : u, the field's pixels to one of the camera's
-        By default it is that of `pupil`, or else the one that `reconstruct` would choose.
+    layout : LedLayout
+        The LEDs or patterns, with all the optics and an orientation.
+    pupil : (H, W), (colours, H, W) or (B, colours, H, W) complex array or tensor, optional
+        What the objective multiplies by within its aperture, at the frames' frequencies, with 0 in
+        the middle as `numpy.fft.fftshift` puts it. `Reconstruction.pupil` is one.
+    upsample : int, optional
+        u, the field's pixels to one of the camera's. By default it is that of `pupil`, or else the
+        one that `reconstruct` would choose.
 
     Returns
     -------
-    (C, H, W) or (B, C, H, W) intensities, on the field's device
+    (C, H, W) or (B, C, H, W) tensor
+        Intensities, on the field's device.
 
     Examples
     --------
+    >>> import torch
+    >>> from multiled.transforms import LedLayout
+    >>> from multiled.transforms.optics import render
     >>> optics = dict(na=0.1, pitch=8, height=60, wavelength=530, pixel_size=1.5)
     >>> layout = LedLayout.grid(1, 3, orientation="right-down", **optics)
     >>> render(torch.ones(8, 8), layout, upsample=2).mean((1, 2)).tolist()

@@ -42,7 +42,7 @@ class Corrections:
         if exposure is not None:
             if len(exposure) not in (leds, colors * leds):
                 raise ValueError(
-                    f"--exposure needs a number for each of the {leds} LEDs, got {len(exposure)}"
+                    f"exposure= needs a number for each of the {leds} LEDs, got {len(exposure)}"
                 )
             self._exposure = np.resize(exposure, (colors, leds, 1, 1))
         self.record = {

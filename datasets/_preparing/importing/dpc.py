@@ -23,9 +23,9 @@ _POINTS, _DISTANCE = 80, 100
 
 def checked_halves(order: str | Sequence[str]) -> list[str]:
     given = re.split(r"[\s,;]+", order.strip()) if isinstance(order, str) else order
-    names = [one_of("each part of --dpc-order", name, HALVES) for name in given]
+    names = [one_of("each part of dpc_order", name, HALVES) for name in given]
     if sorted(names) != sorted(HALVES):
-        raise ValueError(f"--dpc-order must name {', '.join(HALVES)} once each, got {order!r}")
+        raise ValueError(f"dpc_order= must name {', '.join(HALVES)} once each, got {order!r}")
     return names
 
 
@@ -40,7 +40,7 @@ def filled_pupil(colors: int, optics: dict[str, Any]) -> LedLayout:
     """Return points that stand for even light from all directions within the NA."""
     if given := [f"--{name}" for name in ("pitch", "height", "center") if name in optics]:
         raise ValueError(
-            f"With --dpc, {given[0]} describes a board, and needs --grid or --positions"
+            f"With dpc=True, {given[0]} describes a board, and needs grid= or positions="
         )
     row, col = np.indices((_POINTS, _POINTS)).reshape(2, -1)
     xy = (np.stack([col, row], axis=1) + 0.5) * 2 / _POINTS - 1
@@ -48,7 +48,7 @@ def filled_pupil(colors: int, optics: dict[str, Any]) -> LedLayout:
     if "na" not in optics:  # enough for flips, but not for any optical model
         return LedLayout.from_cells(row[inside], col[inside], colors, **optics)
     if not 0 < optics["na"] < 1:
-        raise ValueError(f"Light through air fills an --na between 0 and 1, got {optics['na']}")
+        raise ValueError(f"Light through air fills an na= between 0 and 1, got {optics['na']}")
     sines = xy[inside] * optics["na"]
     positions = np.column_stack([sines, np.sqrt(1 - (sines**2).sum(axis=1))]) * _DISTANCE
     return LedLayout.from_positions(positions.round(6), colors, **optics)
@@ -56,9 +56,9 @@ def filled_pupil(colors: int, optics: dict[str, Any]) -> LedLayout:
 
 def half_circle_layout(board: LedLayout, order: Sequence[str]) -> LedLayout:
     """Return the four halves of each colour's LEDs, within the NA if the optics give it."""
-    halves, lit = half_circles(coordinates.places(nominal(board), "--dpc")), np.ones(len(board))
+    halves, lit = half_circles(coordinates.places(nominal(board), "dpc")), np.ones(len(board))
     if coordinates.knows_bright_field(board):
-        lit = np.hypot(*coordinates.sines(board, "--dpc").T) <= coordinates.aperture(board, "--dpc")
+        lit = np.hypot(*coordinates.sines(board, "dpc").T) <= coordinates.aperture(board, "dpc")
     patterns = [
         halves[name] * lit * (board.color == color)
         for color in range(board.colors)
@@ -80,5 +80,5 @@ def check_opposites(pixels: Array, order: Sequence[str]) -> None:
     if contrast[first] @ contrast[second] < -0.7 and not are_declared:
         warn(
             f"The frames are taken as {', '.join(order)}, but frames {first} and {second} look "
-            "like opposite halves. Give their order with --dpc-order."
+            "like opposite halves. Give their order with dpc_order=."
         )

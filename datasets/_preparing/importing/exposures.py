@@ -48,7 +48,7 @@ def read_exposures(given: PathLike | Sequence[float]) -> Array:
         or values.dtype.kind not in "iuf"
         or not (np.isfinite(values) & (values > 0)).all()
     ):
-        raise ValueError(f"--exposure needs a list of numbers above 0, unlike {path or given}")
+        raise ValueError(f"exposure= needs a list of numbers above 0, unlike {path or given}")
     return values.astype(np.float64)
 
 

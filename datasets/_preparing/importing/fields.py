@@ -51,7 +51,7 @@ class Fields:
                         raise ValueError(
                             f"Sources of mixed size: as (samples, frames, H, W), {stack.array} is "
                             f"{stack.shape} and {like.array} is {like.shape}. Import them apart; "
-                            "--key takes one position of a file."
+                            "key= takes one position of a file."
                         )
         self.counts = [acquisition[0].shape[0] for acquisition in acquisitions]
         _, self._leds, height, width = first.shape

@@ -56,27 +56,26 @@ class Geometry:
         self._names_give_cells = self.name_pattern is not None and gives_cells(self.name_pattern)
         if positions is not None and (grid or order or self._names_give_cells):
             raise ValueError(
-                "--positions places the LEDs by itself: "
-                "leave out --grid, --order and --name-pattern"
+                "positions= places the LEDs by itself: leave out grid=, order= and name_pattern="
             )
         if order is not None and (grid is None or self._names_give_cells):
             raise ValueError(
-                "--order goes with --grid, such as --grid 15x15, and not with --name-pattern"
+                "order= goes with grid=, such as grid='15x15', and not with name_pattern="
             )
         self._board: tuple[int, int] | None = None
         self._colors_in_source = 1
         if grid is not None:
             self._colors_in_source, self._board = _parse_grid(grid)
-        self._order = None if order is None else full_order_name(order, "--order")
+        self._order = None if order is None else full_order_name(order, "order")
         self._positions = None if positions is None else read_positions(positions, units)
         self._units = units
         self._z_offset = (
-            None if z_offset is None else float(finite_numbers("--z-offset", z_offset, ()))
+            None if z_offset is None else float(finite_numbers("z_offset", z_offset, ()))
         )
         self._dpc, self._dpc_order = dpc, None if dpc_order is None else checked_halves(dpc_order)
         if (dpc_order is not None and not dpc) or (dpc and self._names_give_cells):
             raise ValueError(
-                "--dpc-order goes with --dpc, and --dpc not with rows and columns in names"
+                "dpc_order= goes with dpc=True, and dpc=True not with rows and columns in names"
             )
         self._optics = {name: value for name, value in optics.items() if value is not None}
 
@@ -109,7 +108,7 @@ class Geometry:
         optics |= self._optics
         colors *= self._colors_in_source
         if "wavelength" in optics and np.size(optics["wavelength"]) != colors:
-            raise ValueError(f"--wavelength needs one value for each of the {colors} colours")
+            raise ValueError(f"wavelength= needs one value for each of the {colors} colours")
         positions, addresses = self._positions or (recorded, None)
         positions, optics = self._moved_along_the_axis(positions, optics)
         if self._names_give_cells:
@@ -124,7 +123,7 @@ class Geometry:
                 if named and self._order not in (None, named):
                     raise ValueError(
                         f"The names in {stack.path} give a row and a column, and sort into {named} "
-                        f"order, not {self._order}. In place of --order, pass --name-pattern, such "
+                        f"order, not {self._order}. In place of order=, pass name_pattern=, such "
                         f"as '{CELL_PATTERN}'."
                     )
             return self._grid(self._board, colors, optics, probe())
@@ -150,7 +149,7 @@ class Geometry:
         elif optics.get("height", -math.inf) + self._z_offset > 0:
             return positions, {**optics, "height": optics["height"] + self._z_offset}
         raise ValueError(
-            "--z-offset is added to each LED's z, or to --height, and the sum must be above 0"
+            "z_offset= is added to each LED's z, or to height=, and the sum must be above 0"
         )
 
     def _grid(
@@ -166,11 +165,11 @@ class Geometry:
                 else f"suggests {describe_order(suggested)}"
             )
             raise ValueError(
-                f"--grid needs --order, the order in which the LEDs were lit. The brightness "
+                f"grid= needs order=, the order in which the LEDs were lit. The brightness "
                 f"{hint}. The orders are {', '.join(ORDERS)}."
             )
         if contradiction := order_contradiction(bright, layout):
-            warn(f"{contradiction} Check --order; led_order= can correct it when loading.")
+            warn(f"{contradiction} Check order=; led_order= can correct it when loading.")
         return layout
 
     def _named_cells(
@@ -196,7 +195,7 @@ class Geometry:
             if from_zero == from_one:
                 raise ValueError(
                     f"The names in {stacks[0].path} run from {low.tolist()} to {high.tolist()}, "
-                    f"which has no single place on a --grid of {self._board}. Leave --grid out."
+                    f"which has no single place on a grid= of {self._board}. Leave grid= out."
                 )
             first = np.full(2, int(from_one))
         row, col = (places - first).T
@@ -213,8 +212,8 @@ def _parse_grid(grid: str | Sequence[int]) -> tuple[int, tuple[int, int]]:
             for one in re.split("[xX\N{MULTIPLICATION SIGN}*,]", grid)
         ]
     if len(parts) not in (2, 3) or None in parts:
-        raise ValueError(f"--grid is ROWSxCOLS, such as 15x15, or COLORSxROWSxCOLS; got {grid!r}")
-    *colors, rows, cols = (whole_number("each part of --grid", part, 1) for part in parts)
+        raise ValueError(f"grid= is ROWSxCOLS, such as 15x15, or COLORSxROWSxCOLS; got {grid!r}")
+    *colors, rows, cols = (whole_number("each part of grid", part, 1) for part in parts)
     return math.prod(colors), (rows, cols)
 
 
@@ -240,7 +239,7 @@ class KnownGeometry:
             if (cells := stack.array.description.cells) and known.row is not None:
                 moved = (
                     np.array(cells)
-                    - np.stack(coordinates.cells(known, "--like"), axis=1)[: len(cells)]
+                    - np.stack(coordinates.cells(known, "like"), axis=1)[: len(cells)]
                 )
                 if np.ptp(moved, axis=0).any():
                     raise ValueError(f"{stack.path} has files for other LEDs than the older store")

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -41,6 +41,14 @@ from multiled.datasets._runtime.paths import PathLike, as_path, distinct_paths
 from multiled.datasets._store.writer import StoreContents
 from multiled.datasets._tasks.task import as_level
 from multiled.transforms._base.checks import one_of, positive_number, whole_number
+from multiled.transforms._base.choices import (
+    Color,
+    LabelKind,
+    LedOrder,
+    LengthUnit,
+    Orientation,
+    StoredFloat,
+)
 from multiled.transforms._geometry.layout import MAX_CHANNELS, OPTICS
 from multiled.transforms._program.spec import LABEL_KINDS, PICTURE_KINDS
 
@@ -55,18 +63,18 @@ def import_data(
     colors: int = 1,
     key: str | None = None,
     axes: str | None = None,
-    plane: str | None = None,
+    plane: Color | Literal["all"] | None = None,
     grid: str | Sequence[int] | None = None,
-    order: str | None = None,
+    order: LedOrder | None = None,
     name_pattern: str | None = None,
     positions: PathLike | None = None,
-    units: str | None = None,
+    units: LengthUnit | None = None,
     na: float | None = None,
     pitch: float | None = None,
     height: float | None = None,
     wavelength: float | Sequence[float] | None = None,
     pixel_size: float | None = None,
-    orientation: str | None = None,
+    orientation: Orientation | None = None,
     center: Sequence[float] | None = None,
     rotation: float | None = None,
     z_offset: float | None = None,
@@ -81,22 +89,104 @@ def import_data(
     fill_nan: float | None = None,
     labels: PathLike | None = None,
     targets: PathLike | Sequence[PathLike] | None = None,
-    label_kind: str | None = None,
+    label_kind: LabelKind | None = None,
     level: int | Sequence[int] | None = None,
     group: str | None = None,
     val_fraction: float | None = None,
     test_fraction: float = 0.0,
     split_seed: int = 0,
-    dtype: str = "float16",
+    dtype: StoredFloat = "float16",
     scale: float | None = None,
     force: bool = False,
     progress: bool = True,
 ) -> ImportReport:
     """Write a lab's own files to a store, in bounded memory.
 
-    The options are those of ``multiled import``; its ``--help`` and docs/importing.md describe
-    them. The result has ``path``, ``shape``, ``dtype``, ``splits`` (their sizes),
-    ``label_kind``, ``rounding_error`` and ``target_rounding_error``, and prints as a summary.
+    Parameters
+    ----------
+    sources : path or list of paths
+        Each a field of view, or an array of many: a folder of images, a TIFF (also OME, ImageJ,
+        Micro-Manager and NDTiff), OME-Zarr, MAT, HDF5, ``.npy`` or ``.npz``.
+    output : path
+        The store to write.
+    like : path, optional
+        A store whose geometry, settings, classes and groups' sides to take.
+    colors : int
+        Each so many sources in a row are one field's colours.
+    key : str, optional
+        Which array or position, if a file has several.
+    axes : str, optional
+        A letter for each axis, such as ``"YXC"`` or ``"TZCYX"``; C has the LEDs.
+    plane : {"red", "green", "blue", "all"}, optional
+        What to take of colour frames.
+    grid : str or tuple of int, optional
+        The LED grid, such as ``"15x15"``.
+    order : str, optional
+        The order in which it was lit, as in `LedLayout.grid`.
+    name_pattern : str, optional
+        A regular expression that finds the groups row and col, or led, in file names.
+    positions : path, optional
+        The LEDs' positions: CSV, JSON or ``FILE:KEY``.
+    units : {"mm", "m", "cm", "um"}, optional
+        Of those positions; mm by default.
+    z_offset : float, optional
+        Added to each LED's z, in mm.
+    na, pitch, height, wavelength, pixel_size, orientation, center, rotation : optional
+        As in `LedLayout`: pitch and height in mm, wavelength in nm, pixel size in micrometres.
+    dpc : bool
+        The frames are of four half circles.
+    dpc_order : str or list of str, optional
+        Their order; else top, bottom, left, right.
+    tile, stride : int, optional
+        Cut fields into squares of `tile` pixels, `stride` apart.
+    cover : bool
+        Add the tiles that reach the margins.
+    dark : path, optional
+        A dark frame to subtract, down to 0.
+    flat : path, optional
+        A blank slide's frame, or one for each LED, to divide by.
+    exposure : path or list of float, optional
+        A number for each LED, to divide by.
+    fill_nan : float, optional
+        Replaces NaN, which is otherwise an error.
+    labels : path, optional
+        A CSV of source and label, or an array with an entry for each field.
+    targets : path or list of paths, optional
+        Image labels: a folder, an (N, H, W) array, or a file for each field.
+    label_kind : {"class", "value", "image", "mask"}, optional
+        The first two for `labels`, and the others for `targets`.
+    level : int or list of int, optional
+        Quantise the targets to so many values.
+    group : str, optional
+        A column whose groups stay in one split.
+    val_fraction, test_fraction : float
+        The shares that are held out; 0.2 and 0 by default.
+    split_seed : int
+        Fixes which fields those are.
+    dtype : {"float16", "float32"}
+        How values that are no whole numbers are stored.
+    scale : float, optional
+        A factor to record, which loaders multiply by.
+    force : bool
+        Replace the output if it exists.
+    progress : bool
+        Show progress bars.
+
+    Returns
+    -------
+    report
+        It stands for the store's path, and prints as a summary. It has ``path``, ``shape`` as (N,
+        C, H, W), ``dtype``, ``splits`` (their sizes), ``label_kind``, ``rounding_error`` and
+        ``target_rounding_error``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from multiled.datasets import import_data
+    >>> np.save("fields.npy", np.random.default_rng(0).integers(1, 4096, (5, 9, 16, 16)))
+    >>> report = import_data("fields.npy", "study.h5", grid="3x3", order="raster", tile=8)
+    >>> report.shape, report.splits
+    ((20, 9, 8, 8), {'train': 16, 'val': 4})
     """
     options, precedent = SimpleNamespace(**locals()), None
     if like is not None:
@@ -115,15 +205,15 @@ def _check_options(options: SimpleNamespace) -> None:
     options.targets = _listed(options.targets)
     options.level = sorted({as_level(one) for one in _listed(options.level)})
     if options.level and not options.targets:
-        raise ValueError("--level quantises --targets, and none were given")
+        raise ValueError("level= quantises targets=, and none were given")
     if options.fill_nan is not None and not math.isfinite(options.fill_nan):
-        raise ValueError(f"--fill-nan must be a finite number, got {options.fill_nan}")
-    options.colors = whole_number("--colors", options.colors, 1)
-    options.dtype = one_of("--dtype", options.dtype, FLOAT_TYPES)
-    options.scale = 1.0 if options.scale is None else positive_number("--scale", options.scale)
+        raise ValueError(f"fill_nan= must be a finite number, got {options.fill_nan}")
+    options.colors = whole_number("colors", options.colors, 1)
+    options.dtype = one_of("dtype", options.dtype, FLOAT_TYPES)
+    options.scale = 1.0 if options.scale is None else positive_number("scale", options.scale)
     options.axes = options.axes and checked_axes(options.axes)
     options.group = options.group and heading(options.group)
-    options.plane = options.plane and one_of("--plane", options.plane, (*PLANES, "all"))
+    options.plane = options.plane and one_of("plane", options.plane, (*PLANES, "all"))
     if options.label_kind is not None:
         given = options.label_kind, options.labels, options.targets, options.level
         options.label_kind = _checked_kind(*given)
@@ -135,9 +225,8 @@ def _geometry(options: SimpleNamespace, precedent: Precedent | None) -> Geometry
         board = {name: given.pop(name) for name in _BOARD_OPTIONS}
         return Geometry(name_pattern=options.name_pattern, optics=given, **board)
     if named := [name for name, value in given.items() if value is not None and value is not False]:
-        flag = named[0].replace("_", "-")
         raise ValueError(
-            f"--like takes the whole geometry of {precedent.path}. Leave --{flag} out."
+            f"like= takes the whole geometry of {precedent.path}. Leave {named[0]}= out."
         )
     colors = options.colors * (3 if options.plane == "all" else 1)
     return KnownGeometry(precedent.layout, colors, options.name_pattern)
@@ -171,7 +260,7 @@ def _labels(
         how = kind, options.level, options.dtype, options.fill_nan, span
         return known, Targets(options.targets, fields, *how)
     if kind and known.values is None:
-        raise ValueError(f"--label-kind describes the labels, and {options.labels} has none")
+        raise ValueError(f"label_kind= describes the labels, and {options.labels} has none")
     return known, None
 
 
@@ -194,7 +283,7 @@ def _import(
     check_output(output, options.force, _files_of(arrays))
 
     values = scan(fields, division, options.dtype, options.progress)
-    check_scale("--scale", options.scale, values.largest)
+    check_scale("scale", options.scale, values.largest)
     taken = {"exposure": corrections.record["exposure"], "label_kind": (images or known).kind}
     origin = {
         "kind": "imported",
@@ -225,13 +314,13 @@ def _import(
 def _checked_kind(
     kind: str, labels: PathLike | None, targets: Sequence[PathLike], levels: Sequence[int]
 ) -> str:
-    kind = one_of("--label-kind", kind, LABEL_KINDS)
+    kind = one_of("label_kind", kind, LABEL_KINDS)
     if kind in PICTURE_KINDS and not targets:
-        raise ValueError(f"--label-kind {kind} describes --targets, and none were given")
+        raise ValueError(f"label_kind='{kind}' describes targets=, and none were given")
     if kind not in PICTURE_KINDS and (targets or labels is None):
-        raise ValueError(f"--label-kind {kind} describes --labels, given without --targets")
+        raise ValueError(f"label_kind='{kind}' describes labels=, given without targets=")
     if kind == "mask" and levels:
-        raise ValueError("--level quantises images, and a mask is never rounded. Leave one out.")
+        raise ValueError("level= quantises images, and a mask is never rounded. Leave one out.")
     return kind
 
 
@@ -241,7 +330,7 @@ def _store_shape(fields: Fields, tiling: Tiling) -> tuple[int, ...]:
         raise ValueError(
             f"{fields.acquisitions[0][0].array} and the other sources claim {shape[0]} samples of "
             f"{shape[1]} channels, and the limits are {MAX_SAMPLES} and {MAX_CHANNELS}. "
-            "Check --axes and --stride."
+            "Check axes= and stride=."
         )
     return shape
 

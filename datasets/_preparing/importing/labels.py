@@ -47,7 +47,7 @@ def read_labels(
     path, _ = split_key(spec)
     if path.suffix.lower() in FORMATS:
         if has_targets:
-            raise ValueError("--targets and an array of --labels cannot both be the labels")
+            raise ValueError("targets= and an array of labels= cannot both be the labels")
         return _array_labels(spec, fields.shape[0], kind)
 
     by_name = _acquisitions_by_name(fields)
@@ -81,7 +81,7 @@ def _array_labels(spec: PathLike, count: int, kind: str | None) -> FieldLabels:
     if values.ndim not in (1, 2) or len(values) != count or not np.isfinite(values).all():
         raise ValueError(
             f"{array} must have a finite number, or a row of them, for each of the {count} "
-            f"fields; its shape is {array.shape}. For images, use --targets."
+            f"fields; its shape is {array.shape}. For images, use targets=."
         )
     is_one_hot = values.ndim == 2 and np.isin(values, (0, 1)).all() and (values.sum(1) == 1).all()
     if is_one_hot and kind != "value":
@@ -93,7 +93,7 @@ def _numbers_as_labels(values: Array, kind: str | None, name: object) -> FieldLa
     largest = float(np.abs(values.astype(np.float64)).max())
     are_whole = values.ndim == 1 and (values % 1 == 0).all() and largest < 2**53
     if kind == "class" and not are_whole:
-        raise ValueError(f"--label-kind class needs a whole number for each field, unlike {name}")
+        raise ValueError(f"label_kind='class' needs a whole number for each field, unlike {name}")
     if kind == "value" or not are_whole:
         if largest > float(np.finfo(np.float32).max):
             raise ValueError(f"{name} reaches {largest:g}, which overflows float32. Rescale it.")
@@ -103,8 +103,8 @@ def _numbers_as_labels(values: Array, kind: str | None, name: object) -> FieldLa
         listed = first_few([str(number) for number in distinct], 8)
         warn(
             f"The labels in {name} are whole numbers, and were taken as classes, but {listed} are "
-            "odd class numbers. Pass --label-kind value if they are measurements, or "
-            "--label-kind class if they are not."
+            "odd class numbers. Pass label_kind='value' if they are measurements, or "
+            "label_kind='class' if they are not."
         )
     return FieldLabels("class", classes)
 
@@ -192,7 +192,7 @@ def _table_labels(table: Table, name: str, kind: str | None) -> FieldLabels:
             )
         return _numbers_as_labels(np.array(table.numbers(name, required=True)), kind, table.path)
     if kind == "value":
-        raise ValueError(f"{table.at(0)}: --label-kind value needs numbers, got {cells[0]!r}")
+        raise ValueError(f"{table.at(0)}: label_kind='value' needs numbers, got {cells[0]!r}")
     # A lone "-" is a class where there is a "+".
     for row, cell in enumerate(cells):
         if is_missing(cell) and not (cell == "-" and "+" in cells):

@@ -29,10 +29,11 @@ def checked_orientation(layout: LedLayout, probe: Callable[[int], Array]) -> Led
     if layout.orientation is None:
         return _oriented_halves(layout, shown)
     if shown is not None and not lie_alike(layout, shown):
-        order = f"--order {shown.order} " if shown.order != layout.order else ""
+        order = f"order='{shown.order}' " if shown.order != layout.order else ""
         warn(
             f"The board is taken to lie {layout.orientation}, but the pictures show {order}"
-            f"--orientation {shown.orientation}, turned by {shown.rotation:.0f} degrees. Flips and "
+            f"orientation='{shown.orientation}', turned by {round(shown.rotation or 0)} degrees. "
+            "Flips and "
             "reconstructions would be wrong. Import with those, or run multiled calibrate."
         )
     return layout
@@ -52,8 +53,8 @@ def _oriented_halves(layout: LedLayout, shown: LedLayout | None) -> LedLayout:
     if shown is None:
         warn(
             f"The halves are taken as {', '.join((layout.channel_names or ())[:4])} of the image, "
-            "which the pictures and optics cannot confirm. If they are, pass --orientation "
-            "right-down. If left and right are swapped, pass left-down."
+            "which the pictures and optics cannot confirm. If they are, pass "
+            "orientation='right-down'. If left and right are swapped, pass left-down."
         )
         return layout.replace(orientation="right-down")
     rotation = shown.rotation if abs(shown.rotation or 0) >= _LEAST_ROTATION else layout.rotation

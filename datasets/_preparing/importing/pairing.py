@@ -12,7 +12,7 @@ from multiled.datasets._preparing.importing.fields import Fields
 from multiled.transforms._base.messages import warn
 from multiled.transforms._base.text import as_it_looks
 
-_ONE_BY_ONE = "Rename the targets to hold their sources' names, or pass --targets once for each."
+_ONE_BY_ONE = "Rename the targets to hold their sources' names, or pass targets= once for each."
 # A name within another begins and ends where a word or a number does: s1 is not in s10.
 _PIECES = re.compile(r"[0-9]+|[^\W\d_]+|.", re.DOTALL)
 

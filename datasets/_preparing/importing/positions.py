@@ -44,7 +44,7 @@ class Positions(NamedTuple):
 
 def read_positions(spec: PathLike, units: str | None) -> Positions:
     path, key = split_key(spec)
-    units = None if units is None else one_of("--units", units, MM_PER_UNIT)
+    units = None if units is None else one_of("units", units, MM_PER_UNIT)
     if path.suffix.lower() in FORMATS:
         positions, addresses = array_positions(one_array(spec), units), None
         has_units = key == "encoder"
@@ -65,7 +65,7 @@ def read_positions(spec: PathLike, units: str | None) -> Positions:
     if not (units or has_units) and (spacing < _LEAST_SPACING_MM or reach > _GREATEST_REACH_MM):
         warn(
             f"{spec} is read as millimetres, which puts its LEDs {spacing:.3g} mm apart and up to "
-            f"{reach:.3g} mm away. Say what its numbers are with --units: {', '.join(MM_PER_UNIT)}."
+            f"{reach:.3g} mm away. Say what its numbers are with units=: {', '.join(MM_PER_UNIT)}."
         )
     return Positions(positions, addresses)
 
@@ -110,7 +110,7 @@ def _table_positions(path: Path, units: str | None) -> tuple[Positions, bool]:
     for match in matches:
         named = match[2] and match[2].replace("μ", "u")
         if named and units and named != units:
-            raise ValueError(f"{path} has the column {match[0]!r}, but --units is {units}")
+            raise ValueError(f"{path} has the column {match[0]!r}, but units= is {units}")
         if match[1] != "xyz"[len(columns) : len(columns) + 1]:
             raise ValueError(f"{path} has two columns for {match[1]}. Remove one.")
         scale = MM_PER_UNIT[named or units or "mm"]

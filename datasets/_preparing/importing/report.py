@@ -56,11 +56,11 @@ def report(
         rows, cols = tiling.margin
         lines.append(
             f"Tiles leave out the last {rows} rows and {cols} columns of each frame; "
-            "--cover adds them."
+            "cover=True adds them."
         )
     lines.append(f"Values: {_stored(values, contents.dtype, values.largest)}")
     kind = None if contents.label_kind == NO_LABEL else contents.label_kind
-    lines.append(f"Labels: {kind} (--label-kind changes that)" if kind else "Labels: none")
+    lines.append(f"Labels: {kind} (label_kind= changes that)" if kind else "Labels: none")
     if targets is not None:
         (_, dtype), *_ = contents.labels.values()
         largest = targets.values.largest if None in contents.labels else 1
@@ -77,8 +77,8 @@ def report(
     lines.append(f"Splits: {sizes}" if splits else 'Splits: none; open it with split="all"')
     if not splits and count > 1:
         lines.append(
-            "All fields show one position, so none can be held out. Pass --tile to split by "
-            "region, or --group field if they show different specimens."
+            "All fields show one position, so none can be held out. Pass tile= to split by "
+            "region, or group='field' if they show different specimens."
         )
     lines.append(f"Wrote {path}: {count} samples of {contents.shape[1:]}")
     return ImportReport(

@@ -44,7 +44,7 @@ class SourceReader:
         warn_of_caveats(stack.array for source in sources for stack in source)
         if len(sources) % colors:
             raise ValueError(
-                f"--colors {colors} takes the sources {colors} at a time, and there are "
+                f"colors={colors} takes the sources {colors} at a time, and there are "
                 f"{len(sources)}. Give every field a source for each colour."
             )
         acquisitions = []
@@ -62,14 +62,14 @@ class SourceReader:
         if path.is_dir():
             arrays = folder_arrays(path, self.name_pattern, self.other_inputs)
         elif self.name_pattern is not None:
-            raise ValueError(f"--name-pattern reads the names in a folder, and {path} is none")
+            raise ValueError(f"name_pattern= reads the names in a folder, and {path} is none")
         else:
             arrays = arrays_in(path)
         if self.key is None and FORMATS.get(path.suffix.lower()) is hdf5_arrays and is_store(path):
             raise ValueError(
                 f"{path} is already a store, and importing it would drop its scale, layout, "
                 "labels and splits. To join stores, use multiled merge. To take only its "
-                "stacks, pass --key x."
+                "stacks, pass key='x'."
             )
         candidates = [array for array in arrays if array.key == ptylab.STACK_KEY] or arrays
         if self.key is not None and any(one.key or one.description.position for one in arrays):
@@ -96,8 +96,8 @@ class SourceReader:
             return [stack]
         if planes not in ([3], [4]):
             raise ValueError(
-                f"--plane chooses among a colour camera's planes, and {stack.array} has none. "
-                "Leave it out, or name their axis S in --axes."
+                f"plane= chooses among a colour camera's planes, and {stack.array} has none. "
+                "Leave it out, or name their axis S in axes=."
             )
         chosen = range(3) if self.plane == "all" else [PLANES.index(self.plane)]
         return [stack._replace(plane=plane) for plane in chosen]

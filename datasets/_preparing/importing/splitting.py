@@ -22,11 +22,11 @@ _SAME_PICTURE = 0.99
 
 def held_out_fractions(val: float | None, test: float) -> dict[str, float]:
     fractions = {
-        "test": fraction("--test-fraction", test),
-        "val": VAL_FRACTION if val is None else fraction("--val-fraction", val),
+        "test": fraction("test_fraction", test),
+        "val": VAL_FRACTION if val is None else fraction("val_fraction", val),
     }
     if sum(fractions.values()) >= 1:
-        raise ValueError("--val-fraction and --test-fraction must add up to less than 1")
+        raise ValueError("val_fraction= and test_fraction= must add up to less than 1")
     return {split: share for split, share in fractions.items() if share}
 
 
@@ -46,14 +46,14 @@ class Division:
         own = fields.columns()
         if taken := sorted(set(given) & {*own, "top", "left", "index"}):
             raise ValueError(
-                f"--labels has a column named {taken[0]}, as the store's own is. Rename it."
+                f"labels= has a column named {taken[0]}, as the store's own is. Rename it."
             )
         self._columns, self._tiling = {**own, **given}, tiling
         place = "position" if "position" in own else "field"
         self.group = group or place
         if self.group not in (choices := dict.fromkeys(["source", "field", place, *given])):
             raise ValueError(
-                f"--group {group} is no column of --labels. There are: {', '.join(choices)}."
+                f"group='{group}' is no column of labels=. There are: {', '.join(choices)}."
             )
         groups = group_numbers(self._columns[self.group], self.group)
         self._show_one_place = not (own[place].any() or groups.any())
@@ -101,7 +101,7 @@ def split_samples(
         if (count := field_groups.max() + 1) <= len(fractions):
             raise ValueError(
                 f"{count} fields or groups cannot fill train and {' and '.join(fractions)}, since "
-                "each stays in one split. Add sources, or pass --val-fraction 0."
+                "each stays in one split. Add sources, or pass val_fraction=0."
             )
         groups = np.repeat(field_groups, len(tiling))
         splits, left, share_left = {}, shuffled(groups, seed), 1.0
@@ -156,5 +156,5 @@ class Thumbnails:
                 warn(
                     f"{first} and {second} hold nearly the same picture: field {other} "
                     f"({names[other]}) and field {one} ({names[one]}), {len(twins)} such in all. "
-                    f"Scores on {second} will be too good. Keep them together with --group."
+                    f"Scores on {second} will be too good. Keep them together with group=."
                 )

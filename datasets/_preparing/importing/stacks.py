@@ -5,15 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 
 from multiled.datasets._formats.file_array import FileArray
 from multiled.datasets._formats.stored_array import Index
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.choices import Color
 
-PLANES = ("red", "green", "blue")
+PLANES = get_args(Color)
 # Each place along these axes is a field. Along the first two it is also another specimen.
 FIELD_AXES, SPECIMEN_AXES = "NPTZQ", "NP"
 # PtyLab's orientation is a sum of these. The transpose happens first.
@@ -117,7 +118,7 @@ class Stack(NamedTuple):
         if self.plane is None and not is_grey(planes):
             raise ValueError(
                 f"{self.array} holds a colour image, and frames must be grey. Take one colour with "
-                "--plane green, or all three with --plane all."
+                "plane='green', or all three with plane='all'."
             )
         return planes[..., self.plane if self.plane and counts[-1] >= 3 else 0]
 

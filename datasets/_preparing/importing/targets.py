@@ -125,9 +125,9 @@ def _check_counts(arrays: Sequence[FileArray], fields: Fields) -> None:
     counts = [1 if len(shape) == 2 else shape[0] for shape in map(_grey_shape, arrays)]
     if sum(counts) != fields.shape[0]:
         raise ValueError(
-            f"--targets needs an image for each of the {fields.shape[0]} fields, got "
+            f"targets= needs an image for each of the {fields.shape[0]} fields, got "
             f"{sum(counts)} in {arrays[0]}{', ...' * (len(arrays) > 1)}. Pass a folder, an array "
-            "of shape (N, H, W), or --targets once for each field."
+            "of shape (N, H, W), or targets= once for each field."
         )
     if len(counts) == len(fields.counts):
         for array, count, name, needed in zip(

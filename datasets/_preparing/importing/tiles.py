@@ -21,14 +21,14 @@ class Tiling:
         self, frame: tuple[int, ...], tile: int | None, stride: int | None, cover: bool = False
     ) -> None:
         if tile is None and stride is not None:
-            raise ValueError("--stride is the step between tiles, and needs --tile")
+            raise ValueError("stride= is the step between tiles, and needs tile=")
         if tile is None and cover:
-            raise ValueError("--cover adds the tiles that reach the margins, and needs --tile")
+            raise ValueError("cover=True adds the tiles that reach the margins, and needs tile=")
         self.is_tiled = tile is not None
-        self.size = frame if tile is None else (whole_number("--tile", tile, 1),) * 2
-        step = self.size[0] if stride is None else whole_number("--stride", stride, 1)
+        self.size = frame if tile is None else (whole_number("tile", tile, 1),) * 2
+        step = self.size[0] if stride is None else whole_number("stride", stride, 1)
         if self.size[0] > frame[0] or self.size[1] > frame[1]:
-            raise ValueError(f"--tile {tile} does not fit in frames of {frame[0]} x {frame[1]}")
+            raise ValueError(f"tile={tile} does not fit in frames of {frame[0]} x {frame[1]}")
         spare = [side - size for side, size in zip(frame, self.size, strict=True)]
         self._tops, self._lefts = (
             np.union1d(np.arange(0, one + 1, step), one if cover else 0) for one in spare
@@ -69,7 +69,7 @@ class Tiling:
             if not len(left):
                 raise ValueError(
                     f"The field's {len(self)} tiles leave none for train that shares no pixel "
-                    f"with {split}. Use a smaller --tile, or --val-fraction 0 for no split."
+                    f"with {split}. Use a smaller tile=, or val_fraction=0 for no split."
                 )
         return {"train": left, **splits}
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from multiled.datasets._engine.conversions import HALF_MAX, convert_into, to_half
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.choices import StoredFloat
 from multiled.transforms._base.messages import warn
 
-FLOAT_TYPES = ("float16", "float32")
+FLOAT_TYPES = get_args(StoredFloat)
 
 
 def finite(values: Array, fill_nan: float | None, name: object) -> Array:
@@ -29,7 +30,7 @@ def finite(values: Array, fill_nan: float | None, name: object) -> Array:
     if (bad := ~np.isfinite(values)).any():
         at = [int(one) for one in np.unravel_index(bad.argmax(), bad.shape)]
         if np.isnan(values[tuple(at)]):
-            raise ValueError(f"{where(at)} holds NaN. Pass --fill-nan V to replace it with V.")
+            raise ValueError(f"{where(at)} holds NaN. Pass fill_nan=V to replace it with V.")
         raise ValueError(f"{where(at)} holds an infinite value. Correct the file.")
     return values
 
@@ -64,7 +65,7 @@ class ValueRange:
             self._came_as_16_bit = True
         if self._keeps_integers and not (self._all_integers and self.largest < 2**63):
             raise ValueError(
-                f"{name} must hold whole numbers to be a mask. Pass --label-kind image for others."
+                f"{name} must hold whole numbers to be a mask. Pass label_kind='image' for others."
             )
 
     def stored_type(self) -> np.dtype[Any]:
@@ -75,7 +76,7 @@ class ValueRange:
                 return dtype
         if self.largest > float(np.finfo(self._float_type).max):
             half = self._float_type == np.float16
-            remedy = f" (at most {HALF_MAX}). Pass --dtype float32" if half else ". Rescale it"
+            remedy = f" (at most {HALF_MAX}). Pass dtype='float32'" if half else ". Rescale it"
             raise ValueError(
                 f"{self._largest_in} reaches {self.largest:g}, which overflows "
                 f"{self._float_type}{remedy}."
@@ -91,7 +92,7 @@ class ValueRange:
         if self.rounding_error > 0.002 * self.largest:
             warn(
                 f"{what} of at most {self.largest:g} are too small for {self._float_type}, and "
-                f"lose up to {self.rounding_error:g}. Pass --dtype float32."
+                f"lose up to {self.rounding_error:g}. Pass dtype='float32'."
             )
 
     def rounded(self, values: Array, dtype: np.dtype[Any]) -> Array:

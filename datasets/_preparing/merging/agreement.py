@@ -71,7 +71,7 @@ def check_traits(parts: Sequence[Part]) -> None:
         if differences:
             raise ValueError(
                 f"{first.store.path} and {part.store.path} cannot be merged, since they differ in "
-                f"{'; '.join(differences)}. Import the newer with --like the older."
+                f"{'; '.join(differences)}. Import the newer with the older as like= (--like)."
             )
 
 
@@ -108,7 +108,8 @@ def check_groups(parts: Sequence[Part], column: str, values: Array) -> None:
     if divided:
         raise ValueError(
             f"These groups of {column!r} would land on both sides: {first_few(divided, 10, '; ')}. "
-            "Import the newer store with --like the older, which puts a known group where it "
+            "Import the newer store with the older as like= (--like), which puts a known group "
+            "where it "
             "already is."
         )
 

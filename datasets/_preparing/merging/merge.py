@@ -32,10 +32,33 @@ from multiled.transforms._base.messages import warn
 def merge(
     stores: Sequence[PathLike], output: PathLike, *, force: bool = False, progress: bool = True
 ) -> Path:
-    """Write the samples of several stores to one, and return its path.
+    """Write the samples of several stores to one.
 
     Each sample keeps its split, label and columns. Classes are joined by name: the first store's
     keep their numbers, and new ones follow. ``field`` and ``position`` count on through all.
+
+    Parameters
+    ----------
+    stores : list of paths
+        Two or more, of one layout, scale and kind of label.
+    output : path
+        The store to write.
+    force : bool
+        Replace the output if it exists.
+    progress : bool
+        Show progress bars.
+
+    Returns
+    -------
+    pathlib.Path
+        The new store.
+
+    Examples
+    --------
+    >>> from multiled.datasets import info, merge, simulate
+    >>> stores = [simulate("mnist", f"week{seed}", samples=5, seed=seed) for seed in (1, 2)]
+    >>> info(merge(stores, "all.h5"))["samples"]
+    10
     """
     paths, output = distinct_paths(stores), as_path(output)
     if len(paths) < 2:

@@ -53,19 +53,45 @@ def simulate(
     force: bool = False,
     progress: bool = True,
 ) -> Path:
-    """Write simulated data to ``<root>/<task>.h5``, and return that path.
-
-    The store serves the task of that name until real files are there.
+    """Write simulated data to a store, which serves the task until real files are there.
 
     Parameters
     ----------
-    task : a built-in task, whose specimens are drawn; with `specimens`, any name
-    size : the frames' side in pixels
-    source : an IDX or CSV file of real digits, to use for MNIST in place of drawn ones
-    layout : your own microscope, with all its optics: a `LedLayout`, or a store that has it
-    specimens : complex transmissions, (N, uH, uW) or (N, colours, uH, uW), or a file of them
-        u is their width over `size`, or else the least that holds the LEDs' detail.
-    labels : a class or a value for each specimen; else a label is its amplitude and phase
+    task : str
+        ``malaria``, ``mnist``, ``hela`` or ``pan``, whose specimens are drawn; with `specimens`,
+        any name.
+    root : path, optional
+        The data's folder; else ``$MULTILED_DATA``, else ``./data``.
+    samples : int, optional
+        How many.
+    size : int, optional
+        The frames' side in pixels, from 8 to 512.
+    seed : int
+        Fixes specimens and noise.
+    source : path, optional
+        An IDX or CSV file of real digits, to use for MNIST in place of drawn ones.
+    layout : LedLayout or path, optional
+        Your own microscope with all its optics, or a store that has it.
+    specimens : (N, uH, uW) or (N, colours, uH, uW) complex array, or a file of one, optional
+        Your own transmissions. u is their width over `size`, or else the least that holds the LEDs'
+        detail.
+    labels : (N, ...) array, or a file of one, optional
+        A class or a value for each specimen; else a label is its amplitude and phase.
+    force : bool
+        Replace the output if it exists.
+    progress : bool
+        Show progress bars.
+
+    Returns
+    -------
+    pathlib.Path
+        ``<root>/<task>.h5``.
+
+    Examples
+    --------
+    >>> from multiled.datasets import info, simulate
+    >>> info(simulate("malaria", "data", samples=4))["shape"]
+    [96, 28, 28]
     """
     if layout is not None and not isinstance(layout, LedLayout):
         layout = Store(as_path(layout)).metadata.layout

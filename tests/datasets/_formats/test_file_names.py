@@ -54,7 +54,7 @@ def test_names_give_their_order(names):
     ],
 )
 def test_an_order_in_doubt_is_an_error(names, options):
-    with pytest.raises(ValueError, match="--name-pattern"):
+    with pytest.raises(ValueError, match="name_pattern="):
         order_of(names, **options)
 
 

@@ -67,7 +67,7 @@ COLOR_SOURCES = {
 @pytest.mark.parametrize("name", COLOR_SOURCES)
 def test_colour_frames_need_a_plane(name):
     source, grid = COLOR_SOURCES[name](), {"grid": "2x3", "order": "raster"}
-    with pytest.raises(ValueError, match="--plane green"):
+    with pytest.raises(ValueError, match="plane='green'"):
         import_all(source, **grid)
     assert_array_equal(stack_of(source, plane="Green"), COLOR[..., 1])
     deep_png(Path("dark.png"), COLOR[0] // 4)

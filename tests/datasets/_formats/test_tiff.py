@@ -158,7 +158,7 @@ def test_frames_of_zeros_warn():
 
 def test_leds_on_another_axis_need_axes_unless_there_is_no_channel():
     tifffile.imwrite("a.tif", RUN.transpose(0, 2, 1, 3, 4), imagej=True)  # as TZCYX
-    with pytest.raises(ValueError, match="on its depth axis, pass --axes TCQYX"):
+    with pytest.raises(ValueError, match="on its depth axis, pass axes='TCQYX'"):
         import_all("a.tif", **GRID)
     dataset = import_all("a.tif", axes="TCQYX", **GRID)
     assert_array_equal(items(dataset)[0], FIELDS)
@@ -166,7 +166,7 @@ def test_leds_on_another_axis_need_axes_unless_there_is_no_channel():
 
     tifffile.imwrite("t.ome.tif", FIELDS[0], photometric="minisblack", metadata={"axes": "TYX"})
     assert_array_equal(items(import_all("t.ome.tif", **GRID))[0], FIELDS[:1])
-    with pytest.warns(UserWarning, match="time axis were taken as the LEDs.*--axes TYX"):
+    with pytest.warns(UserWarning, match="time axis were taken as the LEDs.*axes='TYX'"):
         assert_array_equal(items(import_all("t.ome.tif"))[0], FIELDS[:1])
     assert_array_equal(items(import_all("t.ome.tif", axes="TYX"))[0], FIELDS[0, :, None])
 

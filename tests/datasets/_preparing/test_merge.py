@@ -84,7 +84,7 @@ def test_a_group_on_both_sides_is_refused_by_name_and_like_avoids_that():
     assert dataset.class_names == ("x", "y", "z") and dataset.labels[::4].tolist() == [2, 1] * 5
     assert_array_equal(dataset[0][0], np.load("b0.npy")[:, :4, :4] / 2)
     assert info(merge([old, new], "all.h5"))["splits"] == {"train": 48, "val": 12}
-    with pytest.raises(ValueError, match="Leave --na out"):
+    with pytest.raises(ValueError, match="Leave na= out"):
         week("c", "xy", "pq", like=old, na=0.1)
 
 

@@ -67,7 +67,7 @@ def test_calibrate_keeps_all_but_the_layout(cli):
 
 
 def test_an_import_whose_orientation_is_contradicted_warns():
-    with pytest.warns(UserWarning, match="pictures show --orientation right-up"):
+    with pytest.warns(UserWarning, match="pictures show orientation='right-up'"):
         acquired(orientation="right-down")
     assert (
         info(acquired(orientation="left-down", force=True))["layout"]["orientation"] == "left-down"
@@ -176,8 +176,8 @@ def test_exposures_as_people_save_them(text):
         ({"exposure": "1,2"}, "each of the 4 LEDs"),
         ({"exposure": [1, 0, 1, 1]}, "above 0"),
         ({"flat": "zeros.npy"}, "no light"),
-        ({"cover": True}, "needs --tile"),
-        ({"z_offset": 3}, "--z-offset is added"),
+        ({"cover": True}, "needs tile="),
+        ({"z_offset": 3}, "z_offset= is added"),
         ({"center": (1, 1)}, "known places"),
         ({"dpc": True, "dpc_order": "top,left"}, "once each"),
     ],
@@ -207,9 +207,9 @@ def test_dpc_frames_are_half_circles_whose_order_is_checked():
     field = specimen(192, phase=0.05, absorption=0, grain=3)
     np.save("a.npy", np.tensordot(lit, pictures(field, 3, sines(places)), 1))
     options = {"dpc": True, "na": 0.1, "wavelength": 530, "pixel_size": 1.6}
-    with pytest.warns(UserWarning, match="look like opposite halves.*--dpc-order"):
+    with pytest.warns(UserWarning, match="look like opposite halves.*dpc_order="):
         import_all("a.npy", dpc=True, orientation="right-down")
-    with pytest.warns(UserWarning, match="pictures show --orientation right-up"):
+    with pytest.warns(UserWarning, match="pictures show orientation='right-up'"):
         import_all("a.npy", dpc_order="top,left,bottom,right", orientation="right-down", **options)
     with pytest.warns(UserWarning, match="cannot confirm"):
         import_all("a.npy", dpc=True, dpc_order="Top, right, bottom, left")

@@ -246,7 +246,7 @@ def test_reading_needs_neither_a_lock_nor_a_writable_folder(store):
 def test_overwriting_takes_force_and_never_hits_an_input(store, tmp_path):
     path, x = store
     opened = get_dataset(path, split="all")
-    with pytest.raises(FileExistsError, match="--force"):
+    with pytest.raises(FileExistsError, match="force="):
         import_data("x.npy", path, axes="NCYX")
     os.link("y.npy", "alias.h5")
     for output in ("x.npy", "alias.h5"):

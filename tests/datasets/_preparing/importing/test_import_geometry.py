@@ -23,9 +23,9 @@ def opened(source="a.npy", **options):
 
 def test_grid_needs_order_and_brightness_advises():
     np.save("a.npy", lit_board(7, 7, "spiral-up-left")[0])
-    with pytest.raises(ValueError, match="--grid needs --order.*suggests a spiral"):
+    with pytest.raises(ValueError, match="grid= needs order=.*suggests a spiral"):
         opened(grid="7x7")
-    with pytest.warns(UserWarning, match="declared to be in snake order.*--order"):
+    with pytest.warns(UserWarning, match="declared to be in snake order.*order="):
         opened(grid="7X7", order="Snake")
     optics = {"na": 0.1, "pitch": 4, "height": 60, "wavelength": 530, "orientation": "left-up"}
     layout = opened(grid=(7, 7), order="spiral-up-left", **optics).layout
@@ -139,7 +139,7 @@ def test_the_illuminate_firmwares_listing_is_taken_by_its_numbers():
 @pytest.mark.parametrize(("factor", "units"), [(1e-3, "m"), (0.1, "cm"), (1e3, "um")])
 def test_positions_that_cannot_be_millimetres_warn(factor, units):
     np.save("p.npy", XY * factor)
-    with pytest.warns(UserWarning, match="--units"):
+    with pytest.warns(UserWarning, match="units="):
         opened(positions="p.npy")
     assert_allclose(opened(positions="p.npy", units=units).layout.positions, XY)
 

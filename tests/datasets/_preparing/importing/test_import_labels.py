@@ -196,7 +196,7 @@ def test_two_splits_with_nearly_the_same_picture_warn():
     ("options", "message"),
     [
         ({"tile": 10}, "does not fit in frames of 9 x 12"),
-        ({"stride": 2}, "needs --tile"),
+        ({"stride": 2}, "needs tile="),
         ({"colors": 4}, "4 at a time"),
         ({"level": 4}, "none were given"),
         ({"group": "ward"}, "no column"),
@@ -207,7 +207,7 @@ def test_two_splits_with_nearly_the_same_picture_warn():
         ({"names": ["s8.npy", "small.npy"]}, "mixed size"),
         ({"names": ["s8.npy", "./s8.npy"]}, "given twice"),
         ({"names": NAMES[:2], "test_fraction": 0.1}, "2 fields or groups cannot fill"),
-        ({"order": "raster"}, "goes with --grid"),
+        ({"order": "raster"}, "goes with grid="),
         ({"grid": "two"}, "ROWSxCOLS"),
         ({"wavelength": (1, 2)}, "one value for each of the 1"),
     ],

@@ -94,7 +94,7 @@ def test_the_rounding_error_of_targets_is_reported():
 @pytest.mark.parametrize("labels", [[-10, -5, 0], [23, 61, 47], [0, 2, 4]])
 def test_classes_that_look_like_measurements_warn_unless_the_kind_is_given(labels):
     np.save("y.npy", labels)
-    with pytest.warns(UserWarning, match="--label-kind value"):
+    with pytest.warns(UserWarning, match="label_kind='value'"):
         assert import_all(sources("abc"), labels="y.npy").label_kind == "class"
     for kind, dtype in (("class", np.int64), ("value", np.float32)):
         found = items(import_all(sources("abc"), labels="y.npy", label_kind=kind))[1]
@@ -105,7 +105,7 @@ def test_classes_that_look_like_measurements_warn_unless_the_kind_is_given(label
     ("labels", "options", "message"),
     [
         ([0.5, 1], {"label_kind": "class"}, "needs a whole number"),
-        ([0, 1], {"label_kind": "mask"}, "describes --targets"),
+        ([0, 1], {"label_kind": "mask"}, "describes targets="),
         ([0.5, 1e39], {}, "overflows float32"),
         ([0, 1], {"scale": 1e36}, "overflow float32"),
     ],

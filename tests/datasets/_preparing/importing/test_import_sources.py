@@ -139,10 +139,10 @@ def test_colours_are_the_slowest_axis_and_the_report_says_which_is_which(cli):
 
 def test_an_ambiguous_file_lists_the_candidates():
     scipy.io.savemat("two.mat", {"raw": YXC, "run": {"clean": YXC + 1}, "mask": np.ones((5, 7))})
-    with pytest.raises(ValueError, match=r"--key: raw uint16 \(5, 7, 12\), run/clean"):
+    with pytest.raises(ValueError, match=r"key=: raw uint16 \(5, 7, 12\), run/clean"):
         imported("two.mat", **GRID)
     assert_array_equal(imported("two.mat", key="run.clean", **GRID), STACK[None] + 1)
-    with pytest.raises(ValueError, match="--axes: CYX is 1 x 5 frames of 7 x 12; YXC"):
+    with pytest.raises(ValueError, match="axes=: CYX is 1 x 5 frames of 7 x 12; YXC"):
         imported("two.mat", key="raw")
     with pytest.raises(ValueError, match="no array 'rwa'.*raw"):
         imported("two.mat", key="rwa")
@@ -184,7 +184,7 @@ def test_dark_frames_do_not_wrap_and_nan_is_filled_on_request(tmp_path):
     with pytest.warns(UserWarning, match=r"ignored images .*dark\.tif"):
         assert_array_equal(imported(frames, dark="darks.npy")[0], STACK - STACK // 2)
     np.save("nan.npy", np.where(STACK == 2049, np.nan, STACK))
-    with pytest.raises(ValueError, match=r"nan\.npy \(frame 0\) holds NaN.*--fill-nan"):
+    with pytest.raises(ValueError, match=r"nan\.npy \(frame 0\) holds NaN.*fill_nan="):
         imported("nan.npy", **GRID)
     assert_array_equal(
         imported("nan.npy", fill_nan=9, **GRID)[0], np.where(STACK == 2049, 9, STACK)
@@ -193,7 +193,7 @@ def test_dark_frames_do_not_wrap_and_nan_is_filled_on_request(tmp_path):
 
 def test_values_too_small_for_float16_warn():
     np.save("a.npy", noise(2, 3, 3) * 1e-7)
-    with pytest.warns(UserWarning, match="--dtype float32"):
+    with pytest.warns(UserWarning, match="dtype='float32'"):
         imported("a.npy")
 
 
@@ -240,7 +240,7 @@ def _lying_npz(path):
         ("f", lambda p: p.mkdir(), "no TIFF or PNG"),
         ("a.npy", lambda p: np.save(p, STACK[:11]), r"a\.npy has 11 or 7 frames"),
         ("a.npy", lambda p: np.save(p, STACK[0]), "no stack of 3 or 4 axes"),
-        ("a.npy", lambda p: np.save(p, STACK * 1.5), r"a\.npy reaches 98302.*--dtype float32"),
+        ("a.npy", lambda p: np.save(p, STACK * 1.5), r"a\.npy reaches 98302.*dtype='float32'"),
         ("a.npy", lambda p: np.save(p, STACK + np.inf), "infinite"),
         ("a.npy", lambda p: np.save(p, STACK * 1j), "real numbers"),
         ("a.mat", lambda p: scipy.io.savemat(p, {"a": STACK * 1j}), "not real"),

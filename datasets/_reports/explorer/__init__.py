@@ -1,0 +1,1 @@
+"""What ``multiled explore`` shows, apart from the page that shows it."""

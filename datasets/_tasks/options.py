@@ -1,0 +1,85 @@
+"""The options that open a task, in groups. `make_loaders` describes each.
+
+Type checkers read these classes, and each option goes to the part whose group has it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypedDict
+
+import torch
+
+from multiled.datasets._tasks.task import Task
+from multiled.transforms._base.choices import LedOrder, Shard, ShiftMode, Storage, Target
+from multiled.transforms._geometry.layout import LedLayout
+from multiled.transforms._program.binding import Transforms
+
+
+class SplitOptions(TypedDict, total=False):
+    """Those of `SplitRule`."""
+
+    val_fraction: float | None
+    split_seed: int | None
+    stratify: bool | None
+    group: str | None
+    folds: int | None
+    fold: int | None
+
+
+class DataOptions(SplitOptions, total=False):
+    """Those of `TaskData`, and those that it passes on to the task."""
+
+    download: bool
+    shift: str | None
+    shift_mode: ShiftMode
+    random_shift: int
+    level: int | str | None
+    target: Target | None
+    led_order: LedOrder | None
+    layout: LedLayout | None
+    scale: float | None
+    transform: Transforms
+    train_transform: Transforms
+    seed: int
+    storage: Storage
+    progress: bool
+    task_options: Mapping[str, Any] | None
+
+
+class LoaderOptions(TypedDict, total=False):
+    """Those of `Loader`, but for the seed, which it shares with the data."""
+
+    shuffle: bool
+    drop_last: bool
+    balanced: bool
+    repeats: int
+    pin_memory: bool
+    device: torch.device | str | int | None
+    dtype: torch.dtype
+    num_workers: int | None
+    prefetch: int
+    register_memory: bool
+    extras: str | Sequence[str]
+    fill_missing: float | None
+    shard: Shard | None
+    rank: int | None
+    world_size: int | None
+
+
+class Options(DataOptions, LoaderOptions, total=False):
+    """All those of `make_loaders`."""
+
+
+# A user's task could take these names before we did, and then keeps them.
+_NEWER_OPTIONS = frozenset(
+    ["download", "random_shift", "register_memory", "repeats", "task_options"]
+)
+
+
+def take(options: dict[str, Any], names: Iterable[str], task: Task | None) -> dict[str, Any]:
+    """Remove and return those of some options that were given, and that are ours."""
+    its_own = _NEWER_OPTIONS & ((task and task.options) or frozenset())
+    taken = {name: options.pop(name) for name in names if name in options and name not in its_own}
+    # A signature shows ... for a default that depends on the split.
+    return {name: value for name, value in taken.items() if value is not ...}

@@ -1,0 +1,44 @@
+"""``multiled explore``."""
+
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from multiled.scripts._common import Root, say
+
+# How the notebook, which runs in a process of its own, learns what to open.
+SETTINGS_VARIABLE = "MULTILED_EXPLORE"
+
+
+def command(
+    task: Annotated[
+        str | None, typer.Argument(metavar="[TASK|FILE]", help="What to open first.")
+    ] = None,
+    root: Root = None,
+    port: Annotated[
+        int | None,
+        typer.Option("--port", metavar="N", min=1, max=65535, help="Else a free one."),
+    ] = None,
+    headless: Annotated[
+        bool, typer.Option("--headless", help="Print the address, and open no browser.")
+    ] = False,
+) -> None:
+    """Look at your data in a browser, served to this machine alone."""
+    if importlib.util.find_spec("marimo") is None:
+        say("Error: explore needs marimo, the extra named notebook: pip install marimo", error=True)
+        raise typer.Exit(1)
+    if task is not None:
+        from multiled.datasets._reports.explorer.catalog import check_exists
+
+        check_exists(task, root)
+    notebook = Path(__file__).with_name("_explorer_notebook.py")
+    serve = [sys.executable, "-m", "marimo", "run", str(notebook), "--host", "127.0.0.1"]
+    serve += [*(["--port", str(port)] if port else []), *(["--headless"] if headless else [])]
+    settings = {SETTINGS_VARIABLE: json.dumps({"first": task, "root": root})}
+    raise typer.Exit(subprocess.run(serve, env=os.environ | settings, check=False).returncode)
