@@ -6,6 +6,7 @@ project = "multiled"
 release = importlib.metadata.version(project)
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 myst_heading_anchors = 3
+suppress_warnings = ["misc.highlighting_failure"]  # CSV has no colours
 default_role = "literal"
 html_show_copyright = False
 html_theme_options = {"page_width": "1180px"}

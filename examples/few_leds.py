@@ -146,6 +146,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--output", type=Path, default=Path("multiled-demo/few_leds.png"))
     options = parser.parse_args()
+    torch.set_num_threads(1)  # the network is too small to gain from more
     try:
         train, val = green(options, "train"), green(options, "val")
     except FileNotFoundError as error:
