@@ -1,4 +1,7 @@
-"""The notebook that ``multiled explore`` serves. A cell runs again when its inputs change."""
+"""The notebook that ``multiled explore`` serves. A cell runs again when its inputs change.
+
+``examples/explore_batch.py`` is a link to it, for ``marimo run``.
+"""
 
 from typing import Any
 

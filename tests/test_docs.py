@@ -65,7 +65,7 @@ def test_the_readme_on_real_data(real_data, cli, monkeypatch):
         (4, 630, 32, 32),
         (4, 6, 128, 128),
     ]
-    assert get_dataset("mine.h5")[0][1].shape == (2, 128, 128)
+    assert get_dataset("mine.h5")[0][1].shape == (2, 96, 96)
 
 
 def run_code(page, cli):

@@ -165,7 +165,7 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
         count, numbers = len(self), list(map(operator.index, indices))
         for extreme in (min(numbers, default=0), max(numbers, default=0)):
             if not -count <= extreme < count:
-                raise IndexError(f"sample {extreme} is out of range for {count} samples")
+                raise IndexError(f"index {extreme} is out of range for {count} samples")
         return np.array(numbers, np.int64) % count
 
     @staticmethod

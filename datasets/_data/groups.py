@@ -62,7 +62,8 @@ def groups_to_keep(samples: Samples, column: str | None) -> Array:
     # A graph of both kinds of group, in which each sample links its two.
     recorded = column_groups(samples, samples.group) + groups.max() + 1
     size = recorded.max() + 1
-    links = coo_array((np.ones(len(groups), bool), (groups, recorded)), shape=(size, size))
+    ends = np.array([groups, recorded], np.int32)  # scipy 1.11 takes no wider ones
+    links = coo_array((np.ones(len(groups), bool), tuple(ends)), shape=(size, size))
     count, component = connected_components(links, directed=False)
     if count == 1 and groups.any():
         raise ValueError(

@@ -136,7 +136,10 @@ def _own_device(device: torch.device | str) -> torch.device:
     """Return the device, where plain ``cuda`` under torchrun is this rank's own GPU."""
     if str(device) == "cuda" and "LOCAL_RANK" in os.environ and torch.cuda.is_available():
         device = f"cuda:{int(os.environ['LOCAL_RANK']) % torch.cuda.device_count()}"
-    return checked_device(device)
+    try:
+        return checked_device(device)
+    except RuntimeError as error:  # torch's kind for a name that it does not know
+        raise ValueError(f"device={str(device)!r} cannot be used: {error}") from None
 
 
 def _origin(store: Store, record: dict[str, Any]) -> dict[str, Any]:

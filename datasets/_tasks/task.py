@@ -80,7 +80,10 @@ class Task(abc.ABC):
 
 
 def how_to_download(name: str, root: Path) -> str:
-    return f"To fetch it, run `multiled download {name} --root {root}`, or pass download=True."
+    return (
+        f"To fetch it, run `multiled download {name} --root {root}`, or in Python "
+        "pass download=True."
+    )
 
 
 def open_task(task: Task, root: Path, options: Mapping[str, Any]) -> TaskContents:

@@ -1,5 +1,6 @@
 import pickle
 
+import numpy as np
 import pytest
 import torch
 from support import REPO, noise
@@ -9,9 +10,19 @@ from multiled import transforms as t
 BOARD = t.LedLayout.grid(3, 3, orientation="right-down")
 
 
+class AnyNumpyUnpickler(pickle.Unpickler):
+    """The file was written with numpy 2, whose module names an older numpy lacks."""
+
+    def find_class(self, module, name):
+        if np.__version__.startswith("1."):
+            module = module.replace("numpy._core", "numpy.core")
+        return super().find_class(module, name)
+
+
 @pytest.mark.filterwarnings("ignore:You are using `torch.load`")  # torch 2.4, of its own pickles
 def test_what_release_0_1_0_pickled_still_loads():
-    layout, layer, *saved = pickle.loads((REPO / "tests/data/transforms_0_1_0.pickle").read_bytes())
+    with (REPO / "tests/data/transforms_0_1_0.pickle").open("rb") as file:
+        layout, layer, *saved = AnyNumpyUnpickler(file).load()
     new = [
         t.CenterCrop(2),
         t.Illuminate("dpc"),

@@ -52,8 +52,8 @@ class Shift(Transform):
         text = "" if code is None else str(code).strip().upper()
         if not re.fullmatch(f"({_MOVE})*", text):
             raise ValueError(
-                f"{code!r} is not a shift. Write N, S, E or W and a count of LEDs, such as 'N2' or "
-                "'N2E1', or '' for none."
+                f"shift={code!r} is not a shift. Write N, S, E or W and a count of LEDs, such as "
+                "'N2' or 'N2E1', or '' for none."
             )
         self._moves = [(way, int(count)) for way, count in re.findall(_MOVE, text) if int(count)]
         self.code = "".join(f"{way}{count}" for way, count in self._moves)

@@ -97,7 +97,7 @@ def simulate(
         layout = Store(as_path(layout)).metadata.layout
     if specimens is not None:
         if layout is None or source is not None:
-            raise ValueError("specimens needs a layout, and takes the place of source")
+            raise ValueError("specimens= needs layout=, and takes the place of source=")
         if not task or Path(task).name != task:
             raise ValueError(f"task names the store, and cannot be a path; got {task!r}")
         output, seed = store_path(task, data_root(root)), whole_number("seed", seed)
@@ -115,7 +115,7 @@ def simulate(
     side = scene.size if size is None else whole_number("size", size, MIN_SIZE)
     if side > MAX_SIZE or count > MAX_SAMPLES:
         raise ValueError(
-            f"The limits are size {MAX_SIZE} and {MAX_SAMPLES} samples; got {side} and {count}"
+            f"The limits are size={MAX_SIZE} and samples={MAX_SAMPLES}; got {side} and {count}"
         )
     if source is not None and task != "mnist":
         raise ValueError(f"source is a file of digits, and does not apply to {task}")

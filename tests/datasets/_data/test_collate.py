@@ -73,6 +73,7 @@ def test_options(dataset):
         list(DataLoader(ConcatDataset([dataset]), 2, collate_fn=collate))
 
 
+@pytest.mark.filterwarnings("ignore:You are using `torch.load`")  # torch 2.4, of its own pickles
 def test_a_users_own_collate_fn_gets_a_list_as_before(dataset):
     def backwards(samples):
         assert isinstance(samples, list) and type(samples[:2]) is type(copy.copy(samples)) is list

@@ -78,7 +78,7 @@ def test_colour_frames_need_a_plane(name):
 
 
 def test_planes_that_may_be_leds_warn_and_grey_frames_have_none():
-    with pytest.warns(UserWarning, match="taken as 3 LEDs.*--plane"):
+    with pytest.warns(UserWarning, match="taken as 3 LEDs.*plane="):
         assert_array_equal(stack_of(planar("a.tif", COLOR[0])), COLOR[0].transpose(2, 0, 1))
     assert_array_equal(stack_of("a.tif", axes="CYX"), COLOR[0].transpose(2, 0, 1))
     np.save("a.npy", COLOR)

@@ -86,7 +86,8 @@ def like_windows(monkeypatch):
 
         return checked
 
-    monkeypatch.setattr("os.replace", refusing(os.replace, 1))
+    monkeypatch.setattr(Path, "replace", refusing(Path.replace, 1))
+    monkeypatch.setattr(Path, "unlink", refusing(Path.unlink, 0))
     monkeypatch.setattr("os.unlink", refusing(os.unlink, 0))
 
 
