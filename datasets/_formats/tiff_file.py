@@ -11,6 +11,10 @@ from xml.etree import ElementTree
 
 from multiled.datasets._formats.file_array import UnusableFileError, reading
 
+# Some versions of tifffile log these as errors. `tiff.py` refuses such a file later, when it can
+# list the frames that are missing.
+_MISSING_FRAMES = ("Missing data are filled", "OME series failed to read")
+
 
 class _RaiseErrors(logging.Handler):
     def __init__(self, also: str) -> None:
@@ -18,8 +22,11 @@ class _RaiseErrors(logging.Handler):
         self._also = also
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno >= logging.ERROR or self._also in record.getMessage():
-            raise OSError(record.getMessage())
+        message = record.getMessage()
+        if any(words in message for words in _MISSING_FRAMES):
+            return
+        if record.levelno >= logging.ERROR or self._also in message:
+            raise OSError(message)
 
 
 @contextlib.contextmanager

@@ -25,7 +25,8 @@ def progress_bar(total_bytes: int, title: str, shown: bool) -> Any:
     class Bar(tqdm):  # type: ignore[misc]
         monitor_interval = 0  # tqdm's monitor is a thread that never ends
 
-    is_watched = getattr(sys.stderr, "isatty", bool)() or "ipykernel" in sys.modules
+    is_in_notebook = type(sys.stderr).__module__.startswith("ipykernel")
+    is_watched = is_in_notebook or getattr(sys.stderr, "isatty", bool)()
     # A log file keeps every state of a bar.
     pace = {} if is_watched else dict.fromkeys(("mininterval", "maxinterval"), _SECONDS_IN_A_LOG)
     is_hidden = not shown or os.environ.get("TQDM_DISABLE", "") not in ("", "0")

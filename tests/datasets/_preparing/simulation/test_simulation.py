@@ -114,7 +114,7 @@ def test_real_digits_from_idx_and_csv():
     ("task", "options", "message"),
     [
         ("cats", {}, "malaria, mnist, hela, pan"),
-        ("hela", {"size": 10**5}, "limits are size 512"),
+        ("hela", {"size": 10**5}, "limits are size=512"),
         ("mnist", {"source": "spoilt.csv"}, r"spoilt\.csv, line 1: .*'n/a'"),
         ("hela", {"source": "short.csv"}, "does not apply"),
         ("mnist", {"source": "short.csv"}, r"short\.csv, line 1, must have 784 pixels"),
