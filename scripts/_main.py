@@ -146,6 +146,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)
+            warnings.simplefilter("ignore", DeprecationWarning)  # pyparsing's are UserWarnings too
             warnings.showwarning = show_warning
             app(arguments, prog_name="multiled")
     except (ValueError, TypeError, IndexError, OSError, MemoryError) as error:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Iterator
+from types import FrameType
 from typing import Any
 
 from multiled.datasets._loading.schedule import Schedule
@@ -92,17 +93,24 @@ def finish_lightning_resume() -> None:
         getattr(trainer.fit_loop, "_load_combined_loader_states", lambda: None)()
 
 
+def lightning_is_tuning_batch_size() -> bool:
+    return any(_calls_from_lightning("tuner.batch_size_scaling"))
+
+
 def _running_trainer() -> Any:
     """Return the Trainer that this call comes from, if any."""
-    modules = {
-        f"{package}.trainer.trainer" for package in _TRAINER_PACKAGES if package in sys.modules
-    }
-    frame = inspect.currentframe() if modules else None
+    calls = _calls_from_lightning("trainer.trainer")
+    return next((call.f_locals["self"] for call in calls if "self" in call.f_locals), None)
+
+
+def _calls_from_lightning(module: str) -> Iterator[FrameType]:
+    """Yield the calls in one of Lightning's modules that led here, the latest first."""
+    names = {f"{package}.{module}" for package in _TRAINER_PACKAGES if package in sys.modules}
+    frame = inspect.currentframe() if names else None
     while frame is not None:
-        if frame.f_globals.get("__name__") in modules and "self" in frame.f_locals:
-            return frame.f_locals["self"]
+        if frame.f_globals.get("__name__") in names:
+            yield frame
         frame = frame.f_back
-    return None
 
 
 class NoBatchSampler:

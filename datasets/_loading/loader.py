@@ -16,7 +16,12 @@ from multiled.datasets._data.batch import Batch
 from multiled.datasets._data.dataset import LedDataset
 from multiled.datasets._data.samples import Samples
 from multiled.datasets._data.torch_wrappers import unwrapped
-from multiled.datasets._loading.frameworks import STOCK_LOADER, NoBatchSampler, framework_doubts
+from multiled.datasets._loading.frameworks import (
+    STOCK_LOADER,
+    NoBatchSampler,
+    framework_doubts,
+    lightning_is_tuning_batch_size,
+)
 from multiled.datasets._loading.maker import BatchMaker
 from multiled.datasets._loading.order import Order
 from multiled.datasets._loading.sampler import Sampler
@@ -229,7 +234,11 @@ class Loader:
         state : mapping
             From `state_dict` of a loader with the same data and settings.
         """
-        check_state(state, self._all_settings())
+        settings = self._all_settings()
+        if lightning_is_tuning_batch_size():
+            # Lightning 2.4 gives a size that it tries the state from before its search.
+            del settings["batch_size"]
+        check_state(state, settings)
         self._schedule.restore(state["epoch"], state["position"])
 
     def _all_settings(self) -> dict[str, Any]:

@@ -96,7 +96,8 @@ class Reconstruction:
             for axes, (title, picture) in zip(row, pictures.items(), strict=True):
                 low, high = np.nanpercentile(picture.numpy(), [0.2, 99.8])
                 shades = "gray" if title == "amplitude" else "viridis"
-                figure.colorbar(axes.imshow(picture, shades, vmin=low, vmax=high), shrink=0.7)
+                image = axes.imshow(picture.numpy(), shades, vmin=low, vmax=high)
+                figure.colorbar(image, shrink=0.7)
                 axes.set(title=title, xticks=[], yticks=[])
         return figure
 

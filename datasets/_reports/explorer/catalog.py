@@ -46,6 +46,7 @@ class Remarks:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("ignore")
             warnings.simplefilter("always", UserWarning)
+            warnings.simplefilter("ignore", DeprecationWarning)  # pyparsing's are UserWarnings too
             warnings.simplefilter("ignore", SimulatedDataWarning)  # the page says so
             try:
                 yield

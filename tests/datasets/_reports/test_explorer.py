@@ -1,5 +1,6 @@
 """What the explorer shows, without a browser."""
 
+import warnings
 from pathlib import Path
 
 import h5py
@@ -9,7 +10,7 @@ from numpy.testing import assert_allclose
 from support import noise, shifted, write_task
 
 from multiled.datasets import import_data
-from multiled.datasets._reports.explorer.catalog import Catalog
+from multiled.datasets._reports.explorer.catalog import Catalog, Remarks
 from multiled.datasets._reports.explorer.views import opening_pattern, view
 
 X = noise(2, 9, 6, 6, dtype="f2")
@@ -49,6 +50,16 @@ def test_what_cannot_apply_leaves_the_board(shift, pattern, words):
     assert opening_pattern(data) == "all"
     (remark,), (board,) = view(data, 0, shift, "crop", pattern)
     assert words in remark and remark.endswith(".") and board.title == "Sample 0 on the board"
+
+
+def test_a_librarys_deprecation_is_no_remark_on_the_data():
+    class AsInPyparsing(UserWarning, DeprecationWarning):
+        pass
+
+    with (remarks := Remarks()).collecting():
+        warnings.warn("'parseString' deprecated", AsInPyparsing, stacklevel=1)
+        warnings.warn("The order looks wrong.", stacklevel=1)
+    assert remarks.sentences == ["The order looks wrong."]
 
 
 def test_a_damaged_sample_is_not_shown():
