@@ -3,11 +3,13 @@
 ``examples/explore_batch.py`` is a link to it, for ``marimo run``.
 """
 
-from typing import Any
-
 import marimo
 
+__generated_with = "0.14.0"  # without it, marimo warns that the notebook has errors
 app = marimo.App(width="full", app_title="multiled")
+
+with app.setup:
+    from typing import Any
 
 
 @app.cell

@@ -110,7 +110,7 @@ def test_a_real_store_and_all_that_can_go_wrong(real_data):
         expect(page.get_by_text("Simulated sample 0, class")).to_be_visible()
 
 
-def test_the_example_is_a_way_in(monkeypatch):
+def test_the_example_is_a_way_in(monkeypatch, capfd):
     np.save("x.npy", (1000 * lit_board(3, 3, "raster", radius=0)).astype("u2"))
     import_data("x.npy", "mine/own.h5", axes="NCYX", grid="3x3", order="raster", val_fraction=0)
     monkeypatch.setenv("MULTILED_DATA", "mine")
@@ -119,3 +119,4 @@ def test_the_example_is_a_way_in(monkeypatch):
         expect(page.get_by_text("It lights 6 of 9 channels")).to_be_visible()
         choose(page, "Pattern", "center")
         expect(page.get_by_text("It lights 1 of 9 channels")).to_be_visible()
+    assert "notebook has errors" not in capfd.readouterr().err
