@@ -17,7 +17,7 @@ $(VENV)/installed-%: $(VENV)/installed
 
 # Threads that spin while they wait would take the other worker's core.
 test: $(VENV)/installed-test
-	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2 --dist worksteal
 
 test-cuda: $(VENV)/installed-test
 	$(BIN)/pytest -m cuda
