@@ -27,7 +27,8 @@ from multiled.datasets._tasks.api import get_dataset, make_loaders
 from multiled.datasets._tasks.downloading import download
 from multiled.datasets._tasks.opening import SimulatedDataWarning
 from multiled.datasets._tasks.registry import list_tasks, register_task
-from multiled.transforms._base.errors import OptionError
+from multiled.transforms._base.errors import InputError, OptionError
+from multiled.transforms._base.publishing import publish as _publish
 
 if TYPE_CHECKING:
     from multiled.datasets._integrations.datamodule import LedDataModule
@@ -36,6 +37,7 @@ __all__ = [
     "Batch",
     "DamagedStoreError",
     "DownloadError",
+    "InputError",
     "LedDataModule",
     "LedDataset",
     "Loader",
@@ -64,6 +66,7 @@ __all__ = [
     "stitch",
     "verify",
 ]
+_publish(__name__, __all__)
 
 if not TYPE_CHECKING:
     # Lightning is optional, and takes seconds to import.

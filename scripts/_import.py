@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from multiled.scripts._common import Force, tell, with_flags
+from multiled.scripts._common import Force, tell
 from multiled.scripts._options import (
     Cover,
     Group,
@@ -17,6 +17,7 @@ from multiled.scripts._options import (
     Tile,
     ValFraction,
     Wavelength,
+    expanded,
     numbers,
     option,
     wavelengths,
@@ -142,10 +143,12 @@ def command(
     """Turn your own acquisition into a store."""
     options = {
         **locals(),
+        "sources": expanded(sources),
+        "targets": expanded(targets or []),
         "wavelength": wavelengths(wavelength),
         "center": numbers("--center", center, "such as 7,7.2"),
     }
     from multiled.datasets import import_data
 
     for line in import_data(**options).lines:
-        tell(with_flags(line))
+        tell(line)

@@ -11,7 +11,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
@@ -30,8 +30,7 @@ from multiled.scripts import (
     _tasks,
     _verify,
 )
-from multiled.scripts._common import CURRENT_RUN, Run, say, with_flags
-from multiled.scripts._flags import naming_flags
+from multiled.scripts._common import IS_QUIET, say
 
 app = typer.Typer(
     help="Data sets for multi-LED microscopy.",
@@ -61,27 +60,37 @@ def _before_any_command(
     ] = False,
     quiet: Quiet = False,
 ) -> None:
-    CURRENT_RUN.get().is_quiet = quiet
+    IS_QUIET.set(quiet)
 
 
 def _add_command(name: str, command: Callable[..., None]) -> None:
     """Add a sub-command, which also takes ``--quiet``."""
 
     @functools.wraps(command)
-    def run(context: typer.Context, quiet: bool, **arguments: Any) -> None:
-        this_run = CURRENT_RUN.get()
-        this_run.flags = {
-            str(one.name): one.opts[0] for one in context.command.params if one.opts[0][:2] == "--"
-        }
-        this_run.is_quiet |= quiet
-        with _hidden_bars() if this_run.is_quiet else contextlib.nullcontext():
-            command(**arguments)
+    def run(quiet: bool, **arguments: Any) -> None:
+        from multiled.transforms._base.errors import InputError
+        from multiled.transforms._base.option_names import naming_flags
 
+        IS_QUIET.set(quiet or IS_QUIET.get())
+        bars = _hidden_bars() if IS_QUIET.get() else contextlib.nullcontext()
+        try:
+            with bars, naming_flags(with_flags):
+                command(**arguments)
+        except BrokenPipeError:  # as after `| head`, which typer ends quietly
+            raise
+        except (InputError, OSError, MemoryError) as error:  # any other is our bug
+            say(f"Error: {error}", error=True)
+            raise typer.Exit(1) from None
+
+    with_flags = [
+        name
+        for name, one in inspect.signature(command).parameters.items()
+        if isinstance(get_args(one.annotation)[1], typer.models.OptionInfo)
+    ]
     keyword = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
     parameters = [
         *inspect.signature(command).parameters.values(),
         keyword("quiet", default=False, annotation=Quiet),
-        keyword("context", annotation=typer.Context),
     ]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {one.name: one.annotation for one in parameters}
@@ -137,20 +146,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """
     # A scheduler's SIGTERM then removes a partial file, as Ctrl-C does.
     before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    CURRENT_RUN.set(run := Run())
 
     def show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
-        # It may come from a worker's thread, which does not see the context variable.
-        say(f"Warning: {naming_flags(str(message), run.flags)}", error=True)
+        say(f"Warning: {message}", error=True)
 
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)
             warnings.simplefilter("ignore", DeprecationWarning)  # pyparsing's are UserWarnings too
             warnings.showwarning = show_warning
-            app(arguments, prog_name="multiled")
-    except (ValueError, TypeError, IndexError, OSError, MemoryError) as error:
-        say(f"Error: {with_flags(error)}", error=True)
-        sys.exit(1)
+            # The commands expand wildcards themselves, and only in the names of inputs.
+            app(arguments, prog_name="multiled", windows_expand_args=False)
     finally:
         signal.signal(signal.SIGTERM, before)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from multiled.scripts._common import Force, tell
-from multiled.scripts._options import Output
+from multiled.scripts._options import Output, expanded
 
 
 def command(
@@ -16,7 +16,7 @@ def command(
     """Join stores, keeping each sample's split, label and columns."""
     from multiled.datasets import info, merge
 
-    facts = info(merge(stores, output, force=force))
+    facts = info(merge(expanded(stores), output, force=force))
     if facts["class_names"]:
         tell(
             f"Classes: {', '.join(f'{n} = {name}' for n, name in enumerate(facts['class_names']))}"

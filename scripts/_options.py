@@ -1,5 +1,7 @@
 """The flags that several sub-commands have."""
 
+import glob
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -12,10 +14,27 @@ def option(flag: str, metavar: str, text: str) -> Any:
 
 def numbers(flag: str, texts: list[str] | None, example: str) -> list[float] | None:
     """Return the numbers of a flag that may repeat, or list them with commas."""
+    from multiled.transforms import InputError
+
     try:
         return [float(one) for one in " ".join(texts).replace(",", " ").split()] if texts else None
     except ValueError:
-        raise ValueError(f"{flag} takes numbers {example}; got {texts}") from None
+        raise InputError(f"{flag} takes numbers {example}; got {texts}") from None
+
+
+def expanded(names: list[str]) -> list[str]:
+    """Expand ``*`` and ``?`` in the names of inputs, which the shells of Windows leave to us.
+
+    A name that exists is taken as it is, and square brackets are never wildcards.
+    """
+    found = []
+    for name in names:
+        path = Path(name).expanduser()
+        pattern = str(path).replace("[", "[[]")
+        is_pattern = bool({"*", "?"} & set(name)) and not path.exists()
+        matches = glob.glob(pattern) if is_pattern else []  # noqa: PTH207 (it may be absolute)
+        found += sorted(matches, key=str.casefold) or [name]
+    return found
 
 
 def wavelengths(texts: list[str] | None) -> list[float] | None:

@@ -1,6 +1,8 @@
 """LED geometry, and transforms that respect it."""
 
 from multiled.transforms import _released_modules  # noqa: F401
+from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.publishing import publish as _publish
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._ops.crop import CenterCrop, RandomCrop
 from multiled.transforms._ops.illuminate import Illuminate
@@ -17,6 +19,7 @@ __all__ = [
     "DetectorNoise",
     "Flip",
     "Illuminate",
+    "InputError",
     "LearnedIllumination",
     "LedLayout",
     "Normalize",
@@ -28,3 +31,4 @@ __all__ = [
     "SelectLeds",
     "Shift",
 ]
+_publish(__name__, __all__)

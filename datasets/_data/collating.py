@@ -19,6 +19,7 @@ from multiled.datasets._runtime.helpers import Helpers
 from multiled.datasets._runtime.machine import thread_share
 from multiled.datasets._runtime.modes import in_plain_modes
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._program.draws import Draws
 
 # The batch in hand, the one being made, and one that a framework fetches ahead.
@@ -99,7 +100,7 @@ def collated(
     if type(samples) is UnreadSamples and samples.are_unread:
         return samples.as_batch(dtype, extras, fill_missing)
     if extras or dtype != torch.float32:
-        raise ValueError(
+        raise InputError(
             "extras= and dtype= need samples straight from a LedDataset or a Subset of one, and "
             "these came one by one, as from a ConcatDataset. Use Loader, which takes that."
         )

@@ -11,6 +11,7 @@ import numpy as np
 from multiled.datasets._engine.source import Source
 from multiled.datasets._formats.stored_array import Index, ScatteredSamples, StoredArray
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
 
 
 class Concatenated(StoredArray):
@@ -22,7 +23,7 @@ class Concatenated(StoredArray):
         super().__init__(first.name)
         if len({source.shape[1:] for source in self._sources}) > 1:
             shapes = ", ".join(f"{source.name} {source.shape}" for source in self._sources)
-            raise ValueError(f"These must have samples of one shape: {shapes}")
+            raise InputError(f"These must have samples of one shape: {shapes}")
         self._part = np.repeat(np.arange(len(parts)), [len(rows) for _, rows in parts])
         self._row = np.concatenate([rows for _, rows in parts])
         self.shape, self.chunks = (len(self._row), *first.shape[1:]), first.array.chunks

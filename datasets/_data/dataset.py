@@ -25,6 +25,7 @@ from multiled.datasets._engine.source import Source
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of, whole_number
 from multiled.transforms._base.choices import LabelKind, ShiftMode
+from multiled.transforms._base.errors import InputError, InputTypeError
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._ops.shift import Shift
 from multiled.transforms._program.binding import Transforms, flattened
@@ -79,7 +80,7 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
     ) -> None:
         kind = UNDECLARED if label_kind is None else one_of("label_kind", label_kind, LABEL_KINDS)
         if y is None and label_kind is not None:
-            raise ValueError(f"label_kind={label_kind!r} describes y, but no y was given")
+            raise InputError(f"label_kind={label_kind!r} describes y, but no y was given")
         labels = None if y is None else Labels(Source(y, "y"), kind)
         samples = Samples.of(Source(x, "x"), labels, layout, columns=as_columns(columns))
         self._serve(Pipeline(samples, flattened(transform), samples.brightness(), seed))
@@ -233,7 +234,7 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
         """
         chosen = np.asarray(indices)
         if chosen.ndim != 1 or chosen.dtype.kind not in "biu" or not len(self.indices[chosen]):
-            raise ValueError(f"indices must choose at least one sample by number, got {indices!r}")
+            raise InputError(f"indices must choose at least one sample by number, got {indices!r}")
         return dataset_of(self._pipeline.over(self._pipeline.samples.subset(chosen)))
 
     def plot(
@@ -272,7 +273,7 @@ def dataset_of(pipeline: Pipeline) -> LedDataset:
 def pipeline_of(dataset: object) -> Pipeline:
     """Return the pipeline of a data set whose samples it truly makes."""
     if not isinstance(dataset, LedDataset):
-        raise TypeError(
+        raise InputTypeError(
             f"expected a LedDataset, got {type(dataset).__name__}. Wrap arrays in "
             "LedDataset(x, y), and take part of one with dataset.subset(indices)."
         )
@@ -283,7 +284,7 @@ def pipeline_of(dataset: object) -> Pipeline:
 def check_not_overridden(dataset: object, base: type) -> None:
     for method in ("__getitem__", "__len__"):
         if getattr(type(dataset), method) is not getattr(base, method):
-            raise TypeError(
+            raise InputTypeError(
                 f"{type(dataset).__name__} overrides {method}, which reading whole batches would "
                 "pass over. Move that code into a transform, or use a torch DataLoader."
             )

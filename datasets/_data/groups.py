@@ -7,6 +7,8 @@ import numpy as np
 from multiled.datasets._data.labels import column_values, distinct_texts
 from multiled.datasets._data.samples import Samples
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.option_names import option_of_another_command
 from multiled.transforms._base.text import as_category
 
 # The columns in which an import says what place a sample shows.
@@ -24,7 +26,7 @@ def group_numbers(values: Array, name: str) -> Array:
         values = np.array([rank[as_category(text)] for text in texts])[numbers]
         missing = values == rank.get("")
     if values.ndim != 1 or missing.any():
-        raise ValueError(
+        raise InputError(
             f"Column {name!r} must give each sample one group, but has none for sample "
             f"{int(missing.argmax())}. Fill it in."
         )
@@ -66,9 +68,9 @@ def groups_to_keep(samples: Samples, column: str | None) -> Array:
     links = coo_array((np.ones(len(groups), bool), tuple(ends)), shape=(size, size))
     count, component = connected_components(links, directed=False)
     if count == 1 and groups.any():
-        raise ValueError(
+        raise InputError(
             f"No split by {column!r} keeps the recorded groups of {samples.group!r} whole. "
-            "Choose another group, or import again with --group."
+            f"Choose another group, or import again with {option_of_another_command('group')}."
         )
     return np.asarray(component[groups])
 
@@ -84,7 +86,8 @@ def check_tiles_apart(train: Samples, val: Samples) -> None:
     if len(train) and len(val):
         distances, _ = KDTree(corners(train)).query(corners(val), p=np.inf)
         if count := np.count_nonzero(distances < 1 - 1e-9):
-            raise ValueError(
+            raise InputError(
                 f"This split would leak: {count} of val's tiles overlap tiles of train. Use the "
-                "recorded splits, or import again with a --stride as large as the tile."
+                f"recorded splits, or import again with a {option_of_another_command('stride')} as "
+                "large as the tile."
             )

@@ -13,6 +13,8 @@ from multiled.datasets._engine.conversions import convert_into, working_type
 from multiled.datasets._engine.source import Source
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import spellings_of
+from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.option_names import option_of_another_command
 from multiled.transforms._base.text import as_category
 from multiled.transforms._program.image_labels import as_mask
 from multiled.transforms._program.spec import NO_LABEL, UNDECLARED
@@ -24,7 +26,7 @@ class Labels:
     def __init__(self, source: Source, kind: str = UNDECLARED) -> None:
         source.require_numbers()
         if not source.shape:
-            raise ValueError(f"{source.name} must have a label for each sample, got one number")
+            raise InputError(f"{source.name} must have a label for each sample, got one number")
         if kind == UNDECLARED and len(source.shape) == 1 and source.dtype.kind in "biu":
             kind = "class"
         self.source, self.kind = source, kind
@@ -66,7 +68,7 @@ class Labels:
             with np.errstate(over="raise"):
                 convert_into(values, images.numpy())
         except FloatingPointError:
-            raise ValueError(f"{self.source.name} overflows {images.dtype}. Rescale it.") from None
+            raise InputError(f"{self.source.name} overflows {images.dtype}. Rescale it.") from None
         return images
 
 
@@ -81,13 +83,13 @@ def _classes(source: Source) -> Array:
         classes = values.argmax(axis=1).astype(np.int64)
         bad, problem = (values.max(axis=1) != 1) | ((values != 0).sum(axis=1) != 1), "one-hot"
     else:
-        raise ValueError(
+        raise InputError(
             f"Class labels must be (N,), (N, 1) or one-hot (N, K), but {source.name} has shape "
             f"{values.shape}. For other labels, pass label_kind='image' or 'value'."
         )
     if bad.any():
         sample = int(bad.argmax())
-        raise ValueError(
+        raise InputError(
             f"The class label of sample {sample} in {source.name} is not {problem}: "
             f"{values[sample]}. Correct it, or pass label_kind='value' if these are not classes."
         )
@@ -109,7 +111,7 @@ def as_columns(columns: Mapping[str, Any] | None) -> dict[str, Source]:
     sources = {}
     for name, values in (columns or {}).items():
         if name == "index":
-            raise ValueError("A column cannot be named 'index', which extras= has for the sample's")
+            raise InputError("A column cannot be named 'index', which extras= has for the sample's")
         source = Source(values, f"column {name!r}")
         if source.dtype.kind not in "biufU":
             cells = source.array.read().tolist()
@@ -131,10 +133,11 @@ def as_columns(columns: Mapping[str, Any] | None) -> dict[str, Source]:
 def column_values(columns: Mapping[str, Source], name: str, rows: Array) -> Array:
     """Return some rows of a column, as numbers or text. Long text comes as Python objects."""
     if len(found := spellings_of(name, columns)) != 1:
-        raise ValueError(
-            f"There is no column {name!r}; "
-            f"this data has {', '.join(map(repr, columns)) or 'none'}. "
-            "Columns come from LedDataset(columns=...), or from the CSV of import --labels."
+        raise InputError(
+            f"There is no column {name!r}; this data has "
+            f"{', '.join(map(repr, columns)) or 'none'}. Columns come from "
+            "LedDataset(columns=...), or from the CSV that an import takes as "
+            f"{option_of_another_command('labels')}."
         )
     values: Array = columns[found[0]].array.read()[rows]
     return np.char.decode(values, "utf-8") if values.dtype.kind == "S" else values

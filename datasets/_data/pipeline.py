@@ -16,6 +16,7 @@ from multiled.datasets._engine.kernel.loading import kernel
 from multiled.datasets._engine.program import compile_steps
 from multiled.datasets._runtime.modes import in_plain_modes
 from multiled.transforms._base.checks import whole_number
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._geometry.brightness import Brightness
 from multiled.transforms._program.binding import Function, bind
 from multiled.transforms._program.draws import Draws
@@ -77,5 +78,5 @@ class Pipeline:
 
 def _checked_dtype(dtype: torch.dtype) -> torch.dtype:
     if dtype not in _DTYPES:
-        raise ValueError(f"dtype must be one of {', '.join(map(str, _DTYPES))}; got {dtype!r}")
+        raise InputError(f"dtype must be one of {', '.join(map(str, _DTYPES))}; got {dtype!r}")
     return dtype

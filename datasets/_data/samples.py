@@ -14,6 +14,7 @@ from multiled.datasets._data.concatenated import Concatenated
 from multiled.datasets._data.labels import Labels, column_values, joined_column
 from multiled.datasets._engine.source import Source
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.text import as_category
 from multiled.transforms._geometry.brightness import Brightness, probe_region
 from multiled.transforms._geometry.layout import LedLayout, layout_for
@@ -49,7 +50,7 @@ class Samples:
         """Return all of a source's samples, once the parts are seen to fit together."""
         stacks.require_numbers()
         if len(stacks.shape) != 4 or 0 in stacks.shape:
-            raise ValueError(
+            raise InputError(
                 f"{stacks.name} must have the axes (N, C, H, W), none of them empty; got shape "
                 f"{stacks.shape}. For a single stack, add an axis with x[None]."
             )
@@ -59,7 +60,7 @@ class Samples:
         samples = cls(stacks, labels, layout, np.arange(count), **known)
         for part in (labels.source, *samples.columns.values()):
             if part.shape[:1] != (count,):
-                raise ValueError(
+                raise InputError(
                     f"{stacks.name} has {count} samples, but {part.name} has shape {part.shape}. "
                     "There must be one entry for each sample: check that they belong together."
                 )
@@ -85,7 +86,7 @@ class Samples:
         values = column_values(self.columns, name, self.rows)
         if values.dtype.kind == "f" and (missing := np.isnan(values)).any():
             if fill_missing is None:
-                raise ValueError(
+                raise InputError(
                     f"Column {name!r} has {np.count_nonzero(missing)} missing numbers, the first "
                     f"for sample {np.nonzero(missing)[0][0]}. Pass fill_missing= with a value for "
                     "them."
@@ -122,13 +123,13 @@ def check_alike(parts: Sequence[Samples]) -> None:
     first = parts[0]
     for part in parts[1:]:
         if _class_keys(part) != _class_keys(first):
-            raise ValueError(
+            raise InputError(
                 f"The class numbers of {first.stacks.name} stand for {first.class_names}, and "
                 f"those of {part.stacks.name} for {part.class_names}. Join them with multiled "
                 "merge, which goes by the names."
             )
         if part.layout != first.layout or part.labels.kind != first.labels.kind:
-            raise ValueError(
+            raise InputError(
                 f"Splits and joined data sets must share a layout and a kind of label, but "
                 f"{first.stacks.name} has {first.layout!r} with {first.labels.kind} labels, and "
                 f"{part.stacks.name} has {part.layout!r} with {part.labels.kind} labels."
@@ -150,7 +151,7 @@ def joined(parts: Sequence[Samples]) -> Samples:
 
     for part in parts[1:]:
         if traits(part) != traits(first):
-            raise ValueError(
+            raise InputError(
                 "These samples cannot be joined, since they differ in shape, label shape, divisor, "
                 f"scale or transforms: {traits(first)} against {traits(part)}. Open each by itself."
             )

@@ -13,6 +13,8 @@ from multiled.datasets._data.samples import Samples
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import positive_number, whole_number
 from multiled.transforms._base.choices import Split
+from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.option_names import subject
 
 SPLITS = get_args(Split)
 VAL_FRACTION = 0.2
@@ -35,11 +37,11 @@ class SplitRule:
             fraction("val_fraction", self.val_fraction)
         if self.folds is not None:
             if self.val_fraction is not None:
-                raise ValueError("folds sets the size of val, so val_fraction does not apply")
+                raise InputError("folds sets the size of val, so val_fraction does not apply")
             if whole_number("fold", self.fold or 0) >= whole_number("folds", self.folds, 2):
-                raise ValueError(f"fold must be from 0 to {self.folds - 1}, got {self.fold}")
+                raise InputError(f"fold must be from 0 to {self.folds - 1}, got {self.fold}")
         elif self.fold is not None:
-            raise ValueError(f"fold={self.fold} needs folds=, the number of folds")
+            raise InputError(f"fold={self.fold} needs folds=, the number of folds")
 
     @property
     def given(self) -> list[str]:
@@ -49,7 +51,7 @@ class SplitRule:
         groups = groups_to_keep(samples, self.group)
         classes = samples.classes if self.stratify else np.zeros(len(samples), np.int64)
         if classes is None:
-            raise ValueError(f"stratify needs class labels, and these are {samples.labels.kind}")
+            raise InputError(f"stratify needs class labels, and these are {samples.labels.kind}")
         order = shuffled(groups, self.split_seed or 0)
         strata = _strata(order, groups, classes)
 
@@ -72,14 +74,14 @@ class SplitRule:
 def fraction(name: str, value: object) -> float:
     share = positive_number(name, value, allow_zero=True)
     if share >= 1:
-        raise ValueError(f"{name} must be a fraction below 1, such as 0.2; got {value}")
+        raise InputError(f"{subject(name)} must be a fraction below 1, such as 0.2; got {value}")
     return share
 
 
 def shuffled(groups: Array, seed: int) -> Array:
     """Return the samples with their groups, numbered from 0, in a seeded order."""
     if whole_number("split_seed", seed) >= 2**32:
-        raise ValueError(f"split_seed must be below 2**32, got {seed}")
+        raise InputError(f"{subject('split_seed')} must be below 2**32, got {seed}")
     group_order = np.arange(groups.max() + 1)
     np.random.RandomState(seed).shuffle(group_order)
     return np.argsort(np.argsort(group_order)[groups], kind="stable")
@@ -120,7 +122,7 @@ def _deal(order: Array, groups: Array, folds: int) -> Array:
     """Return each group's fold. Each in turn goes to the fold that has the fewest samples."""
     edges = _group_edges(order, groups).tolist()
     if len(edges) - 1 < folds:
-        raise ValueError(f"folds={folds} needs as many samples or groups, got {len(edges) - 1}")
+        raise InputError(f"folds={folds} needs as many samples or groups, got {len(edges) - 1}")
     fold_of, sizes = np.empty(len(edges) - 1, np.int64), [0] * folds
     for start, stop in itertools.pairwise(edges):
         fold = fold_of[groups[order[start]]] = sizes.index(min(sizes))

@@ -11,6 +11,7 @@ from torch import Tensor
 from multiled.datasets._data.dataset import LedDataset, pipeline_of
 from multiled.datasets._data.tiled_fields import tiled_fields
 from multiled.transforms import CenterCrop, Flip, RandomCrop, RandomDihedral, Rot90
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._program.transform import as_tensor
 from multiled.transforms.optics._patches import taper
 
@@ -50,9 +51,9 @@ def stitch(tiles: Any, dataset: LedDataset) -> Tensor:
     pipeline = pipeline_of(dataset)
     samples, frame = pipeline.samples, pipeline.samples.stacks.shape[2:]
     if (fields := tiled_fields(samples)) is None:
-        raise ValueError("stitch needs the columns field, top and left, which an import records")
+        raise InputError("stitch needs the columns field, top and left, which an import records")
     if moving := [one for one in pipeline.transforms if isinstance(one, _MOVE_PIXELS)]:
-        raise ValueError(f"{moving[0]!r} moves the tiles' pixels. Stitch a data set without it.")
+        raise InputError(f"{moving[0]!r} moves the tiles' pixels. Stitch a data set without it.")
     if isinstance(tiles, list | tuple):
         tiles = torch.stack([as_tensor(one) for one in tiles])
     tiles = as_tensor(tiles).detach()
@@ -61,7 +62,7 @@ def stitch(tiles: Any, dataset: LedDataset) -> Tensor:
         len(dataset),
         *(zoom * s for s in frame),
     ):
-        raise ValueError(
+        raise InputError(
             f"stitch needs {len(dataset)} tiles of {frame[0]} x {frame[1]}, or a whole multiple of "
             f"that, as (N, ..., h, w); got {tuple(tiles.shape)}"
         )

@@ -11,6 +11,7 @@ from torch.utils.data import ConcatDataset, Subset
 from multiled.datasets._data.dataset import check_not_overridden, pipeline_of
 from multiled.datasets._data.pipeline import Pipeline
 from multiled.datasets._data.samples import joined
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._program.binding import describe
 from multiled.transforms._program.transform import Transform
 
@@ -21,7 +22,7 @@ def unwrapped(dataset: Any) -> Pipeline:
         check_not_overridden(dataset, Subset)
         whole, indices = unwrapped(dataset.dataset), np.asarray(dataset.indices)
         if indices.ndim != 1 or indices.dtype.kind not in "iu" or not len(indices):
-            raise ValueError("A Subset's indices must choose at least one sample, by number")
+            raise InputError("A Subset's indices must choose at least one sample, by number")
         return whole.over(whole.samples.subset(indices))
     if isinstance(dataset, ConcatDataset):
         check_not_overridden(dataset, ConcatDataset)
@@ -41,7 +42,7 @@ def _check_same_transforms(parts: Sequence[Pipeline]) -> None:
     for part in parts[1:]:
         if identities(part) != identities(first) or part.layout != first.layout:
             ours, theirs = (list(map(describe, one.transforms)) for one in (first, part))
-            raise ValueError(
+            raise InputError(
                 f"The parts of a ConcatDataset must have the very same transforms, with the same "
                 f"LEDs left, but one has {ours} and another {theirs}. To take turns among loaders "
                 "that differ, use roundrobin."

@@ -11,6 +11,7 @@ from typing import Any
 
 from multiled.datasets._downloads import transfer
 from multiled.datasets._downloads.transfer import DownloadError, RemoteFile
+from multiled.transforms._base.errors import InputError
 
 HOST, TOKEN = "https://datadryad.org", "DRYAD_TOKEN"
 _MOST_PAGES, _MOST_PAGE_BYTES = 200, 10**7
@@ -41,7 +42,7 @@ def _entries(version: int) -> list[Any]:
         entries += page["_embedded"]["stash:files"]
         if not (link := (page.get("_links", {}).get("next") or {}).get("href", "")):
             return entries
-    raise ValueError("endless pages")
+    raise InputError("endless pages")
 
 
 def _page(listing: RemoteFile) -> Any:

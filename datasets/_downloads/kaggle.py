@@ -45,7 +45,7 @@ def _downloaded(handle: str) -> Path:
         import kagglehub
     except ImportError:
         raise DownloadError(
-            f"{handle} is on Kaggle, which needs the kaggle extra: pip install 'multiled[kaggle]'"
+            f"{handle} is on Kaggle, which needs the extra named kaggle: pip install kagglehub"
         ) from None
     try:
         return Path(kagglehub.dataset_download(handle))

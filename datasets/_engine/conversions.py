@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
 
 HALF_MAX = 65504
 # Types that go to a device as they are stored. Others are widened on the host.
@@ -63,7 +64,7 @@ def to_half(values: Array, name: object, remedy: str = "Rescale the data.") -> A
         with np.errstate(over="ignore", invalid="ignore"):
             np.copyto(half, values, casting="unsafe")
     if _any_not_finite(half) and (lost := np.isinf(half) & np.isfinite(values)).any():
-        raise ValueError(
+        raise InputError(
             f"{name} holds {values[lost].flat[0]}, which overflows float16 (at most {HALF_MAX}). "
             f"{remedy}"
         )
@@ -89,14 +90,14 @@ def narrowed(values: Tensor, dtype: torch.dtype) -> Tensor:
         return torch.from_numpy(to_half(values.numpy(), "The batch", remedy))
     half = values.to(dtype)
     if (half.isinf() & values.isfinite()).any():
-        raise ValueError(f"The batch overflows float16 (at most {HALF_MAX}). {remedy}")
+        raise InputError(f"The batch overflows float16 (at most {HALF_MAX}). {remedy}")
     return half
 
 
 def check_scale(name: str, scale: float, largest: float) -> None:
     """Refuse a scale under which the largest stored value would become infinite."""
     if max(1.0, largest) * scale > float(np.finfo(np.float32).max):
-        raise ValueError(f"{name} {scale:g} makes the value {largest:g} overflow float32")
+        raise InputError(f"{name} {scale:g} makes the value {largest:g} overflow float32")
 
 
 def working_type(stored: np.dtype[Any], wanted: torch.dtype) -> torch.dtype:

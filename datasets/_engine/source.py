@@ -10,6 +10,7 @@ import torch
 from multiled.datasets._engine.conversions import TRANSFER_TYPES, to_half
 from multiled.datasets._formats.python_arrays import MemoryArray, as_stored_array
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputTypeError
 
 
 class Source:
@@ -57,7 +58,7 @@ class Source:
 
     def require_numbers(self) -> None:
         if self.array.dtype.kind not in "biuf":
-            raise TypeError(
+            raise InputTypeError(
                 f"{self.name} must hold real numbers, got {self.array.dtype}. Convert it first: "
                 "text to class numbers, or a complex field to its intensity."
             )

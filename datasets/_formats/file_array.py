@@ -21,6 +21,7 @@ from multiled.datasets._formats.description import Description
 from multiled.datasets._formats.stored_array import Index, StoredArray
 from multiled.datasets._runtime.progress import size_text
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
 
 MAX_FRAME_PIXELS = 8192 * 8192
 MAX_SAMPLES = 5_000_000
@@ -103,7 +104,7 @@ class _OpenFile:
     close: Callable[[], object] | None = None
 
 
-class UnusableFileError(ValueError):
+class UnusableFileError(InputError):
     """A file was read, and is not what the import needs. The message names it.
 
     Examples

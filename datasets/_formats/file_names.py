@@ -12,7 +12,9 @@ from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import first_few, warn
+from multiled.transforms._base.option_names import option
 
 _WHOLE_NUMBER = re.compile(r"([0-9]+)")
 _DECIMAL_NUMBER = re.compile(r"([0-9]+(?:[.,p][0-9]+)?)")
@@ -22,10 +24,14 @@ _TRAILING_SIGNS = re.compile(f"(?:{'|'.join(map(re.escape, _SIGNS))}){{0,3}}$")
 _BOARD_AXIS = re.compile(r"(?<![a-z])(?:(?P<raster>r|row|y)|(?P<column>c|col|column|x))[\W_]*$")
 
 CELL_PATTERN = r"r(?P<row>-?\d+)_c(?P<col>-?\d+)"
-_SAY_THE_ORDER = (
-    rf"Say which number counts the LEDs with name_pattern=r'led(?P<led>\d+)', or where each "
-    f"lies with name_pattern=r'{CELL_PATTERN}'."
-)
+_LED_PATTERN = r"led(?P<led>\d+)"
+
+
+def _say_the_order() -> str:
+    return (
+        f"Say which number counts the LEDs with {option('name_pattern', _LED_PATTERN)}, or where "
+        f"each lies with {option('name_pattern', CELL_PATTERN)}."
+    )
 
 
 class NamedOrder(NamedTuple):
@@ -67,7 +73,7 @@ def order_by_name(images: Sequence[Path]) -> NamedOrder:
         if len(images) > 1 and any(len(shape) > 1 for shape in shapes):
             warn(
                 f"The names in {images[0].parent} are not one numbered series, and are taken in "
-                f"this order: {first_few([path.name for path in images], 6)}. {_SAY_THE_ORDER}"
+                f"this order: {first_few([path.name for path in images], 6)}. {_say_the_order()}"
             )
         return NamedOrder(list(images))
     files = [path for path, shape in zip(images, shapes, strict=True) if shape == commonest]
@@ -104,7 +110,7 @@ def _counters(files: list[Path], number: re.Pattern[str]) -> list[_Counter]:
         if odd := [
             path for path, sign in zip(files, signs, strict=True) if sign and sign not in _SIGNS
         ]:
-            raise ValueError(f"The signs in names such as {odd[0]} are unclear. {_SAY_THE_ORDER}")
+            raise InputError(f"The signs in names such as {odd[0]} are unclear. {_say_the_order()}")
         values = [
             Decimal(re.sub("[,p]", ".", one)) * (-1 if sign in _NEGATIVE else 1)
             for sign, one in zip(signs, digits, strict=True)
@@ -124,7 +130,7 @@ def _by_counters(files: list[Path], counters: list[_Counter]) -> NamedOrder:
     for number, path in enumerate(files):
         other = by_place.setdefault(tuple(one.values[number] for one in counters), path)
         if other != path:
-            raise ValueError(f"{other} and {path.name} have the same number. Remove one of them.")
+            raise InputError(f"{other} and {path.name} have the same number. Remove one of them.")
     if running := _running_counter(files, counters):
         ordered = [files[number] for number in running.order()]
         if not _holds_row_and_column(running):
@@ -135,10 +141,10 @@ def _by_counters(files: list[Path], counters: list[_Counter]) -> NamedOrder:
         if _is_full_grid(counters[:used], len(files)):
             ordered = [by_place[place] for place in sorted(by_place)]
             return NamedOrder(ordered, _grid_order(counters[:used]))
-    raise ValueError(
+    raise InputError(
         f"{files[0].parent} has a gap in its numbering: names such as {files[0].name} seem to "
         "give a row and a column, and some pairs are missing. Restore those files, or, if the "
-        f"board has holes, pass name_pattern=r'{CELL_PATTERN}'."
+        f"board has holes, pass {option('name_pattern', CELL_PATTERN)}."
     )
 
 
@@ -155,9 +161,9 @@ def _running_counter(files: list[Path], counters: list[_Counter]) -> _Counter | 
     ):
         counting = unique
     if any(one.order() != counting[0].order() for one in counting):
-        raise ValueError(
+        raise InputError(
             f"Names such as {files[0]} have several running numbers, which give different "
-            f"orders. {_SAY_THE_ORDER}"
+            f"orders. {_say_the_order()}"
         )
     return next((one for one in counting if one.counts_by_one), next(iter(counting), None))
 
@@ -190,10 +196,10 @@ def check_no_gap(files: Sequence[Path], numbers: Sequence[Decimal]) -> None:
         return
     for place, step in enumerate(steps):
         if step != usual:
-            raise ValueError(
+            raise InputError(
                 f"There is a gap in the numbering: {numbers[place] + usual} is missing between "
                 f"{files[place]} and {files[place + 1].name}. Restore it, or renumber the files. "
-                "If the names give places on the board, pass name_pattern=."
+                f"If the names give places on the board, pass {option('name_pattern')}."
             )
 
 
@@ -201,12 +207,13 @@ def compile_name_pattern(text: str) -> re.Pattern[str]:
     try:
         pattern = re.compile(text, re.IGNORECASE)
     except re.error as error:
-        raise ValueError(
-            f"name_pattern= is no regular expression ({error}). Try {CELL_PATTERN}"
+        raise InputError(
+            f"{option('name_pattern')} is no regular expression ({error}). Try {CELL_PATTERN}"
         ) from None
     if not (gives_cells(pattern) or "led" in pattern.groupindex):
-        raise ValueError(
-            f"name_pattern= needs groups named row and col, as in {CELL_PATTERN}, or one named led"
+        raise InputError(
+            f"{option('name_pattern')} needs groups named row and col, as in {CELL_PATTERN}, or "
+            "one named led"
         )
     return pattern
 
@@ -222,16 +229,16 @@ def by_pattern(images: Sequence[Path], pattern: re.Pattern[str]) -> dict[tuple[i
     for path in images:
         if match := pattern.search(path.name):
             if not all(re.fullmatch(r"[+-]?[0-9]{1,9}", match[one] or "") for one in groups):
-                raise ValueError(
-                    f"name_pattern= finds no whole {' and '.join(groups)} in {path}: "
+                raise InputError(
+                    f"{option('name_pattern')} finds no whole {' and '.join(groups)} in {path}: "
                     f"{match.groupdict()}"
                 )
             place = tuple(int(match[one]) for one in groups)
             if found.setdefault(place, path) != path:
-                raise ValueError(f"{found[place]} and {path.name} are both at {place}. Remove one.")
+                raise InputError(f"{found[place]} and {path.name} are both at {place}. Remove one.")
     if not found:
-        raise ValueError(
-            f"name_pattern= matches no image in {images[0].parent}: "
+        raise InputError(
+            f"{option('name_pattern')} matches no image in {images[0].parent}: "
             f"{[path.name for path in images[:3]]}"
         )
     found = dict(sorted(found.items()))

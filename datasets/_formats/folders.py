@@ -19,6 +19,7 @@ from multiled.datasets._formats.frames import joined_frames
 from multiled.datasets._formats.lookup import IMAGE_FORMATS, arrays_in
 from multiled.datasets._formats.micro_manager import micro_manager_arrays, micro_manager_files
 from multiled.datasets._formats.ome_zarr import is_zarr, ome_zarr_arrays
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import first_few, warn
 
 # Beside frames of a better kind, files of these kinds are previews.
@@ -33,7 +34,7 @@ def image_files(folder: Path) -> list[Path]:
         if path.suffix.lower() in IMAGE_FORMATS and not path.name.startswith(".") and path.is_file()
     ]
     if not files:
-        raise ValueError(
+        raise InputError(
             f"{folder} has no TIFF or PNG file, nor BMP or JPEG. If each of its files or folders "
             "is a field of view, pass those as the sources."
         )
@@ -65,7 +66,7 @@ def folder_arrays(
             return micro_manager_arrays(folder, files)
     images = [path for path in image_files(folder) if path not in others]
     if not images:
-        raise ValueError(f"{folder} has no images but those given as other inputs")
+        raise InputError(f"{folder} has no images but those given as other inputs")
     cells = grid_order = None
     if name_pattern is None:
         if described := _described_set(of_the_best_kind(images)):

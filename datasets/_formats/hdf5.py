@@ -25,6 +25,7 @@ from multiled.datasets._formats.mapping import FileStamp
 from multiled.datasets._formats.python_arrays import MemoryArray
 from multiled.datasets._formats.stored_array import Index, StoredArray
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
 
 # What h5py raises for a file that is damaged.
 H5_ERRORS = (OSError, KeyError, RuntimeError)
@@ -49,7 +50,7 @@ def open_hdf5(path: Path) -> Iterator[Any]:
             file = h5py.File(raw, "r")
         except H5_ERRORS as error:
             raise_if_system_error(error)
-            raise ValueError(
+            raise InputError(
                 f"{path} is not a whole HDF5 file; it may be truncated or damaged ({error}). "
                 "Copy or make it again."
             ) from None

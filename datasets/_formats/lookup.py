@@ -13,6 +13,7 @@ from multiled.datasets._formats.matlab import mat_arrays
 from multiled.datasets._formats.numpy_files import npy_arrays, npz_arrays
 from multiled.datasets._formats.tiff import tiff_arrays
 from multiled.datasets._runtime.paths import PathLike, as_path, existing_file
+from multiled.transforms._base.errors import InputError
 
 IMAGE_FORMATS = {
     **dict.fromkeys((".tif", ".tiff", ".btf", ".tf2", ".tf8"), tiff_arrays),
@@ -30,7 +31,7 @@ FORMATS = {
 def arrays_in(path: Path) -> list[FileArray]:
     existing_file(path)
     if path.suffix.lower() not in FORMATS:
-        raise ValueError(
+        raise InputError(
             f"{path} is of no format that can be imported. Those are {', '.join(FORMATS)}, "
             "and folders of images."
         )
@@ -53,13 +54,13 @@ def by_key(path: Path, arrays: Sequence[FileArray], key: str) -> FileArray:
         for array in arrays:
             if spelling in (array.key, array.description.position):
                 return array
-    raise ValueError(f"{path} has no array {key!r}. Its arrays are: {listing(arrays)}.")
+    raise InputError(f"{path} has no array {key!r}. Its arrays are: {listing(arrays)}.")
 
 
 def real_numbers(array: FileArray) -> FileArray:
     if array.dtype.kind not in "biuf":
         held = "pickled objects, which are never opened" if array.dtype.hasobject else array.dtype
-        raise ValueError(f"{array} holds {held}. It must hold real numbers.")
+        raise InputError(f"{array} holds {held}. It must hold real numbers.")
     return array
 
 
@@ -80,7 +81,7 @@ def one_array(spec: PathLike, is_real: bool = True) -> FileArray:
     candidates = [one for one in arrays if math.prod(one.shape) > 1] or arrays
     candidates = [one for one in candidates if not one.description.is_gathered] or candidates
     if len(candidates) != 1:
-        raise ValueError(
+        raise InputError(
             f"Name one array of {path}, as {path.name}:KEY. It has: {listing(arrays)}."
         )
     return real_numbers(candidates[0]) if is_real else candidates[0]

@@ -23,6 +23,7 @@ from multiled.datasets._formats.stored_array import Index
 from multiled.datasets._runtime.output_files import check_room
 from multiled.datasets._runtime.paths import existing_file
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
 
 
 class NpyHeader(NamedTuple):
@@ -90,13 +91,13 @@ def npy_header(file: IO[bytes], size: int, name: object) -> NpyHeader:
             else np.lib.format.read_array_header_2_0(file)
         )
     except (ValueError, SyntaxError, tokenize.TokenError) as error:
-        raise ValueError(
+        raise InputError(
             f"{name} is not a .npy array; it may be truncated, or pickled, and a pickle is never "
             f"opened ({error}). Copy it again, or save it with numpy.save."
         ) from None
     needed = file.tell() + math.prod(shape) * dtype.itemsize
     if size < needed and not dtype.hasobject:
-        raise ValueError(
+        raise InputError(
             f"{name} is truncated: its header claims {dtype} {shape}, which takes {needed} bytes, "
             f"but it has {size}. Copy or save it again."
         )
@@ -108,7 +109,7 @@ def map_npy(path: Path) -> Array:
     with existing_file(path).open("rb") as file:
         dtype = npy_header(file, path.stat().st_size, path).dtype
     if dtype.hasobject:
-        raise ValueError(
+        raise InputError(
             f"{path} holds pickled Python objects, which are never opened. "
             "Save an array of numbers with numpy.save."
         )

@@ -120,7 +120,7 @@ def _open(folder: Path) -> Any:
         import tensorstore
     except ImportError:
         raise UnusableFileError(
-            f"{folder} is OME-Zarr, which needs the zarr extra: pip install 'multiled[zarr]'"
+            f"{folder} is OME-Zarr, which needs the extra named zarr: pip install tensorstore"
         ) from None
     driver = "zarr3" if (folder / "zarr.json").is_file() else "zarr"
     spec = {"driver": driver, "kvstore": {"driver": "file", "path": f"{folder}/"}}

@@ -12,6 +12,7 @@ import torch
 from multiled.datasets._formats.mapping import FileView, file_behind
 from multiled.datasets._formats.stored_array import Index, StoredArray
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
 
 
 class MemoryArray(StoredArray):
@@ -84,7 +85,7 @@ def as_stored_array(values: Any, name: object) -> StoredArray:
         tensor = values.detach().cpu()
         values = (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
     if np.ma.is_masked(values):
-        raise ValueError(f"{name} has masked values. Give them a value with its filled method.")
+        raise InputError(f"{name} has masked values. Give them a value with its filled method.")
     # pandas indexes by label, and its data is in memory anyway.
     is_lazy = not isinstance(values, np.ndarray) and not hasattr(values, "to_numpy")
     if is_lazy and isinstance(getattr(values, "dtype", None), np.dtype):

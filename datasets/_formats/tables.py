@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from multiled.datasets._runtime.paths import existing_file
 from multiled.datasets._runtime.progress import size_text
+from multiled.transforms._base.errors import InputError
 
 MAX_TEXT_BYTES = 64 * 10**6
 
@@ -32,7 +33,7 @@ class Row(NamedTuple):
 
 def read_text(path: Path) -> str:
     if (size := existing_file(path).stat().st_size) > MAX_TEXT_BYTES:
-        raise ValueError(
+        raise InputError(
             f"{path} is {size_text(size)}, and the limit for text is {size_text(MAX_TEXT_BYTES)}"
         )
     return decoded(path.read_bytes(), path)
@@ -42,7 +43,7 @@ def decoded(content: bytes, path: Path) -> str:
     try:
         return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise ValueError(
+        raise InputError(
             f"{path} is not UTF-8 text (at byte {error.start}). Save it as UTF-8: in a "
             'spreadsheet, as "CSV UTF-8".'
         ) from None
@@ -76,16 +77,16 @@ class Table:
         self.path, self.lines, self.has_header = path, [row.line for row in rows], has_header
         names = [heading(cell) for cell in header]
         if twice := [name for name in names if name and names.count(name) > 1]:
-            raise ValueError(f"{path} has two columns named {twice[0]!r}. Rename one.")
+            raise InputError(f"{path} has two columns named {twice[0]!r}. Rename one.")
         width = max(place for place, name in enumerate(names) if name) + 1
         for row in rows:
             if any(row.cells[width:]):
-                raise ValueError(
+                raise InputError(
                     f"{path}, line {row.line}, has more cells than the header: {row.cells}. "
                     "Name every column, and put quotes around a value that holds the separator."
                 )
         if not rows:
-            raise ValueError(f"{path} has a header and no rows")
+            raise InputError(f"{path} has a header and no rows")
         self.columns: dict[str, list[str]] = {}
         # Such as the index that pandas writes, by their place.
         self.unnamed_columns: dict[str, list[str]] = {}
@@ -113,12 +114,12 @@ class Table:
         for place, cell in enumerate(self.columns[name]):
             cell = _digits(cell)
             if (match := _MAYBE_THOUSANDS.fullmatch(cell)) and match[1] != self._decimal_mark:
-                raise ValueError(
+                raise InputError(
                     f"{self.at(place)}: {cell!r} in column {name!r} is ambiguous. Write "
                     f"{cell.replace(match[1], self._decimal_mark)} or {cell.replace(match[1], '')}."
                 )
             if not is_number(cell) and (required or not is_missing(cell)):
-                raise ValueError(f"{self.at(place)}: column {name!r} needs a number, got {cell!r}")
+                raise InputError(f"{self.at(place)}: column {name!r} needs a number, got {cell!r}")
             values.append(float(cell.replace(",", ".") if is_number(cell) else "nan"))
         return values
 
@@ -159,7 +160,7 @@ def read_table(
                 header = [next(unused) if cell else "" for cell in row.cells]
                 return Table(path, header, rows[place:], has_header=False)
     first_line = next((line for line in text.splitlines() if line.strip()), "")
-    raise ValueError(f"{path} needs a header with {expected}. It starts with {first_line[:80]!r}.")
+    raise InputError(f"{path} needs a header with {expected}. It starts with {first_line[:80]!r}.")
 
 
 def _rows(path: Path, text: str, separator: str) -> list[Row]:
@@ -167,5 +168,5 @@ def _rows(path: Path, text: str, separator: str) -> list[Row]:
     try:
         rows = [Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
-        raise ValueError(f"{path}, line {reader.line_num}, is not CSV: {error}") from None
+        raise InputError(f"{path}, line {reader.line_num}, is not CSV: {error}") from None
     return [row for row in rows if any(row.cells)]

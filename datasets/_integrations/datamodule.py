@@ -25,6 +25,7 @@ from multiled.datasets._loading.loader import Loader
 from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._tasks.opening import TaskLoaders
 from multiled.datasets._tasks.options import Options
+from multiled.transforms._base.errors import InputError
 
 # A checkpoint is read with weights_only=True, so it cannot hold a transform or a layout.
 _NOT_SAVED = "<not saved in the checkpoint>"
@@ -49,6 +50,8 @@ class LedDataModule(LightningDataModule):
     20
     """
 
+    __module__ = "multiled.datasets"  # it is imported too late to be published with the others
+
     def __init__(
         self,
         task: PathLike,
@@ -62,7 +65,7 @@ class LedDataModule(LightningDataModule):
         if lost := [
             name for name, one in arguments.items() if isinstance(one, str) and one == _NOT_SAVED
         ]:
-            raise ValueError(
+            raise InputError(
                 f"A checkpoint cannot hold {' or '.join(lost)}. Pass it again, as in "
                 f"load_from_checkpoint(path, {lost[0]}=...)."
             )

@@ -18,6 +18,7 @@ from multiled.datasets._tasks.api import make_loaders
 from multiled.datasets._tasks.fluorescence import LAYOUT
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import whole_number
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
 from multiled.transforms._ops.shift import Shift, source_channels
 from multiled.transforms._program.transform import spec_for_stacks
@@ -63,7 +64,7 @@ def get_train_val_loader(
         return config.get(name) if isinstance(config, Mapping) else getattr(config, name, None)
 
     if missing := [name for name in ("task", "batch_size") if setting(name) is None]:
-        raise ValueError(f"config must have task and batch_size, but has no {' or '.join(missing)}")
+        raise InputError(f"config must have task and batch_size, but has no {' or '.join(missing)}")
     task, seed = setting("task"), setting("random_seed")
     names = ["scale", "level", "shift", "shift_mode", "led_order"]
     if str(task).strip().lower() in _NEVER_SHIFTED:
@@ -137,7 +138,7 @@ def shift_data(shift_code: str | None, data: Stacks) -> Stacks:
     (1, 585, 4, 4)
     """
     if len(data.shape) != 4 or data.shape[1] != len(LAYOUT):
-        raise ValueError(
+        raise InputError(
             f"shift_data needs shape (N, {len(LAYOUT)}, H, W), got {tuple(data.shape)}. "
             "For another board, use Shift with a layout."
         )

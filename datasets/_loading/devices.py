@@ -6,6 +6,7 @@ import torch
 
 from multiled.datasets._loading.cuda_destinations import CudaDevice, FedCudaDevice, PinnedHost
 from multiled.datasets._loading.destinations import Host, PlainDevice
+from multiled.transforms._base.errors import InputError
 
 
 def checked_device(device: torch.device | str | int) -> torch.device:
@@ -33,7 +34,7 @@ def choose_destination(
         device = "cuda" if data_on_device else "cpu"
     target = checked_device(device)
     if target.type == "mps" and dtype == torch.float64:
-        raise ValueError("device='mps' has no float64. Pass another dtype.")
+        raise InputError("device='mps' has no float64. Pass another dtype.")
     if target.type == "cuda":
         return CudaDevice if data_on_device else FedCudaDevice, target
     if target.type != "cpu" or data_on_device:

@@ -13,6 +13,7 @@ import torch
 from multiled.datasets._loading.loader import Loader, rehearsal
 from multiled.datasets._runtime.progress import size_text
 from multiled.transforms._base.checks import whole_number
+from multiled.transforms._base.errors import InputError
 
 T = TypeVar("T")
 
@@ -104,6 +105,6 @@ def measure(loader: Iterable[Any], batches: int | None = None) -> Speed:
         first = time.perf_counter() if first is None else first
         samples, size = samples + len(x), size + x.nbytes + y.nbytes
     if first is None:
-        raise ValueError("The loader gave no batch to time")
+        raise InputError("The loader gave no batch to time")
     elapsed = time.perf_counter() - start
     return Speed(samples / elapsed, size / elapsed, first - start)

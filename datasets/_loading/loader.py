@@ -30,6 +30,7 @@ from multiled.datasets._loading.state import STATE_VERSION, check_state, data_se
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import whole_number
 from multiled.transforms._base.choices import Shard
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
 from multiled.transforms._program.draws import Draws
 
@@ -126,7 +127,7 @@ class Loader:
         repeats = whole_number("repeats", repeats, 1)
         order = Order(len(samples), shuffle, seed, classes, repeats)
         if order.cycle > batch_size:
-            raise ValueError(
+            raise InputError(
                 f"balanced=True needs a batch_size of at least the {order.cycle} classes, "
                 f"got {batch_size}"
             )
@@ -256,5 +257,5 @@ def rehearsal(loader: Loader) -> Iterator[Batch]:
 
 def _classes_to_balance(samples: Samples, balanced: bool) -> Array | None:
     if balanced and samples.classes is None:
-        raise ValueError(f"balanced=True needs class labels, and these are {samples.labels.kind}")
+        raise InputError(f"balanced=True needs class labels, and these are {samples.labels.kind}")
     return samples.classes if balanced else None

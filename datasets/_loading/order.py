@@ -8,6 +8,7 @@ import numpy as np
 
 from multiled.datasets._data.splits import members_by_class
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.hashing import hashed
 
 # Keeps the order's hashes apart from the transforms', which number their streams from 0.
@@ -33,7 +34,7 @@ class Order:
         self.cycle = len(self._members)
         self._rounds = repeats * max(map(len, self._members))
         if repeats > 1 and len(self) > _MOST_REPEATED:
-            raise ValueError(f"repeats={repeats} makes an epoch of over {_MOST_REPEATED} samples")
+            raise InputError(f"repeats={repeats} makes an epoch of over {_MOST_REPEATED} samples")
 
     def __len__(self) -> int:
         return self.cycle * self._rounds

@@ -13,6 +13,7 @@ from multiled.datasets._runtime.machine import process_group
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of, whole_number
 from multiled.transforms._base.choices import Shard
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
 
 
@@ -45,11 +46,11 @@ class Schedule:
         self.order, self.batch_size, self._drop_last = order, batch_size, drop_last
         self.shard = None if shard is None else one_of("shard", shard, get_args(Shard))
         if (rank is None) != (world_size is None):
-            raise ValueError("Give both rank and world_size, or neither to ask torch.distributed")
+            raise InputError("Give both rank and world_size, or neither to ask torch.distributed")
         if rank is not None and whole_number("rank", rank) >= whole_number(
             "world_size", world_size, 1
         ):
-            raise ValueError(f"rank must be below world_size, got {rank} and {world_size}")
+            raise InputError(f"rank must be below world_size, got {rank} and {world_size}")
         self._rank = None if rank is None or world_size is None else (int(rank), int(world_size))
         self._coming = Cursor(0)
         self._running: Cursor | None = None
@@ -106,7 +107,7 @@ class Schedule:
 
     def restore(self, epoch: int, position: int) -> None:
         if whole_number("the state's position", position) > len(self.order):
-            raise ValueError(f"The state's position {position} is past the epoch's end")
+            raise InputError(f"The state's position {position} is past the epoch's end")
         self._coming = Cursor(whole_number("the state's epoch", epoch), position)
         self._running, self._epoch_was_set = None, False
 
@@ -120,7 +121,7 @@ class Schedule:
         rank, world_size = (0, 1) if self.shard is None else self._rank or process_group()
         if self._drop_last and len(self.order) < self.batch_size * world_size:
             on_ranks = f" on each of {world_size} ranks" if world_size > 1 else ""
-            raise ValueError(
+            raise InputError(
                 f"drop_last=True leaves no batch of {self.batch_size}{on_ranks} from "
                 f"{len(self.order)} samples. Lower batch_size."
             )

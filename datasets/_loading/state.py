@@ -12,6 +12,7 @@ import torch
 
 from multiled.datasets._data.pipeline import Pipeline
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._geometry.brightness import probe_region
 from multiled.transforms._geometry.layout import geometry_of
 from multiled.transforms._program.binding import describe
@@ -43,9 +44,9 @@ def check_state(state: object, settings: Mapping[str, Any]) -> None:
     """Refuse a state that this loader did not, or could not, have saved."""
     keys = ("version", "epoch", "position", "settings")
     if not isinstance(state, Mapping) or any(key not in state for key in keys):
-        raise ValueError(f"This is not a Loader's state, which has the keys {', '.join(keys)}")
+        raise InputError(f"This is not a Loader's state, which has the keys {', '.join(keys)}")
     if state["version"] != STATE_VERSION:
-        raise ValueError(
+        raise InputError(
             f"The state has version {state['version']}, and this multiled reads {STATE_VERSION}. "
             "Upgrade multiled."
         )
@@ -56,7 +57,7 @@ def check_state(state: object, settings: Mapping[str, Any]) -> None:
         if saved.get(name) != value
     ]
     if differences:
-        raise ValueError(
+        raise InputError(
             f"The state was saved from other data or settings: {'; '.join(differences)}. "
             "Make the loader as it was, or start a new epoch with sampler.set_epoch."
         )

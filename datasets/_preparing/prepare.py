@@ -21,8 +21,9 @@ from multiled.datasets._tasks.registry import require_task
 from multiled.datasets._tasks.task import Task
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.choices import Target
-from multiled.transforms._base.errors import OptionError
+from multiled.transforms._base.errors import InputError, OptionError
 from multiled.transforms._base.messages import warn
+from multiled.transforms._base.option_names import subject
 from multiled.transforms._program.spec import NO_LABEL
 
 
@@ -67,7 +68,9 @@ def prepare(
     """
     found, options = require_task(task), {} if target is None else {"target": target}
     if options and not (found.takes("target") and found.offer):
-        raise OptionError(f"The option target does not apply to {found}. Leave it out.")
+        raise OptionError(
+            f"The option {subject('target')} does not apply to {found}. Leave it out."
+        )
     return prepare_task(found, data_root(root), options, force, progress)
 
 
@@ -101,7 +104,7 @@ def _write(
     _check_same_stacks(found, label_parts)
     all_samples = joined(list(parts.values()))
     if all_samples.own_transforms:
-        raise ValueError(
+        raise InputError(
             f"The task {found.name!r} has transforms of its own, which a store cannot hold. "
             "Register it without them, and pass them as transform=."
         )
@@ -155,7 +158,7 @@ def _check_same_stacks(task: Task, by_level: Mapping[int | None, Mapping[str, Sa
     first, *others = by_level
     for level in others:
         if stacks(by_level[level]) != stacks(by_level[first]):
-            raise ValueError(
+            raise InputError(
                 f"The task {task.name!r} has other stacks or splits at level {level} than at "
                 f"{first}, which a store cannot hold. Register it without levels."
             )

@@ -26,7 +26,9 @@ from multiled.datasets._store.reader import Store
 from multiled.datasets._store.writer import ArrayWriter, StoreContents, write_store
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.choices import Method
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
+from multiled.transforms._base.option_names import option
 from multiled.transforms._program.spec import NO_LABEL
 from multiled.transforms.optics._reconstruct import Solver
 from multiled.transforms.optics._stacks import Stacks
@@ -139,7 +141,7 @@ def _own_device(device: torch.device | str) -> torch.device:
     try:
         return checked_device(device)
     except RuntimeError as error:  # torch's kind for a name that it does not know
-        raise ValueError(f"device={str(device)!r} cannot be used: {error}") from None
+        raise InputError(f"{option('device', str(device))} cannot be used: {error}") from None
 
 
 def _origin(store: Store, record: dict[str, Any]) -> dict[str, Any]:

@@ -18,6 +18,8 @@ from multiled.datasets._preparing.importing.splitting import held_out_fractions,
 from multiled.datasets._preparing.importing.tiles import Tiling
 from multiled.datasets._store.writer import ArrayWriter, StoreContents
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.option_names import option
 
 _BLOCK_VALUES = 2**21
 
@@ -37,8 +39,8 @@ def tiled_contents(
     """Return what a store of these samples becomes once they are tiled."""
     count, columns = len(samples) * len(tiling), dict(contents.columns)
     if count > MAX_SAMPLES:
-        raise ValueError(
-            f"That makes {count} tiles, and the limit is {MAX_SAMPLES}. Check stride=."
+        raise InputError(
+            f"That makes {count} tiles, and the limit is {MAX_SAMPLES}. Check {option('stride')}."
         )
     group = contents.group
     if options.group is not None and group in (None, *PLACE_COLUMNS):
@@ -71,9 +73,9 @@ def _splits(
     one_place = len(samples) == 1 or (shows_one_place(samples) and options.group is None)
     was_tiled = any(np.any(contents.columns.get(name)) for name in ("top", "left"))
     if was_tiled and shows_one_place(samples):
-        raise ValueError(
+        raise InputError(
             f"The tiles of {samples.stacks.name} show one place, and its regions are already "
-            "split. Leave the split options out, or import it without --tile."
+            f"split. Leave the split options out, or import it without {option('tile')}."
         )
     fractions = held_out_fractions(options.val_fraction, options.test_fraction or 0)
     groups = groups_to_keep(samples, options.group)

@@ -12,6 +12,7 @@ from multiled.datasets._reports.show import show
 from multiled.datasets._runtime.paths import PathLike, as_path
 from multiled.datasets._tasks.api import make_loaders
 from multiled.datasets._tasks.opening import SimulatedDataWarning
+from multiled.transforms._base.messages import print_line
 
 # Samples, their size, the batch size and a shift.
 _RUNS = {
@@ -61,5 +62,5 @@ def demo(output: PathLike = "multiled-demo") -> Path:
             measure(train)  # the first epoch pays for its buffers
             print(f"  {measure(train)}")
         picture = show("hela", as_path(output) / "hela.png", root, shift="N2")
-    print(f"Saved a picture of a simulated HeLa sample to {picture}")
+    print_line(f"Saved a picture of a simulated HeLa sample to {picture}")
     return picture

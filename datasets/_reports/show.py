@@ -15,6 +15,8 @@ from multiled.datasets._tasks.locate import data_root
 from multiled.datasets._tasks.opening import TaskData
 from multiled.datasets._tasks.options import DataOptions
 from multiled.transforms._base.choices import SplitOrAll
+from multiled.transforms._base.errors import NoSuchSampleError
+from multiled.transforms._base.option_names import subject
 from multiled.transforms._base.signatures import listing_options
 
 
@@ -66,5 +68,10 @@ def show(
     found = located(task, root, given)
     if given.get("level") is None:
         given["level"] = max(found.levels(data_root(root)), default=None)
-    save_figure(TaskData(found, root, **given).dataset(split).plot(index, **marked), output)
+    dataset = TaskData(found, root, **given).dataset(split)
+    if not -len(dataset) <= index < len(dataset):
+        raise NoSuchSampleError(
+            f"{subject('index')} {index} is out of range for {len(dataset)} samples"
+        )
+    save_figure(dataset.plot(index, **marked), output)
     return output

@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from multiled.datasets._runtime.progress import size_text
+from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.option_names import option
 
 
 def check_output(path: Path, force: bool, inputs: Iterable[Path] = ()) -> None:
@@ -22,7 +24,7 @@ def check_output(path: Path, force: bool, inputs: Iterable[Path] = ()) -> None:
     if not path.exists():
         return
     if any(one.exists() and path.samefile(one) for one in inputs):
-        raise ValueError(f"{path} is also an input, and is never overwritten. Name another output.")
+        raise InputError(f"{path} is also an input, and is never overwritten. Name another output.")
     if not force:
         raise _exists(path)
 
@@ -95,4 +97,4 @@ def _name_if_free(partial: Path, path: Path) -> None:
 
 
 def _exists(path: Path) -> FileExistsError:
-    return FileExistsError(f"{path} already exists. Pass force=True to replace it.")
+    return FileExistsError(f"{path} already exists. Pass {option('force', True)} to replace it.")

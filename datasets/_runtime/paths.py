@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeAlias
 
+from multiled.transforms._base.errors import InputError
+
 PathLike: TypeAlias = str | os.PathLike[str]
 
 
@@ -28,6 +30,6 @@ def distinct_paths(given: PathLike | Iterable[PathLike]) -> list[Path]:
     seen: set[Path] = set()
     for path in paths:
         if path.resolve() in seen:
-            raise ValueError(f"{path} is given twice. Leave one out.")
+            raise InputError(f"{path} is given twice. Leave one out.")
         seen.add(path.resolve())
     return paths

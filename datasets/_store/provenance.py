@@ -8,6 +8,8 @@ from typing import Any
 
 import xxhash
 
+from multiled.transforms._base.errors import InputError
+
 _CHUNK = 2**20
 _SPOTS, _SPOT_BYTES = 64, 4096
 
@@ -32,7 +34,7 @@ def check_sources(
     for path in dict.fromkeys([*task_files, *(one for one in recorded if one.is_file())]):
         if path.name not in by_name or not _is_same(path, by_name[path.name]):
             change = "has changed" if path.name in by_name else "was added"
-            raise ValueError(
+            raise InputError(
                 f"{store} is out of date: its source {path} {change} since it was prepared. "
                 "Run multiled prepare again with --force, or delete the store."
             )

@@ -19,11 +19,13 @@ from multiled.datasets._runtime.paths import existing_file
 from multiled.datasets._store import format as store_format
 from multiled.datasets._store.schema import Metadata
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.option_names import subject
 
 DEFAULT_LEVEL = 2
 
 
-class DamagedStoreError(ValueError):
+class DamagedStoreError(InputError):
     """A store is not as it was written.
 
     Parameters
@@ -84,12 +86,12 @@ def _is_store(file: Any) -> bool:
 
 def _check_format(file: Any, path: Path) -> None:
     if not _is_store(file):
-        raise ValueError(
+        raise InputError(
             f"{path} is an HDF5 file, but not a finished multiled store. "
             f"To make one of it, run: multiled import {path.name} -o OUT.h5"
         )
     if (version := file.attrs["format_version"]) not in range(1, store_format.VERSION + 1):
-        raise ValueError(
+        raise InputError(
             f"{path} has format version {version}, and this multiled reads up to "
             f"version {store_format.VERSION}. Upgrade multiled."
         )
@@ -167,15 +169,15 @@ class Store:
     def _chosen_level(self, level: int | None) -> int | None:
         if not self.levels:
             if level is not None:
-                raise ValueError(
-                    f"level does not apply to {self.path}, whose labels have no levels"
+                raise InputError(
+                    f"{subject('level')} does not apply to {self.path}, whose labels have no levels"
                 )
             return None
         if level is None:
             only = self.levels[0] if len(self.levels) == 1 else DEFAULT_LEVEL
             level = self.origin.get("default_level", only)
         if level not in self.levels:
-            raise ValueError(
+            raise InputError(
                 f"{self.path} has no labels at level {level}. Pass one of its levels: "
                 f"{', '.join(map(str, self.levels))}."
             )

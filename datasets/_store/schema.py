@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any, NamedTuple
 
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._geometry.layout import LedLayout, as_plain_data, from_plain_data
 from multiled.transforms._program.spec import LABEL_KINDS, NO_LABEL, UNDECLARED
 
@@ -73,13 +74,13 @@ class Metadata(NamedTuple):
         for layout in filter(None, (values["layout"], values["layout"].get("leds"))):
             _check("its layout", layout, LAYOUT_TYPES, required={"color"})
         if values["label_kind"] not in (*LABEL_KINDS, UNDECLARED, NO_LABEL):
-            raise ValueError(f"its label_kind is {values['label_kind']!r}")
+            raise InputError(f"its label_kind is {values['label_kind']!r}")
         return cls(**{**values, "layout": from_plain_data(values["layout"])})
 
 
 def _check(name: str, values: dict[str, Any], types: dict[str, Any], required: set[str]) -> None:
     if lacking := sorted(required - set(values)):
-        raise ValueError(f"{name} lacks {', '.join(lacking)}")
+        raise InputError(f"{name} lacks {', '.join(lacking)}")
     for key, value in values.items():
         if not isinstance(value, types.get(key, ())):
-            raise ValueError(f"{name} has {key} as {type(value).__name__}, which no store has")
+            raise InputError(f"{name} has {key} as {type(value).__name__}, which no store has")

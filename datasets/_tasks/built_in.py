@@ -9,6 +9,8 @@ from pathlib import Path
 from multiled.datasets._formats.numpy_files import map_npy
 from multiled.datasets._tasks.task import Task, how_to_download
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.option_names import option
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +35,9 @@ class Files:
         if path := self.find(root, name, partner):
             return path
         looked = ", ".join(str(folder / name) for folder in self._folders(root))
-        remedy = "Put it there, or set root= or $MULTILED_DATA to the folder that has it."
+        remedy = (
+            f"Put it there, or set {option('root')} or $MULTILED_DATA to the folder that has it."
+        )
         if self.can_download:
             remedy += f" {how_to_download(self.task, root)}"
         if not self.present(root):
@@ -65,7 +69,7 @@ def map_stacks(path: Path, axes: Iterable[int | str]) -> Array:
         isinstance(wanted, int) and size != wanted
         for size, wanted in zip(array.shape, expected, strict=True)
     ):
-        raise ValueError(
+        raise InputError(
             f"{path} must have the axes ({', '.join(map(str, expected))}), got shape "
             f"{array.shape}. Transpose it, or read it with multiled import --axes."
         )

@@ -13,6 +13,8 @@ from multiled.datasets._engine.source import Source
 from multiled.datasets._formats.numpy_files import map_npy
 from multiled.datasets._store.reader import DEFAULT_LEVEL
 from multiled.datasets._tasks.built_in import BuiltInTask, Files, map_stacks
+from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.option_names import subject
 from multiled.transforms._geometry.layout import LedLayout
 
 LAYOUT = LedLayout.grid(15, 15, colors=3)
@@ -83,7 +85,9 @@ class FluorescenceTask(BuiltInTask):
     def open(self, root: Path, **options: Any) -> TaskContents:
         level = options.get("level", DEFAULT_LEVEL)
         if level not in LEVELS:
-            raise ValueError(f"level must be one of {', '.join(map(str, LEVELS))}; got {level}")
+            raise InputError(
+                f"{subject('level')} must be one of {', '.join(map(str, LEVELS))}; got {level}"
+            )
         return TaskContents(None, _SplitFiles(self._naming, root, level))
 
     def levels(self, root: Path) -> list[int]:

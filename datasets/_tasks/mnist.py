@@ -13,6 +13,7 @@ from multiled.datasets._formats.numpy_files import map_npy
 from multiled.datasets._tasks.built_in import BuiltInTask, Files, map_stacks
 from multiled.datasets._tasks.task import Offer
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._geometry.layout import LedLayout
 
 SIDE = 28
@@ -40,7 +41,7 @@ class Mnist(BuiltInTask):
             return None
         labels, stored = self.files.require(root, _TEST_FILES[1], partner=stacks), map_npy(stacks)
         if stored.size % (SIDE * SIDE * len(LAYOUT)) or stored.shape[-1] != len(LAYOUT):
-            raise ValueError(f"{stacks} must hold (N, 28, 28, 25) values, got {stored.shape}")
+            raise InputError(f"{stacks} must hold (N, 28, 28, 25) values, got {stored.shape}")
         # The authors' code swaps no axes of this file, unlike the training file's.
         as_images = stored.reshape(-1, SIDE, SIDE, len(LAYOUT)).transpose(0, 3, 1, 2)
         return _samples(as_images, stacks, labels)

@@ -27,8 +27,9 @@ from multiled.datasets._tasks.task import Task, open_task
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of, positive_number, whole_number
 from multiled.transforms._base.choices import ShiftMode
-from multiled.transforms._base.errors import OptionError
+from multiled.transforms._base.errors import InputError, OptionError
 from multiled.transforms._base.messages import warn
+from multiled.transforms._base.option_names import option_of_another_command
 from multiled.transforms._geometry.brightness import Brightness
 from multiled.transforms._geometry.derived_layouts import with_names, with_order
 from multiled.transforms._geometry.layout import LedLayout, layout_for
@@ -120,7 +121,7 @@ class TaskData:
         for find in (self.splits.get, self._extra_split):
             if (samples := find(split)) is not None:
                 return samples
-        raise ValueError(
+        raise InputError(
             f"{self._name!r} has no {split} split, only {', '.join(self.splits)} and all"
         )
 
@@ -133,7 +134,7 @@ class TaskData:
         else:
             samples = self._split(split)
         if not len(samples):
-            raise ValueError(
+            raise InputError(
                 f"The {split} split of {self._name!r} is empty: there are too few samples or "
                 'groups. Change val_fraction, or use get_dataset(..., split="all").'
             )
@@ -209,7 +210,8 @@ def _warn_if_in_test(all_samples: Samples, test: Samples, column: str) -> None:
     if count := len(np.intersect1d(groups[in_test], groups[~in_test])):
         warn(
             f"The test split is never drawn anew, and shares {count} groups of {column!r} with "
-            f"train and val. To keep them apart, import again with --group {column}."
+            "train and val. To keep them apart, import again with "
+            f"{option_of_another_command('group', column)}."
         )
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from multiled.datasets._tasks import hela, malaria, mnist, pan
 from multiled.datasets._tasks.task import Task
 from multiled.datasets._tasks.user_task import OpenFunction, UserTask
+from multiled.transforms._base.errors import InputError
 
 ENTRY_POINT_GROUP = "multiled.tasks"
 
@@ -64,10 +65,10 @@ def register_task(
     16
     """
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w .+-]*", key := _key(name)):
-        raise ValueError(f"A task's name is letters, digits, spaces and _.+-; got {name!r}")
+        raise InputError(f"A task's name is letters, digits, spaces and _.+-; got {name!r}")
     task = UserTask(key, open, levels)
     if key in _TASKS and not replace:
-        raise ValueError(
+        raise InputError(
             f"The task {key!r} is already registered. Pass replace=True to replace it."
         )
     _TASKS[key] = task
@@ -84,7 +85,7 @@ def installed_task(name: object) -> Task | None:
     if not entries:
         return None
     if len(entries) > 1:
-        raise ValueError(
+        raise InputError(
             f"Several installed packages offer a task {key!r}: {', '.join(sorted(entries))}. "
             "Uninstall all but one, or choose with register_task."
         )
@@ -93,7 +94,7 @@ def installed_task(name: object) -> Task | None:
         function = entry.load()
         return UserTask(key, function, getattr(function, "levels", ()))
     except Exception as error:  # importing another package can raise anything
-        raise ValueError(
+        raise InputError(
             f"The installed task {key!r} cannot be loaded from {entry.value} "
             f"({type(error).__name__}: {error}). Repair or uninstall its package."
         ) from error
@@ -106,7 +107,7 @@ def find_task(name: object) -> Task | None:
 def require_task(name: object) -> Task:
     if task := find_task(name):
         return task
-    raise ValueError(
+    raise InputError(
         f"There is no task {str(name)!r}. The known tasks are {', '.join(list_tasks())}. "
         "Use one of them, the path of a .h5 store, or register_task."
     )

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from multiled.datasets._data.samples import Samples, TaskContents
 from multiled.transforms._base.checks import whole_number
 from multiled.transforms._base.errors import OptionError
+from multiled.transforms._base.option_names import subject
 
 
 class Offer(NamedTuple):
@@ -100,8 +101,8 @@ def open_task(task: Task, root: Path, options: Mapping[str, Any]) -> TaskContent
 def check_options(task: Task, names: Iterable[str]) -> None:
     if unknown := sorted(name for name in names if not task.takes(name)):
         raise OptionError(
-            f"The option {', '.join(unknown)} does not apply to {task}. Leave it out, or check "
-            "its spelling."
+            f"The option {', '.join(map(subject, unknown))} does not apply to {task}. Leave it "
+            "out, or check its spelling."
         )
 
 

@@ -12,6 +12,7 @@ from multiled.datasets._data.samples import Samples, TaskContents
 from multiled.datasets._data.splits import SPLITS
 from multiled.datasets._tasks.task import Task, as_level
 from multiled.transforms._base.checks import one_of
+from multiled.transforms._base.errors import InputError
 
 OpenFunction: TypeAlias = Callable[..., LedDataset | Mapping[str, LedDataset]]
 
@@ -33,7 +34,7 @@ class UserTask(Task):
         if self._levels:
             default = parameters["level"].default if "level" in parameters else None
             if default not in self._levels:
-                raise ValueError(
+                raise InputError(
                     f"With levels, the function of {self} needs a parameter level whose default "
                     f"is one of them, as in open(root, level={self._levels[0]})"
                 )
@@ -44,7 +45,7 @@ class UserTask(Task):
 
     def open(self, root: Path, **options: Any) -> TaskContents:
         if self._levels and options.get("level", self.default_level) not in self._levels:
-            raise ValueError(
+            raise InputError(
                 f"The task {self.name!r} has no labels at level {options['level']}. "
                 f"Pass one of its levels: {', '.join(map(str, self._levels))}."
             )
@@ -52,7 +53,7 @@ class UserTask(Task):
         if not isinstance(result, Mapping):
             return TaskContents(_samples(result), {})
         if not result:
-            raise ValueError(f"The task {self.name!r} returned no split")
+            raise InputError(f"The task {self.name!r} returned no split")
         what = f"a split of {self}"
         return TaskContents(
             None, {one_of(what, one, SPLITS): _samples(result[one]) for one in result}

@@ -1,4 +1,6 @@
+import io
 import json
+import sys
 from pathlib import Path
 
 import imageio.v3 as iio
@@ -8,7 +10,7 @@ from support import REPO, noise, run_python, write_task
 
 from multiled.datasets import get_dataset, import_data
 from multiled.datasets._runtime.progress import progress_bar
-from multiled.scripts._flags import naming_flags
+from multiled.scripts import main
 
 
 def test_help_loads_no_heavy_library():
@@ -72,13 +74,6 @@ def test_text_from_files_stays_text_in_terminals_and_plots(cli):
     assert cli("show", "s.h5", "-o", "s.png")[0] == 0 and iio.imread("s.png").std() > 0
 
 
-def test_demo(cli, tmp_path):
-    status, out, err = cli("demo")
-    assert (status, err) == (0, "") and out.count("(simulated)") == 4
-    assert "N2 keeps 585 of 675 LEDs" in out
-    assert [path.name for path in tmp_path.rglob("*.*")] == ["hela.png"]
-
-
 def test_version(cli):
     assert (
         f"version = {cli('--version')[1].removeprefix('multiled ')}"
@@ -130,9 +125,47 @@ def test_an_error_names_the_argument_or_the_flag(cli, options, in_python, in_the
     assert in_the_command in cli("import", "x.npy", "-o", "s.h5", *flags)[2]
 
 
-def test_paths_reprs_and_plain_words_are_no_flags():
-    flags = {name: f"--{name}" for name in ("tile", "order", "na")}
-    message = (
-        "a/tile=3.npy, tile=3/b.npy, 'tile=3', <LedLayout: na=0.1>, grid(order=a) in order, a tile."
-    )
-    assert naming_flags(message, flags) == message
+@pytest.mark.parametrize("name", ["pixel_size", "tile=3", "z_offset"])
+def test_a_users_own_names_are_no_flags(cli, name):
+    np.savez("x.npz", **{name: noise(4, 5, 5), "other": noise(4, 5, 5)})
+    said = cli("import", "x.npz", "-o", "s.h5")[2]
+    assert "Choose one with --key: " in said and f" {name} float" in said
+
+
+def test_python_names_arguments_again_after_a_command(cli):
+    np.save("x.npy", noise(4, 5, 5))
+    assert "--tile 9" in cli("import", "x.npy", "-o", "s.h5", "--tile", 9)[2]
+    with pytest.raises(ValueError, match="^tile=9"):
+        import_data("x.npy", "s.h5", tile=9)
+
+
+@pytest.mark.parametrize("bug", [IndexError, TypeError, ValueError, KeyError])
+def test_our_own_bug_keeps_its_traceback(monkeypatch, bug):
+    def broken(*arguments, **options):
+        raise bug("a bug")
+
+    monkeypatch.setattr("multiled.datasets.info", broken)
+    with pytest.raises(bug, match="a bug"):
+        main(["info", "mnist"])
+
+
+def test_a_name_that_exists_wins_over_a_wildcard(cli):
+    for number, name in enumerate(["g[0].npy", "g0.npy", "g1.npy"], 1):
+        np.save(name, np.full((4, 5, 5), number))
+
+    def imported(name):
+        assert cli("import", name, "-o", "g[0].h5", "--force", "--val-fraction", 0)[0] == 0
+        return [int(x.max()) for x, _ in get_dataset("g[0].h5", split="all", storage="ram")]
+
+    assert imported("g[0].npy") == [1] and imported("g?.npy") == [2, 3]
+    assert imported("g[0]*.npy") == [1]
+    assert "g[1].npy does not exist" in cli("import", "g[1].npy", "-o", "s.h5")[2]
+
+
+def test_the_demo_also_prints_a_path_outside_the_code_page(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+    with pytest.raises(SystemExit, match="0"):
+        main(["demo", "-o", "\u8840"])
+    printed = sys.stdout.buffer.getvalue().decode("cp1252")
+    assert printed.count("(simulated)") == 4 and "N2 keeps 585 of 675 LEDs" in printed
+    assert "\\u8840" in printed and [one.name for one in Path().rglob("*.*")] == ["hela.png"]

@@ -1,4 +1,4 @@
-"""Checks of users' arguments."""
+"""Checks of users' arguments. `name` is the argument's, or words for what is checked."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from multiled.transforms._base.arrays import Array, read_only_copy
+from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.option_names import subject
 
 Name = TypeVar("Name", bound=str)
 
@@ -17,20 +19,20 @@ Name = TypeVar("Name", bound=str)
 def whole_number(name: str, value: object, minimum: int | None = 0) -> int:
     """Return `value` as an int of at least `minimum`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise TypeError(f"{name} must be a whole number, got {value!r}")
+        raise TypeError(f"{subject(name)} must be a whole number, got {value!r}")
     if minimum is not None and int(value) < minimum:
-        raise ValueError(f"{name} must be at least {minimum}, got {value}")
+        raise InputError(f"{subject(name)} must be at least {minimum}, got {value}")
     return int(value)
 
 
 def positive_number(name: str, value: object, *, allow_zero: bool = False) -> float:
     """Return `value` as a finite float above zero, or also at zero if `allow_zero`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a number, got {value!r}")
+        raise TypeError(f"{subject(name)} must be a number, got {value!r}")
     number = float(value)
     if not math.isfinite(number) or number < 0 or (number == 0 and not allow_zero):
         bound = "0 or more" if allow_zero else "above 0"
-        raise ValueError(f"{name} must be a finite number, {bound}, got {value}")
+        raise InputError(f"{subject(name)} must be a finite number, {bound}, got {value}")
     return number
 
 
@@ -43,7 +45,7 @@ def finite_numbers(name: str, value: Any, shape: tuple[int, ...]) -> Array:
     if values.dtype.kind not in "biuf" or values.shape != shape or not np.isfinite(values).all():
         wanted = f"finite numbers of shape {shape}" if shape else "a finite number"
         found = repr(value) if values.size < 5 else f"{values.dtype} of shape {values.shape}"
-        raise ValueError(f"{name} must be {wanted}, got {found[:80]}")
+        raise InputError(f"{subject(name)} must be {wanted}, got {found[:80]}")
     return read_only_copy(values, np.float64)
 
 
@@ -51,7 +53,9 @@ def one_of(name: str, value: object, options: Iterable[Name]) -> Name:
     """Return the option that `value` names, whatever its case and surrounding space."""
     known = list(options)
     if len(found := spellings_of(value, known)) != 1:
-        raise ValueError(f"{name} must be one of {', '.join(found or known)}; got {value!r}")
+        raise InputError(
+            f"{subject(name)} must be one of {', '.join(found or known)}; got {value!r}"
+        )
     return found[0]
 
 

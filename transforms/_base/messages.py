@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import inspect
+import sys
 import warnings
 from collections.abc import Sequence
+from typing import TextIO
 
 
 def printable(text: str) -> str:
     """Spell out control characters, so that text from a user's file cannot drive a terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def print_line(line: str, stream: TextIO | None = None) -> None:
+    """Print text as text, also where the stream's encoding lacks some of its characters."""
+    stream = stream or sys.stdout
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    print(printable(line).encode(encoding, "backslashreplace").decode(encoding), file=stream)
 
 
 def first_few(texts: Sequence[str], most: int, separator: str = ", ") -> str:

@@ -9,6 +9,7 @@ import numpy as np
 
 from multiled.transforms._base.arrays import Array, middle_window
 from multiled.transforms._base.messages import warn
+from multiled.transforms._base.option_names import option
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._geometry.orders import walk
 
@@ -103,6 +104,7 @@ class Brightness:
         self._order_checked = True
         if contradiction := order_contradiction(self.bright(), self._layout):
             warn(
-                f"{contradiction} Whatever uses the LEDs' places will be wrong. Set led_order= "
-                "(or order= of LedLayout.grid) to the order that your microscope records."
+                f"{contradiction} Whatever uses the LEDs' places will be wrong. Set "
+                f"{option('led_order')} (or order= of LedLayout.grid) to the order that your "
+                "microscope records."
             )

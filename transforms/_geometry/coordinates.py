@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.option_names import option_of_another_command
 from multiled.transforms._geometry.lattice import NO_PLACE, nearest_spacing
 from multiled.transforms._geometry.orders import steps_of
 
@@ -19,10 +21,11 @@ _LOST = "Illuminate, and a function that changes the channel count, lose the LED
 def cells(layout: LedLayout, needed_by: object) -> tuple[Array, Array]:
     """Return each channel's row and column."""
     if layout.row is None or layout.col is None:
-        raise ValueError(
+        raise InputError(
             f"{needed_by} needs the LEDs' rows and columns, but their positions on a grid are not "
             f"known for {layout!r}. Pass layout=LedLayout.grid(rows, cols, colors, order), or "
-            f"import with --grid and --order. {_LOST}"
+            f"import with {option_of_another_command('grid')} and "
+            f"{option_of_another_command('order')}. {_LOST}"
         )
     return layout.row, layout.col
 
@@ -42,15 +45,16 @@ def grid_offsets(layout: LedLayout, needed_by: object) -> Array:
 def places(layout: LedLayout, needed_by: object) -> Array:
     """Return (x, y) from the optical axis: in mm where measured, else in LED pitches."""
     if layout.leds is not None:
-        raise ValueError(
+        raise InputError(
             f"{needed_by} needs a single LED in each channel, and these are patterns: {layout!r}. "
             "layout.leds has the board."
         )
     if not has_places(layout):
-        raise ValueError(
+        raise InputError(
             f"{needed_by} needs the LEDs' positions, which are not known for {layout!r}. Pass "
             "layout=LedLayout.grid(...) or layout=LedLayout.from_positions(...), or import with "
-            f"--grid or --positions. {_LOST}"
+            f"{option_of_another_command('grid')} or {option_of_another_command('positions')}. "
+            f"{_LOST}"
         )
     return grid_offsets(layout, needed_by) if layout.positions is None else layout.positions[:, :2]
 
@@ -66,7 +70,7 @@ def places_mm(layout: LedLayout, needed_by: object) -> Array:
     if layout.positions is not None:
         return xy
     if layout.pitch is None:
-        raise ValueError(_missing(needed_by, "the LED pitch in mm", "pitch"))
+        raise InputError(_missing(needed_by, "the LED pitch in mm", "pitch"))
     return xy * layout.pitch
 
 
@@ -90,21 +94,21 @@ def sines(layout: LedLayout, needed_by: object, seen_from: Array | None = None) 
     if seen_from is not None:
         xy = xy - seen_from[..., None, :]
     if (z := heights(layout)) is None:
-        raise ValueError(_missing(needed_by, "the board's height above the sample in mm", "height"))
+        raise InputError(_missing(needed_by, "the board's height above the sample in mm", "height"))
     result: Array = xy / np.sqrt((xy**2).sum(axis=-1) + z**2)[..., None]
     return result
 
 
 def aperture(layout: LedLayout, needed_by: object) -> float:
     if layout.na is None:
-        raise ValueError(_missing(needed_by, "the objective's numerical aperture", "na"))
+        raise InputError(_missing(needed_by, "the objective's numerical aperture", "na"))
     return layout.na
 
 
 def board_to_image(layout: LedLayout, needed_by: object) -> Array:
     """Return the matrix that takes (x, y) on the board to (row, column) in the image."""
     if layout.orientation is None:
-        raise ValueError(
+        raise InputError(
             _missing(needed_by, "to know how the board lies against the camera", "orientation")
             + ' It is "right-down" if growing column points right in the image, and growing row '
             "down. Real boards are often mirrored, so it is never assumed. multiled calibrate "
@@ -172,5 +176,6 @@ def addresses(layout: LedLayout) -> Array:
 def _missing(needed_by: object, what: str, name: str) -> str:
     return (
         f"{needed_by} needs {what}, and the layout has no {name}. Pass {name}= to LedLayout.grid "
-        f"or layout.replace, and the result as layout=; or import with --{name.replace('_', '-')}."
+        "or layout.replace, and the result as layout=; or import with "
+        f"{option_of_another_command(name)}."
     )

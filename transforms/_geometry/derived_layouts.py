@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.option_names import subject
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.lattice import nearest_spacing
 from multiled.transforms._geometry.layout import PER_CHANNEL, LedLayout
@@ -60,8 +62,8 @@ def with_order(layout: LedLayout, order: str) -> LedLayout:
     """Return the same grid, declared to be stored in another order."""
     name = full_order_name(order, "led_order")
     if layout.order is None or layout.board is None:
-        raise ValueError(
-            f"led_order applies to a full grid of LEDs, and this data has {layout!r}. "
+        raise InputError(
+            f"{subject('led_order')} applies to a full grid of LEDs, and this data has {layout!r}. "
             "Pass layout=LedLayout.grid(rows, cols, colors, order) instead."
         )
     grid = LedLayout.grid(*layout.board, layout.colors, name)

@@ -14,6 +14,8 @@ from typing_extensions import Unpack
 from multiled.transforms._base.arrays import Array, read_only_copy
 from multiled.transforms._base.checks import finite_numbers, one_of, positive_number, whole_number
 from multiled.transforms._base.choices import LedOrder, Orientation
+from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.option_names import subject
 from multiled.transforms._base.signatures import listing_options
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.lattice import NO_PLACE, fit_lattice
@@ -156,9 +158,9 @@ class LedLayout:
                 positive_number(name, length) for length in np.atleast_1d(value).tolist()
             )
             if len(lengths) <= self.color.max():
-                raise ValueError(
-                    f"wavelength needs a value in nm for each of the {self.color.max() + 1} "
-                    f"colours, got {len(lengths)}"
+                raise InputError(
+                    f"{subject('wavelength')} needs a value in nm for each of the "
+                    f"{self.color.max() + 1} colours, got {len(lengths)}"
                 )
             return lengths
         return positive_number(name, value)
@@ -168,7 +170,7 @@ class LedLayout:
         if values.shape == (len(self) / self.colors,):
             values = np.tile(values, self.colors)
         if values.shape != (len(self),) or (name == "addresses" and values.dtype.kind not in "iu"):
-            raise ValueError(
+            raise InputError(
                 f"{name} needs a {'whole number' if name == 'addresses' else 'name'} for each of "
                 f"the {len(self)} channels, got {values.dtype} of shape {values.shape}"
             )
@@ -261,19 +263,19 @@ class LedLayout:
         rows, cols, center = np.asarray(row), np.asarray(col), optics.pop("center", None)
         integers = rows.dtype.kind in "iu" and cols.dtype.kind in "iu"
         if rows.ndim != 1 or rows.shape != cols.shape or not integers:
-            raise ValueError(
+            raise InputError(
                 "row and col must be lists of whole numbers of one length, got "
                 f"{rows.dtype} {rows.shape} and {cols.dtype} {cols.shape}"
             )
         cells = np.stack([rows, cols], axis=1).astype(np.int64)
         cells = cells[(cells != NO_PLACE).any(axis=1)]
         if not len(cells) or cells.min() < 0 or len(np.unique(cells, axis=0)) < len(cells):
-            raise ValueError("row and col must count from 0, and give each LED a cell of its own")
+            raise InputError("row and col must count from 0, and give each LED a cell of its own")
         size = cells.max(axis=0) + 1 if board is None else np.array(board)
         if (cells >= size).any():
-            raise ValueError(f"cells reach {cells.max(axis=0).tolist()}, off a board of {board}")
+            raise InputError(f"cells reach {cells.max(axis=0).tolist()}, off a board of {board}")
         if size.max() > MAX_CHANNELS or size.prod() > 16 * MAX_CHANNELS:
-            raise ValueError(
+            raise InputError(
                 f"a board of {size[0]} x {size[1]} is too large: row and col count LEDs, "
                 "not distances"
             )
@@ -309,7 +311,7 @@ class LedLayout:
         """
         xyz = np.asarray(positions, dtype=np.float64)
         if xyz.ndim != 2 or xyz.shape[1] not in (2, 3) or not np.isfinite(xyz).all():
-            raise ValueError(
+            raise InputError(
                 f"positions must be finite numbers of shape (LEDs, 2 or 3), got shape {xyz.shape}"
             )
         center = optics.pop("center", None)
@@ -357,7 +359,7 @@ class LedLayout:
         weights = finite_numbers("patterns", patterns, (len(patterns), len(leds)))
         colors = [np.unique(leds.color[row > 0]) for row in weights]
         if (weights < 0).any() or any(len(lit) != 1 for lit in colors):
-            raise ValueError(
+            raise InputError(
                 "Each pattern must light at least one LED, all of one colour, with no weight "
                 "below 0. For a difference of pictures, use Illuminate."
             )
@@ -415,8 +417,11 @@ class LedLayout:
     def __hash__(self) -> int:
         return hash((self.color.tobytes(), self.board, self.order))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return from_plain_data, (as_plain_data(self),)
+    def __getstate__(self) -> dict[str, Any]:
+        return as_plain_data(self)
+
+    def __setstate__(self, plain: Mapping[str, Any]) -> None:
+        vars(self).update(vars(from_plain_data(plain)))
 
     def __repr__(self) -> str:
         parts = [f"{self.num_leds} channels", f"colors={self.colors}"]
@@ -435,7 +440,9 @@ class LedLayout:
 def _moved_axis(layout: LedLayout, center: Any) -> dict[str, Any]:
     """Return the changes that put the optical axis at `center`. Positions count from there."""
     if not coordinates.has_places(layout):
-        raise ValueError(f"center needs LEDs with known places, and these are {layout!r}")
+        raise InputError(
+            f"{subject('center')} needs LEDs with known places, and these are {layout!r}"
+        )
     moved = finite_numbers("center", center, (2,)) - (layout.center or 0)
     if layout.positions is None:
         return {}
@@ -466,7 +473,7 @@ def geometry_of(layout: LedLayout) -> dict[str, Any]:
 
 
 def from_plain_data(plain: Mapping[str, Any]) -> LedLayout:
-    """Undo `as_plain_data`."""
+    """Undo `as_plain_data`. Pickles from 0.1.0 and 0.2.0 name this function."""
     leds = plain.get("leds")
     return LedLayout(**{**plain, "leds": leds and from_plain_data(leds)})
 
@@ -478,7 +485,7 @@ def layout_for(channels: int, layout: LedLayout | None) -> LedLayout:
     if not isinstance(layout, LedLayout):
         raise TypeError(f"layout must be a LedLayout, got {type(layout).__name__}")
     if len(layout) != channels:
-        raise ValueError(
+        raise InputError(
             f"layout describes {len(layout)} channels, but x has {channels}. "
             "x must have the axes (N, C, H, W), and the layout must count every colour."
         )
@@ -488,7 +495,7 @@ def layout_for(channels: int, layout: LedLayout | None) -> LedLayout:
 def _color_axis(leds: int, colors: int) -> Array:
     channels = whole_number("the number of LEDs", leds, 1) * whole_number("colors", colors, 1)
     if channels > MAX_CHANNELS:
-        raise ValueError(f"a layout holds at most {MAX_CHANNELS} channels, got {channels}")
+        raise InputError(f"a layout holds at most {MAX_CHANNELS} channels, got {channels}")
     return np.repeat(np.arange(colors), leds)
 
 

@@ -8,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from multiled.transforms._base.checks import whole_number
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._program.draws import Draws
 from multiled.transforms._program.plan import Plan
 from multiled.transforms._program.spec import BatchSpec
@@ -21,7 +22,7 @@ class _Crop(Transform):
     def __init__(self, size: int | tuple[int, int]) -> None:
         sides = tuple(size) if isinstance(size, tuple | list) else (size, size)
         if len(sides) != 2:
-            raise ValueError(f"size must be a number or (height, width), got {size!r}")
+            raise InputError(f"size must be a number or (height, width), got {size!r}")
         self.size = (whole_number("size", sides[0], 1), whole_number("size", sides[1], 1))
 
     def __repr__(self) -> str:
@@ -29,7 +30,7 @@ class _Crop(Transform):
 
     def _bind(self, spec: BatchSpec) -> BoundSteps:
         if self.size[0] > spec.size[0] or self.size[1] > spec.size[1]:
-            raise ValueError(
+            raise InputError(
                 f"{self!r} does not fit in frames of {spec.size[0]} x {spec.size[1]}. "
                 "Choose a smaller size."
             )

@@ -11,6 +11,7 @@ from torch import Tensor
 from multiled.transforms._base.arrays import Array, read_only_copy
 from multiled.transforms._base.checks import one_of, whole_number
 from multiled.transforms._base.choices import BrightFieldRule, Pattern
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.hashing import fingerprint, hashed
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.half_circles import half_circles
@@ -108,7 +109,7 @@ class Illuminate(Transform):
         weights = self._weights(spec)
         lit = np.flatnonzero(weights.any(axis=0))
         if not len(lit):
-            raise ValueError(f"{self!r} lights no LED of {spec.layout!r}. Use another pattern.")
+            raise InputError(f"{self!r} lights no LED of {spec.layout!r}. Use another pattern.")
         return [TakeChannels(lit), Mix(weights[:, lit])], spec.with_unknown_channels(len(weights))
 
     def _weights(self, spec: BatchSpec) -> Array:
@@ -117,11 +118,11 @@ class Illuminate(Transform):
             names = [self.pattern] if isinstance(self.pattern, str) else self.pattern
             weights = np.array([self._named(name, spec) for name in names], np.float32)
             if len(names) > 1 and not (is_lit := weights.any(axis=1)).all():
-                raise ValueError(f"{names[is_lit.argmin()]!r} lights no LED of {spec.layout!r}")
+                raise InputError(f"{names[is_lit.argmin()]!r} lights no LED of {spec.layout!r}")
         else:
             weights = self.pattern
         if weights.shape[1] != len(color):
-            raise ValueError(
+            raise InputError(
                 f"Illuminate got weights of shape {weights.shape} for {len(color)} channels. "
                 f"They must be (K, {len(color)})."
             )
@@ -158,5 +159,5 @@ def checked_weights(values: Any) -> Array:
         values = values.detach().cpu().float().numpy()
     weights = read_only_copy(np.atleast_2d(values), np.float32)
     if weights.ndim != 2 or not weights.size or not np.isfinite(weights).all():
-        raise ValueError(f"weights must be finite, of shape (K, C) or (C,); got {weights.shape}")
+        raise InputError(f"weights must be finite, of shape (K, C) or (C,); got {weights.shape}")
     return weights

@@ -9,6 +9,7 @@ import numpy as np
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of
 from multiled.transforms._base.choices import BrightFieldRule, Color
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._program.spec import BatchSpec
@@ -81,7 +82,7 @@ def _are_at(places: Array, wanted: Array, board: Array) -> Array:
 
 def _required(found: Array, what: str, spec: BatchSpec, needed_by: object) -> Array:
     if not found.any():
-        raise ValueError(
+        raise InputError(
             f"{needed_by} needs {what}, which is not among the channels of {spec.layout!r}. "
             "Shift by less or in fill mode, keep it in any selection, or choose LEDs by number."
         )
@@ -97,7 +98,7 @@ def of_color(spec: BatchSpec, color: int | str) -> Array:
         hue = 2 - np.searchsorted(_COLOR_EDGES, layout.wavelength)
         return np.asarray(hue[layout.color] == wanted)
     if layout.colors != 3:
-        raise ValueError(
+        raise InputError(
             f"color={color!r} needs wavelengths, or three colours (taken as red, green, blue), "
             f"and the layout has {layout.colors}. Give the colour's number instead."
         )
@@ -126,7 +127,7 @@ def bright_field(spec: BatchSpec, by: str | None, needed_by: object) -> Array:
         )
     bright = measured if by == "brightness" or by_na is None else by_na
     if bright is None:
-        raise ValueError(
+        raise InputError(
             f"{needed_by} cannot tell bright-field from dark-field by brightness: there is no "
             "data, or its channels are all about as bright, as after normalising each. Give the "
             "layout na, pitch and height, and go by NA."

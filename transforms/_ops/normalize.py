@@ -13,6 +13,7 @@ from torch import Tensor
 
 from multiled.transforms._base.arrays import Array, read_only_copy
 from multiled.transforms._base.checks import whole_number
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.hashing import fingerprint
 from multiled.transforms._program.constants import scalar, table_on
 from multiled.transforms._program.spec import NO_LABEL, BatchSpec
@@ -90,7 +91,7 @@ class Normalize(Transform):
                 f"got {type(dataset).__name__}"
             )
         if labels and getattr(dataset, "label_kind", "image") != "image":
-            raise ValueError('labels=True needs a data set with label_kind="image"')
+            raise InputError('labels=True needs a data set with label_kind="image"')
         count = len(dataset) if k is None else min(whole_number("k", k), len(dataset))
         stacks, images = _Moments(), _Moments()
         for index in range(count):
@@ -171,7 +172,7 @@ class Normalize(Transform):
 
     def _check_channels(self, channels: int) -> None:
         if self.mean.ndim and len(self.mean) != channels:
-            raise ValueError(
+            raise InputError(
                 f"Normalize has statistics for {len(self.mean)} channels, but gets {channels}. "
                 "Fit it on a data set with the same shift and the transforms that come before it."
             )
@@ -219,7 +220,7 @@ class _Moments:
     def result(self) -> tuple[Array, Array]:
         mean, std = self.mean.numpy(), (self.squares / max(self.count, 1)).sqrt().numpy()
         if not np.isfinite(std).all():
-            raise ValueError("Normalize.fit met NaN or infinity in the data. Replace them first.")
+            raise InputError("Normalize.fit met NaN or infinity in the data. Replace them first.")
         varies = std > 1e-12 * abs(mean)
         return mean, np.where(varies, std, 1.0)
 
@@ -231,11 +232,11 @@ def _per_plane(values: Array) -> Array:
 def _checked(mean_name: str, mean: Any, std_name: str, std: Any) -> tuple[Array, Array]:
     means, stds = (np.asarray(values, dtype=np.float64) for values in (mean, std))
     if max(means.ndim, stds.ndim) > 1 or (means.ndim and stds.ndim and means.shape != stds.shape):
-        raise ValueError(
+        raise InputError(
             f"{mean_name} and {std_name} must be numbers, or one per channel; "
             f"got shapes {means.shape} and {stds.shape}"
         )
     if not (np.isfinite(means).all() and np.isfinite(stds).all() and (stds > 0).all()):
-        raise ValueError(f"{mean_name} and {std_name} must both be finite, and {std_name} above 0")
+        raise InputError(f"{mean_name} and {std_name} must both be finite, and {std_name} above 0")
     means, stds = np.broadcast_arrays(means, stds)
     return read_only_copy(means, np.float64), read_only_copy(stds, np.float64)

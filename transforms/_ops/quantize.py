@@ -8,6 +8,7 @@ import math
 from torch import Tensor
 
 from multiled.transforms._base.checks import whole_number
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._program.constants import scalar
 from multiled.transforms._program.spec import BatchSpec
 from multiled.transforms._program.steps import LabelStep, as_float
@@ -35,7 +36,7 @@ class Quantize(Transform):
         self.level = whole_number("level", level, 2)
         self.low, self.high = float(low), float(high)
         if not 0 < self.high - self.low < math.inf:
-            raise ValueError(f"low must be below high, and both finite; got {low} and {high}")
+            raise InputError(f"low must be below high, and both finite; got {low} and {high}")
 
     def __repr__(self) -> str:
         return f"Quantize({self.level}, low={self.low}, high={self.high})"

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from multiled.transforms._base.arrays import Array, read_only_copy
 from multiled.transforms._base.checks import positive_number, whole_number
 from multiled.transforms._base.choices import BrightFieldRule, Color
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._ops.led_sets import checked_by, named_set, of_color, real_leds
 from multiled.transforms._program.spec import BatchSpec
@@ -47,7 +48,7 @@ class SelectLeds(Transform):
         by: BrightFieldRule | None = None,
     ) -> None:
         if leds is None and color is None and radius is None and radius_mm is None:
-            raise ValueError("SelectLeds needs at least one of leds, color, radius and radius_mm")
+            raise InputError("SelectLeds needs at least one of leds, color, radius and radius_mm")
         self.leds = leds if leds is None or isinstance(leds, str) else _channel_list(leds)
         self.color = (
             color if color is None or isinstance(color, str) else whole_number("color", color)
@@ -81,7 +82,7 @@ class SelectLeds(Transform):
                 spec.check_order()
         channels = channels[keep[channels]]
         if not len(channels):
-            raise ValueError(f"{self!r} leaves no LED of {spec.layout!r}. Loosen a condition.")
+            raise InputError(f"{self!r} leaves no LED of {spec.layout!r}. Loosen a condition.")
         # Dropping whole colours, or channels that are no LEDs, leaves the board as it was.
         dropped = np.isin(spec.layout.color, spec.layout.color[channels]) & real_leds(spec)
         dropped[channels] = False
@@ -93,7 +94,7 @@ class SelectLeds(Transform):
 def _channel_list(leds: ArrayLike) -> Array:
     values = np.atleast_1d(np.asarray(leds))
     if values.ndim != 1 or values.dtype.kind not in "biu":
-        raise ValueError(
+        raise InputError(
             f"leds must be a name, a list of channel numbers or a boolean mask, got {leds!r}"
         )
     return read_only_copy(values, values.dtype)
@@ -103,7 +104,7 @@ def _listed(leds: Array, channels: Array) -> Array:
     try:
         listed: Array = channels[leds]
     except IndexError as error:
-        raise ValueError(f"leds does not fit the {len(channels)} channels: {error}") from None
+        raise InputError(f"leds does not fit the {len(channels)} channels: {error}") from None
     if len(np.unique(listed)) < len(listed):
-        raise ValueError(f"leds lists a channel twice: {leds.tolist()}")
+        raise InputError(f"leds lists a channel twice: {leds.tolist()}")
     return listed

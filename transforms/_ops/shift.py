@@ -11,7 +11,9 @@ import numpy as np
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of, whole_number
 from multiled.transforms._base.choices import ShiftMode
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
+from multiled.transforms._base.option_names import option
 from multiled.transforms._geometry.lattice import NO_PLACE
 from multiled.transforms._program.draws import Draws
 from multiled.transforms._program.plan import BLANK, Plan
@@ -51,9 +53,9 @@ class Shift(Transform):
     def __init__(self, code: str | None, mode: ShiftMode = "crop") -> None:
         text = "" if code is None else str(code).strip().upper()
         if not re.fullmatch(f"({_MOVE})*", text):
-            raise ValueError(
-                f"shift={code!r} is not a shift. Write N, S, E or W and a count of LEDs, such as "
-                "'N2' or 'N2E1', or '' for none."
+            raise InputError(
+                f"{option('shift', code)} is not a shift. Write N, S, E or W and a count of LEDs, "
+                "such as 'N2' or 'N2E1', or '' for none."
             )
         self._moves = [(way, int(count)) for way, count in re.findall(_MOVE, text) if int(count)]
         self.code = "".join(f"{way}{count}" for way, count in self._moves)
@@ -79,7 +81,7 @@ class Shift(Transform):
                 left = board.placed & (channels != BLANK)
             if not left.any():
                 rows, cols = board.extent
-                raise ValueError(
+                raise InputError(
                     f"{self!r} leaves no LED of {rows} rows and {cols} columns. Shift by less."
                 )
         return [TakeChannels(channels)], spec
@@ -119,7 +121,7 @@ class RandomShift(Transform):
         board = _Board(spec, self)
         if self.max_shift >= board.extent.min():
             rows, cols = board.extent
-            raise ValueError(
+            raise InputError(
                 f"{self!r} can leave no LED of {rows} rows and {cols} columns. "
                 f"Use a max_shift below {board.extent.min()}."
             )
@@ -138,7 +140,7 @@ class _Board:
         cells = np.stack(spec.cells(needed_by), axis=1)
         self.placed = cells[:, 0] != NO_PLACE
         if not self.placed.any():
-            raise ValueError(f"{needed_by} has no LED to shift: none of these channels has a place")
+            raise InputError(f"{needed_by} has no LED to shift: none of these channels has a place")
         self.cells = (cells - cells[self.placed].min(axis=0)).astype(np.int32)
         self.extent = self.cells.max(axis=0) + 1
         self.color = spec.layout.color.astype(np.int32)

@@ -10,6 +10,7 @@ import numpy as np
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of, whole_number
 from multiled.transforms._base.choices import FlipDirection
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.derived_layouts import nominal
 from multiled.transforms._geometry.layout import LedLayout
@@ -97,7 +98,7 @@ class RandomDihedral(Transform):
     def _bind(self, spec: BatchSpec) -> BoundSteps:
         height, width = spec.size
         if height != width:
-            raise ValueError(
+            raise InputError(
                 f"{self!r} needs square frames, got {height} x {width}. Crop to a square first."
             )
         steps, spec = _bind_turns(list(range(8)), spec, self)
@@ -140,7 +141,7 @@ def _pattern_sources(patterns: Array, leds: Array, spec: BatchSpec, needed_by: o
     for channel, pattern in enumerate(patterns.round(6)):
         if not unused[pattern.tobytes()]:
             name = (spec.layout.channel_names or range(len(patterns)))[channel]
-            raise ValueError(
+            raise InputError(
                 f"{needed_by} needs the mirror image of each pattern, and none of the channels "
                 f"turns into {name!r}. Select a symmetric set of patterns first."
             )
@@ -165,7 +166,7 @@ def _sources(turn: int, in_image: Array, board: LedLayout, needed_by: object) ->
     )
     lonely = max(np.count_nonzero(distance > tolerance), len(leds) - len(np.unique(match)))
     if lonely:
-        raise ValueError(
+        raise InputError(
             f"{needed_by} needs LEDs that are symmetric about the optical axis, but {lonely} of "
             f"{board!r} would land where no LED is. A board may be off by a quarter of a pitch "
             "and 2 degrees. Select a symmetric set first, as with "

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._program.draws import Draws
 from multiled.transforms._program.image_labels import as_mask
 from multiled.transforms._program.movement import MovementWatch, Snapshot
@@ -104,7 +105,7 @@ class PerSample(Step):
         for place, sample in enumerate(draws.samples):
             new_x, new_y = self.call(x[place], y[place])
             if new_x.shape != self.shape:
-                raise ValueError(
+                raise InputError(
                     f"{describe(self.function)} gave shape {tuple(new_x.shape)} for sample "
                     f"{sample}, but {self.shape} for the first. All must have one shape."
                 )
@@ -141,7 +142,7 @@ def _call(function: Function, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         )
     new_x, new_y = as_tensor(result[0]), y if result[1] is None else as_tensor(result[1])
     if new_x.ndim != 3:
-        raise ValueError(
+        raise InputError(
             f"{describe(function)} must return x as (C, H, W), got shape {tuple(new_x.shape)}"
         )
     return new_x.detach(), new_y.detach()

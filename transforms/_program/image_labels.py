@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._program.gather import DevicePlan
 from multiled.transforms._program.plan import Plan
 
@@ -39,7 +40,7 @@ def as_mask(y: Tensor, name: object) -> Tensor:
     """Return a mask as int64, and refuse one that would have to be rounded."""
     mask = y.long()
     if y.is_floating_point() and (changed := mask != y).any():
-        raise ValueError(
+        raise InputError(
             f"{name} holds {y[changed][0].item():g}, and a mask must hold whole numbers. "
             'Resize masks by their nearest pixel, or pass label_kind="image".'
         )
@@ -81,7 +82,7 @@ def follow(y: Tensor, plan: Plan) -> Tensor:
 def _frame_of(shape: tuple[int, ...], size: tuple[int, int]) -> LabelFrame:
     frame = label_frame(shape, size)
     if frame is None:
-        raise ValueError(
+        raise InputError(
             f"An image label of shape {shape} cannot follow a flip or crop of {size[0]} x "
             f"{size[1]} frames. It must be (H, W), (K, H, W) or (H, W, K), with H and W the "
             "frame's or the same whole multiple of them."

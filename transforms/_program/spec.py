@@ -8,6 +8,7 @@ import numpy as np
 
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.choices import LabelKind
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.brightness import Brightness
 from multiled.transforms._geometry.derived_layouts import nominal, subset
@@ -64,7 +65,7 @@ class BatchSpec(NamedTuple):
         """Return the spec after a flip or crop, which an image label must be able to follow."""
         shape = self.label_shape
         if self.label_kind == UNDECLARED and label_frame(shape, self.size) is not None:
-            raise ValueError(
+            raise InputError(
                 f"{needed_by} cannot tell whether labels of shape {shape} are images, which "
                 'must follow the stack. Pass label_kind="image" or "mask", or "value" to leave '
                 "them alone."
@@ -75,7 +76,7 @@ class BatchSpec(NamedTuple):
 
     def require_image_label(self, needed_by: object) -> None:
         if self.label_kind != "image":
-            raise ValueError(
+            raise InputError(
                 f"{needed_by} acts on image labels, and the labels' kind is {self.label_kind}. "
                 'Pass label_kind="image" if they are images.'
             )

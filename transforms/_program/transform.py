@@ -11,6 +11,7 @@ from torch import Tensor
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of, whole_number
 from multiled.transforms._base.choices import LabelKind
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._geometry.brightness import Brightness, probe_region
 from multiled.transforms._geometry.layout import LedLayout, layout_for
 from multiled.transforms._program.draws import Draws
@@ -77,7 +78,7 @@ class Transform:
         """
         stacks, labels = as_tensor(x), None if y is None else as_tensor(y)
         if stacks.ndim not in (3, 4) or 0 in stacks.shape:
-            raise ValueError(f"x must be (B, C, H, W) or (C, H, W), got {tuple(stacks.shape)}")
+            raise InputError(f"x must be (B, C, H, W) or (C, H, W), got {tuple(stacks.shape)}")
         single = stacks.ndim == 3
         if single:
             stacks, labels = stacks[None], None if labels is None else labels[None]
@@ -85,7 +86,7 @@ class Transform:
         if labels is None:
             labels, kind = stacks.new_empty(count, 0), NO_LABEL
         elif labels.shape[:1] != (count,):
-            raise ValueError(f"x has {count} samples, but y has shape {tuple(labels.shape)}")
+            raise InputError(f"x has {count} samples, but y has shape {tuple(labels.shape)}")
         elif label_kind is None:
             is_image = label_frame(tuple(labels.shape[1:]), (height, width)) is not None
             kind = "image" if is_image else "value"

@@ -1,5 +1,6 @@
 """The optics of an LED-array microscope, in plain torch on any device."""
 
+from multiled.transforms._base.publishing import publish as _publish
 from multiled.transforms.optics._calibrate import Calibration, CalibrationError, calibrate
 from multiled.transforms.optics._camera import Camera
 from multiled.transforms.optics._learned_illumination import LearnedIllumination
@@ -16,3 +17,4 @@ __all__ = [
     "reconstruct",
     "render",
 ]
+_publish(__name__, __all__)

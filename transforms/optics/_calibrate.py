@@ -11,7 +11,9 @@ import numpy as np
 import torch
 
 from multiled.transforms._base.arrays import Array, middle_window
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
+from multiled.transforms._base.option_names import option_of_another_command, subject
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.board_plot import new_figure
 from multiled.transforms._geometry.brightness import bright_channels
@@ -38,7 +40,7 @@ _TRIAL_SIDE = 96
 _PLOTTED_FRAMES = 12
 
 
-class CalibrationError(ValueError):
+class CalibrationError(InputError):
     """The pictures do not tell how the board lies.
 
     Parameters
@@ -219,7 +221,8 @@ def _of_leds(stacks: Stacks, layout: LedLayout) -> Calibration:
     if abs(fit.scale - 1) > _SCALE_TOLERANCE + 1.5 * evidence[0].blur:
         warn(
             f"The pictures show the LEDs at {fit.scale:.2f} times the angles that the optics give. "
-            "Check pitch, height, wavelength and pixel_size, which calibrate does not change."
+            f"Check {subject('pitch')}, {subject('height')}, {subject('wavelength')} and "
+            f"{subject('pixel_size')}, which calibrate does not change."
         )
     found = _fitted_layout(fit, search.offsets_by_color(fit) if len(evidence) > 1 else None)
     return Calibration(found, confidence, evidence)
@@ -263,7 +266,8 @@ def _bright(stacks: Stacks, layout: LedLayout) -> list[Array]:
         if has_dark_field or (pixels.mean(axis=(0, 2, 3)) <= pixels.std(axis=(0, 2, 3))).any():
             raise CalibrationError(
                 "no channels stand out as bright-field, as happens with noise, or when each was "
-                "normalised or exposed by itself. Use the raw counts, or import with --exposure."
+                "normalised or exposed by itself. Use the raw counts, or import with "
+                f"{option_of_another_command('exposure')}."
             )
         bright = np.ones(len(leds), bool)
     # A strong scatterer brightens the dark field too, so the optics limit the count.

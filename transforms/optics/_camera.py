@@ -5,6 +5,7 @@ from __future__ import annotations
 from torch import Tensor
 
 from multiled.transforms._base.checks import positive_number, whole_number
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._ops.noise import with_noise
 from multiled.transforms._program.steps import as_float
 from multiled.transforms._program.transform import TrainableLayer
@@ -50,7 +51,7 @@ class Camera(TrainableLayer):
         self.read = positive_number("read", read, allow_zero=True)
         self.bits = None if bits is None else whole_number("bits", bits, 1)
         if self.bits is not None and self.bits > 24:
-            raise ValueError(f"bits must be at most 24, which float32 holds; got {bits}")
+            raise InputError(f"bits must be at most 24, which float32 holds; got {bits}")
         if saturation is None and bits is not None:
             saturation = 1.0
         self.saturation = None if saturation is None else positive_number("saturation", saturation)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.derived_layouts import nominal
 from multiled.transforms._geometry.half_circles import half_circles
@@ -35,7 +36,7 @@ def summing_weights(layout: LedLayout, microscope: Microscope, color: int) -> Ar
         weights = np.array(list(halves.values())) * (bright & of_color)
         weights = weights[weights.any(axis=1)]
     if not len(weights):
-        raise ValueError(f"DPC needs bright-field LEDs, and the optics give none for {layout!r}")
+        raise InputError(f"DPC needs bright-field LEDs, and the optics give none for {layout!r}")
     return np.asarray(weights)
 
 
@@ -56,7 +57,7 @@ def solve(
     # A picture's contrast is absorbing * log(amplitude) + 1j * delaying * phase.
     absorbing, delaying = direct + mirrored, direct - mirrored
     if delaying.abs().max() < 1e-4:
-        raise ValueError("DPC needs light from one side, and each of these patterns is symmetric")
+        raise InputError("DPC needs light from one side, and each of these patterns is symmetric")
 
     spectra = contrast_spectra(pictures)
     cross = (absorbing * delaying).sum(0)

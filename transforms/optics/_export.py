@@ -10,6 +10,7 @@ import numpy as np
 
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.lattice import NO_PLACE
@@ -22,7 +23,7 @@ def export_patterns(
     """Write (K, C) weights as 8-bit values, and return the weight that 255 stands for."""
     kind = one_of(f"The format of {path.name}", path.suffix[1:], ("csv", "json"))
     if not (weights >= 0).all():
-        raise ValueError(
+        raise InputError(
             "An LED cannot give negative light, and some weights are below 0 or NaN. "
             "Train with nonnegative=True."
         )

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from multiled.transforms._base.checks import positive_number, whole_number
 from multiled.transforms._base.choices import Pattern
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._geometry.board_plot import draw_board, new_figure
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._ops.illuminate import Illuminate, Weights
@@ -82,9 +83,9 @@ class LearnedIllumination(TrainableLayer):
         else:
             start = torch.tensor(Illuminate(init, seed=seed).weights(self.layout))
         if patterns > 1 and len(start) not in (1, patterns):
-            raise ValueError(f"init has {len(start)} patterns, but patterns is {patterns}")
+            raise InputError(f"init has {len(start)} patterns, but patterns is {patterns}")
         if nonnegative and (start < 0).any():
-            raise ValueError("init has negative weights, which nonnegative=True rules out")
+            raise InputError("init has negative weights, which nonnegative=True rules out")
         if self.upper_bound is not None:
             start /= (start.abs().amax(1, keepdim=True) / self.upper_bound).clamp_min(1)
         self.raw_weights = nn.Parameter(start.expand(max(patterns, len(start)), -1).clone())
@@ -147,7 +148,7 @@ class LearnedIllumination(TrainableLayer):
             The pictures.
         """
         if x.ndim < 3 or x.shape[-3] != len(self.layout):
-            raise ValueError(
+            raise InputError(
                 f"LearnedIllumination expects (B, {len(self.layout)}, H, W), got {tuple(x.shape)}"
             )
         return (self.weights.unsqueeze(0) @ x.flatten(-2)).reshape(*x.shape[:-3], -1, *x.shape[-2:])

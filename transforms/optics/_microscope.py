@@ -15,6 +15,8 @@ from torch import Tensor
 
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import whole_number
+from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.option_names import option_of_another_command, subject
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.layout import LedLayout
 
@@ -27,8 +29,8 @@ def require_optics(layout: LedLayout, needed_by: object) -> None:
         raise TypeError(f"layout must be a LedLayout, got {type(layout).__name__}")
     coordinates.places(layout.leds or layout, needed_by)
     if missing := coordinates.missing_optics(layout):
-        flags = " ".join(f"--{name.replace('_', '-')}" for name in missing)
-        raise ValueError(
+        flags = ", ".join(map(option_of_another_command, missing))
+        raise InputError(
             f"{needed_by} needs the optics, and these are missing: {', '.join(missing)}. Pass "
             f"them to layout.replace, or to import or calibrate as {flags}."
         )
@@ -65,13 +67,16 @@ class Microscope:
         """Return the user's factor, or the least at which a field holds all that LEDs bring."""
         if given is not None:
             if whole_number("upsample", given, 1) > _MOST_UPSAMPLE:
-                raise ValueError(f"upsample must be at most {_MOST_UPSAMPLE}, got {given}")
+                raise InputError(
+                    f"{subject('upsample')} must be at most {_MOST_UPSAMPLE}, got {given}"
+                )
             return int(given)
         reach = (abs(self.shifts).max(axis=1) + self.cutoff)[self.is_lit if lit is None else lit]
         if (needed := math.ceil(2 * float(reach.max()))) > _MOST_UPSAMPLE:
-            raise ValueError(
-                f"These optics would need a field {needed} times finer than the pixels. Check "
-                "that pixel_size is in micrometres at the sample, and wavelength in nm."
+            raise InputError(
+                f"These optics would need a field {needed} times finer than the pixels. Check that "
+                f"{subject('pixel_size')} is in micrometres at the sample, and "
+                f"{subject('wavelength')} in nm."
             )
         return needed
 

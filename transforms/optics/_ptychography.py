@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
 from multiled.transforms.optics._microscope import (
     Windows,
     aperture_box,
@@ -109,7 +110,7 @@ def _agreeing_with_brightness(
     """
     radius = np.linalg.norm(shifts, axis=2) / cutoff
     if not (radius < 1 + _EDGE).any(axis=1).all():
-        raise ValueError("Fourier ptychography needs a bright-field LED, and the optics give none")
+        raise InputError("Fourier ptychography needs a bright-field LED, and the optics give none")
     level = np.where(radius < 1 + _EDGE, means, 0).max(axis=1, keepdims=True)
     is_bright = np.where(abs(radius - 1) < _EDGE, means >= _LIT * level, radius < 1)
     slack = 0.01 / (cutoff * min(size))

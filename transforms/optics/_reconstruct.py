@@ -14,6 +14,8 @@ from torch import Tensor
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of, positive_number, whole_number
 from multiled.transforms._base.choices import Method
+from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.option_names import subject
 from multiled.transforms._geometry.board_plot import new_figure
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms.optics import _dpc, _ptychography
@@ -170,12 +172,14 @@ class Solver:
         self.method, self._layout = one_of("method", method, METHODS), layout
         self._microscope = Microscope(layout, "reconstruct")
         if self.method == "fpm" and layout.patterns is not None:
-            raise ValueError(
+            raise InputError(
                 "Fourier ptychography needs a single LED in each channel, and these are patterns. "
                 'Use the method "dpc".'
             )
         if (regularization if self.method == "fpm" else iterations) is not None:
-            raise ValueError("iterations applies to the method fpm, and regularization to dpc")
+            raise InputError(
+                f"{subject('iterations')} applies to the method fpm, and regularization to dpc"
+            )
         self.upsample = self._microscope.upsample(
             1 if upsample is None and self.method == "dpc" else upsample
         )
@@ -199,14 +203,14 @@ class Solver:
             fits <= max(self.upsample / 2, 2 * microscope.cutoff.max())
         )
         if not is_used.any():
-            raise ValueError(
+            raise InputError(
                 f"Fourier ptychography needs a bright-field LED, unlike {self._layout!r}"
             )
         return np.flatnonzero(is_used)
 
     def run(self, stacks: Stacks, on_progress: Callable[[float], object] | None) -> Reconstruction:
         if min(stacks.size) < _SMALLEST_FRAME:
-            raise ValueError(f"Frames must have at least {_SMALLEST_FRAME} pixels a side")
+            raise InputError(f"Frames must have at least {_SMALLEST_FRAME} pixels a side")
         patches = Patches(stacks.size, whole=self.method == "dpc")
         middle = int(np.hypot(*patches.middles().T).argmin())
         planes, fine = (stacks.count, len(self.colors)), [s * self.upsample for s in stacks.size]
@@ -230,7 +234,7 @@ class Solver:
                 error += float(found.error.sum())
                 energy += float(found.energy.sum())
         if not energy:
-            raise ValueError("x has no light: none of its values is above 0")
+            raise InputError("x has no light: none of its values is above 0")
         field, pupil, gains, background = (
             one if stacks.is_batch else one[0] for one in (field, pupil, gains, background)
         )

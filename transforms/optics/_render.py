@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._program.transform import as_tensor
 from multiled.transforms.optics._microscope import (
@@ -72,7 +73,7 @@ def render(
     if [side * upsample for side in size] != list(fields.shape[2:]) or (
         pupils is not None and list(pupils.shape[2:]) != size
     ):
-        raise ValueError(
+        raise InputError(
             f"The field's {fields.shape[2]} x {fields.shape[3]} pixels are not {upsample} times a "
             "frame's, and a pupil's if one is given. Pass upsample=, its pixels to a camera pixel."
         )
@@ -104,7 +105,7 @@ def _by_color(name: str, values: Tensor, colors: int) -> Tensor:
     """Return complex values as (B, colours, H, W)."""
     shape = (1,) * (4 - values.ndim) + tuple(values.shape)
     if not 2 <= values.ndim <= 4 or shape[1] not in (1, colors) or not math.prod(shape):
-        raise ValueError(
+        raise InputError(
             f"{name} must be (H, W), (colours, H, W) or (B, colours, H, W), with 1 or {colors} "
             f"colours; got {tuple(values.shape)}"
         )

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._geometry.layout import LedLayout, layout_for
 from multiled.transforms._program.transform import as_tensor
 
@@ -20,7 +21,7 @@ class Stacks:
         self._x = x if hasattr(x, "shape") else np.asarray(x)
         shape = tuple(self._x.shape)
         if len(shape) not in (3, 4) or 0 in shape:
-            raise ValueError(f"x must be (C, H, W) or (B, C, H, W), got {shape}")
+            raise InputError(f"x must be (C, H, W) or (B, C, H, W), got {shape}")
         self.is_batch = len(shape) == 4
         self.count, self.size = shape[0] if self.is_batch else 1, shape[-2:]
         layout_for(shape[-3], layout)
@@ -36,7 +37,7 @@ class Stacks:
         if len(values) > len(channels):
             values = values[(channels - first).tolist()]
         if values.is_complex() or not (values := values.to(self.device).float()).sum().isfinite():
-            raise ValueError(
+            raise InputError(
                 "x must hold finite, real intensities. Replace NaN and infinity first."
             )
         return values

@@ -9,7 +9,9 @@ from multiled.datasets._formats.description import AXIS_NAMES
 from multiled.datasets._formats.file_array import FileArray
 from multiled.datasets._formats.lookup import listing, real_numbers
 from multiled.datasets._preparing.importing.stacks import Stack
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
+from multiled.transforms._base.option_names import option
 
 _USUAL_AXES = {3: ("CYX", "YXC"), 4: ("NCYX", "NYXC", "YXCN")}
 # Height and width as torch has them, and the position as tifffile does.
@@ -21,8 +23,8 @@ def checked_axes(text: str) -> str:
     has_frame = axes.count("Y") == axes.count("X") == 1 and axes.count("S") <= 1
     if not has_frame or len(axes) < 3 or set(axes) - set(AXIS_NAMES):
         meanings = ", ".join(f"{letter} {name}" for letter, name in AXIS_NAMES.items())
-        raise ValueError(
-            f"axes= has a letter for each axis, with Y and X once, as in YXC or TZCYX "
+        raise InputError(
+            f"{option('axes')} has a letter for each axis, with Y and X once, as in YXC or TZCYX "
             f"({meanings}); got {text!r}"
         )
     return axes
@@ -85,10 +87,10 @@ def only_reading(
     if not readings:
         if len(arrays) == 1:
             real_numbers(arrays[0])
-        raise ValueError(
+        raise InputError(
             f"{path} has no stack of {f'the axes {axes}' if axes else '3 or 4 axes'}; it has: "
             f"{listing(arrays)}. For a file per LED, pass the folder that they are in. For more "
-            "axes, name each with axes=."
+            f"axes, name each with {option('axes')}."
         )
     if in_color:
         readings = [one for one in readings if "S" in one.axes] or readings
@@ -97,7 +99,9 @@ def only_reading(
         raise _wrong_count(path, arrays, readings, leds)
     fitting = [one for one in fitting if not one.array.description.is_gathered] or fitting
     if len(keys := dict.fromkeys(one.array for one in fitting)) > 1:
-        raise ValueError(f"{path} has several stacks. Choose one with key=: {listing(list(keys))}.")
+        raise InputError(
+            f"{path} has several stacks. Choose one with {option('key')}: {listing(list(keys))}."
+        )
     stack = _likeliest(fitting)
     if axes is None and leds is None:
         _warn_of_guess(stack)
@@ -115,9 +119,9 @@ def _likeliest(fitting: list[Stack]) -> Stack:
             f"of {one.shape[2]} x {one.shape[3]}"
             for one in fitting
         )
-        raise ValueError(
-            f"The axes of {fitting[0].array} {fitting[0].array.shape} are ambiguous. "
-            f"Choose with axes=: {choices}."
+        raise InputError(
+            f"The axes of {fitting[0].array} {fitting[0].array.shape} are ambiguous. Choose with "
+            f"{option('axes')}: {choices}."
         )
     return (square or fitting)[0]
 
@@ -127,30 +131,34 @@ def _warn_of_guess(stack: Stack) -> None:
     if "S" in own[:-1] and "S" not in stack.axes:
         warn(
             f"{stack.array} is saved as colour planes, which were taken as {stack.shape[1]} LEDs. "
-            f"If they are, axes='{stack.axes}' says so. If they are colours, pass plane=."
+            f"If they are, {option('axes', stack.axes)} says so. If they are colours, pass "
+            f"{option('plane')}."
         )
     elif (axis := _led_axis(own)) is not None:
         warn(
             f"{stack.path} has no channel axis, so its {stack.shape[1]} frames along the "
             f"{AXIS_NAMES[own[axis]]} axis were taken as the LEDs. If they are, "
-            f"axes='{stack.axes}' says so. If they are fields, pass axes='{own}'."
+            f"{option('axes', stack.axes)} says so. If they are fields, pass {option('axes', own)}."
         )
 
 
 def _wrong_count(
     path: Path, arrays: list[FileArray], readings: list[Stack], leds: int | None
-) -> ValueError:
+) -> InputError:
     counts = " or ".join(dict.fromkeys(str(one.shape[1]) for one in readings))
-    advice = "If it holds several colours, one after the other, write grid='COLORSxROWSxCOLS'."
+    advice = (
+        "If it holds several colours, one after the other, write "
+        f"{option('grid', 'COLORSxROWSxCOLS')}."
+    )
     for stack in readings:
         for own in stack.array.description.axes[:1]:
             for axis, letter in enumerate(own):
                 if letter not in "YXS" and stack.array.shape[axis] == leds:
                     advice = (
                         f"If the LEDs lie on its {AXIS_NAMES[letter]} axis, pass "
-                        f"axes='{_as_leds(own.replace('C', 'Q'), axis)}'."
+                        f"{option('axes', _as_leds(own.replace('C', 'Q'), axis))}."
                     )
-    return ValueError(
-        f"{path} has {counts} frames, which does not fit the {leds} LEDs of the grid or "
-        f"positions; it holds {listing(arrays)}. Check those, and axes=. {advice}"
+    return InputError(
+        f"{path} has {counts} frames, which does not fit the {leds} LEDs of the grid or positions; "
+        f"it holds {listing(arrays)}. Check those, and {option('axes')}. {advice}"
     )

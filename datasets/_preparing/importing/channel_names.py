@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from multiled.datasets._preparing.importing.stacks import Stack
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry.layout import LedLayout
 
@@ -25,7 +26,7 @@ def with_channel_names(layout: LedLayout, acquisitions: Sequence[Sequence[Stack]
             continue
         difference = f"{stack.array} has the channels {others}, and {first.array} has {names}."
         if sorted(others) == sorted(names):
-            raise ValueError(f"{difference} They must be in one order. Import them apart.")
+            raise InputError(f"{difference} They must be in one order. Import them apart.")
         warn(f"{difference} They are taken as the same LEDs, and their names are left out.")
         return layout
     return dataclasses.replace(layout, channel_names=tuple(names))

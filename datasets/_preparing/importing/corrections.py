@@ -15,7 +15,9 @@ from multiled.datasets._preparing.importing.stacks import FIELD_AXES, Stack
 from multiled.datasets._preparing.importing.values import finite
 from multiled.datasets._runtime.paths import PathLike
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
+from multiled.transforms._base.option_names import option
 
 _DIM_FRAME = 0.2
 
@@ -41,8 +43,9 @@ class Corrections:
             self._flat = [_flatness(*pair, flat) for pair in zip(frames, darks, strict=True)]
         if exposure is not None:
             if len(exposure) not in (leds, colors * leds):
-                raise ValueError(
-                    f"exposure= needs a number for each of the {leds} LEDs, got {len(exposure)}"
+                raise InputError(
+                    f"{option('exposure')} needs a number for each of the {leds} LEDs, got "
+                    f"{len(exposure)}"
                 )
             self._exposure = np.resize(exposure, (colors, leds, 1, 1))
         self.record = {
@@ -72,7 +75,7 @@ def _flatness(flat: Array, dark: Array, name: object) -> Array:
     means = light.mean(axis=(1, 2), keepdims=True, dtype=np.float64)
     has_no_light = light.min(axis=(1, 2), keepdims=True) <= 0
     if (has_no_light & (means >= min(0, means.max()) + _DIM_FRAME * max(0, means.max()))).any():
-        raise ValueError(
+        raise InputError(
             f"The flat frame {name} has pixels with no light above the dark frame, which cannot be "
             "divided by. Mend those pixels, or take it again."
         )
@@ -94,7 +97,7 @@ def _reference_frames(
         if stack.shape == (1, count, *size) and count in (1, leds, leds * len(acquisition)):
             break
     else:
-        raise ValueError(
+        raise InputError(
             f"The {what} {array} has shape {array.shape}. It must be {size}, as the frames "
             f"are, or a stack of {leds} of them."
         )

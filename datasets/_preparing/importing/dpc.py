@@ -11,7 +11,9 @@ import numpy as np
 
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
+from multiled.transforms._base.option_names import option, subject
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.derived_layouts import nominal
 from multiled.transforms._geometry.half_circles import HALVES, half_circles
@@ -23,9 +25,11 @@ _POINTS, _DISTANCE = 80, 100
 
 def checked_halves(order: str | Sequence[str]) -> list[str]:
     given = re.split(r"[\s,;]+", order.strip()) if isinstance(order, str) else order
-    names = [one_of("each part of dpc_order", name, HALVES) for name in given]
+    names = [one_of(f"each part of {subject('dpc_order')}", name, HALVES) for name in given]
     if sorted(names) != sorted(HALVES):
-        raise ValueError(f"dpc_order= must name {', '.join(HALVES)} once each, got {order!r}")
+        raise InputError(
+            f"{option('dpc_order')} must name {', '.join(HALVES)} once each, got {order!r}"
+        )
     return names
 
 
@@ -38,9 +42,10 @@ def named_halves(channel_names: Sequence[str] | None) -> list[str] | None:
 
 def filled_pupil(colors: int, optics: dict[str, Any]) -> LedLayout:
     """Return points that stand for even light from all directions within the NA."""
-    if given := [f"--{name}" for name in ("pitch", "height", "center") if name in optics]:
-        raise ValueError(
-            f"With dpc=True, {given[0]} describes a board, and needs grid= or positions="
+    if given := [option(name) for name in ("pitch", "height", "center") if name in optics]:
+        raise InputError(
+            f"With {option('dpc', True)}, {given[0]} describes a board, and needs {option('grid')} "
+            f"or {option('positions')}"
         )
     row, col = np.indices((_POINTS, _POINTS)).reshape(2, -1)
     xy = (np.stack([col, row], axis=1) + 0.5) * 2 / _POINTS - 1
@@ -48,7 +53,9 @@ def filled_pupil(colors: int, optics: dict[str, Any]) -> LedLayout:
     if "na" not in optics:  # enough for flips, but not for any optical model
         return LedLayout.from_cells(row[inside], col[inside], colors, **optics)
     if not 0 < optics["na"] < 1:
-        raise ValueError(f"Light through air fills an na= between 0 and 1, got {optics['na']}")
+        raise InputError(
+            f"Light through air fills an {option('na')} between 0 and 1, got {optics['na']}"
+        )
     sines = xy[inside] * optics["na"]
     positions = np.column_stack([sines, np.sqrt(1 - (sines**2).sum(axis=1))]) * _DISTANCE
     return LedLayout.from_positions(positions.round(6), colors, **optics)
@@ -80,5 +87,5 @@ def check_opposites(pixels: Array, order: Sequence[str]) -> None:
     if contrast[first] @ contrast[second] < -0.7 and not are_declared:
         warn(
             f"The frames are taken as {', '.join(order)}, but frames {first} and {second} look "
-            "like opposite halves. Give their order with dpc_order=."
+            f"like opposite halves. Give their order with {option('dpc_order')}."
         )

@@ -15,6 +15,8 @@ from multiled.datasets._formats.tables import is_number, read_table, read_text
 from multiled.datasets._preparing.importing.numbering import table_order
 from multiled.datasets._runtime.paths import PathLike
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.option_names import option
 
 _HEADING = re.compile(r"(exposures?|exp|time)(?![a-z]).*")
 
@@ -48,7 +50,9 @@ def read_exposures(given: PathLike | Sequence[float]) -> Array:
         or values.dtype.kind not in "iuf"
         or not (np.isfinite(values) & (values > 0)).all()
     ):
-        raise ValueError(f"exposure= needs a list of numbers above 0, unlike {path or given}")
+        raise InputError(
+            f"{option('exposure')} needs a list of numbers above 0, unlike {path or given}"
+        )
     return values.astype(np.float64)
 
 
@@ -74,6 +78,6 @@ def _from_text(path: Path) -> Array:
     )
     named = [name for name in table.columns if _HEADING.fullmatch(name)]
     if len(named) > 1:
-        raise ValueError(f"{path} has the columns {' and '.join(named)}. Keep one of them.")
+        raise InputError(f"{path} has the columns {' and '.join(named)}. Keep one of them.")
     order, _ = table_order(table, [name for name in table.columns if name not in named])
     return np.array(table.numbers(named[0], required=True))[order]

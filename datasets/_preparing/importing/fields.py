@@ -15,7 +15,9 @@ from multiled.datasets._preparing.importing.corrections import Corrections
 from multiled.datasets._preparing.importing.stacks import SPECIMEN_AXES, Stack
 from multiled.datasets._preparing.importing.values import finite
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
+from multiled.transforms._base.option_names import option
 from multiled.transforms._geometry.brightness import PROBE_SIDE, probe_region
 
 _BLOCK_VALUES = 2**21
@@ -48,10 +50,10 @@ class Fields:
             for stack in acquisition:
                 for like, axes in ((first, slice(1, 4)), (acquisition[0], slice(0, 1))):
                     if stack.shape[axes] != like.shape[axes]:
-                        raise ValueError(
+                        raise InputError(
                             f"Sources of mixed size: as (samples, frames, H, W), {stack.array} is "
                             f"{stack.shape} and {like.array} is {like.shape}. Import them apart; "
-                            "key= takes one position of a file."
+                            f"{option('key')} takes one position of a file."
                         )
         self.counts = [acquisition[0].shape[0] for acquisition in acquisitions]
         _, self._leds, height, width = first.shape

@@ -24,7 +24,9 @@ from multiled.datasets._preparing.importing.stacks import Stack
 from multiled.datasets._runtime.paths import PathLike
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import finite_numbers, whole_number
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
+from multiled.transforms._base.option_names import option, subject
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.brightness import (
     bright_channels,
@@ -55,12 +57,14 @@ class Geometry:
         self.name_pattern = None if name_pattern is None else compile_name_pattern(name_pattern)
         self._names_give_cells = self.name_pattern is not None and gives_cells(self.name_pattern)
         if positions is not None and (grid or order or self._names_give_cells):
-            raise ValueError(
-                "positions= places the LEDs by itself: leave out grid=, order= and name_pattern="
+            raise InputError(
+                f"{option('positions')} places the LEDs by itself: leave out {option('grid')}, "
+                f"{option('order')} and {option('name_pattern')}"
             )
         if order is not None and (grid is None or self._names_give_cells):
-            raise ValueError(
-                "order= goes with grid=, such as grid='15x15', and not with name_pattern="
+            raise InputError(
+                f"{option('order')} goes with {option('grid')}, such as {option('grid', '15x15')}, "
+                f"and not with {option('name_pattern')}"
             )
         self._board: tuple[int, int] | None = None
         self._colors_in_source = 1
@@ -74,8 +78,9 @@ class Geometry:
         )
         self._dpc, self._dpc_order = dpc, None if dpc_order is None else checked_halves(dpc_order)
         if (dpc_order is not None and not dpc) or (dpc and self._names_give_cells):
-            raise ValueError(
-                "dpc_order= goes with dpc=True, and dpc=True not with rows and columns in names"
+            raise InputError(
+                f"{option('dpc_order')} goes with {option('dpc', True)}, and {option('dpc', True)} "
+                "not with rows and columns in names"
             )
         self._optics = {name: value for name, value in optics.items() if value is not None}
 
@@ -108,7 +113,9 @@ class Geometry:
         optics |= self._optics
         colors *= self._colors_in_source
         if "wavelength" in optics and np.size(optics["wavelength"]) != colors:
-            raise ValueError(f"wavelength= needs one value for each of the {colors} colours")
+            raise InputError(
+                f"{option('wavelength')} needs one value for each of the {colors} colours"
+            )
         positions, addresses = self._positions or (recorded, None)
         positions, optics = self._moved_along_the_axis(positions, optics)
         if self._names_give_cells:
@@ -121,10 +128,10 @@ class Geometry:
             for stack in stacks:
                 named = stack.array.description.named_order
                 if named and self._order not in (None, named):
-                    raise ValueError(
+                    raise InputError(
                         f"The names in {stack.path} give a row and a column, and sort into {named} "
-                        f"order, not {self._order}. In place of order=, pass name_pattern=, such "
-                        f"as '{CELL_PATTERN}'."
+                        f"order, not {self._order}. In place of {option('order')}, pass "
+                        f"{option('name_pattern', CELL_PATTERN)}."
                     )
             return self._grid(self._board, colors, optics, probe())
         if positions is None:
@@ -148,8 +155,9 @@ class Geometry:
                 return positions, optics
         elif optics.get("height", -math.inf) + self._z_offset > 0:
             return positions, {**optics, "height": optics["height"] + self._z_offset}
-        raise ValueError(
-            "z_offset= is added to each LED's z, or to height=, and the sum must be above 0"
+        raise InputError(
+            f"{option('z_offset')} is added to each LED's z, or to {option('height')}, and the sum "
+            "must be above 0"
         )
 
     def _grid(
@@ -164,12 +172,15 @@ class Geometry:
                 if suggested is None
                 else f"suggests {describe_order(suggested)}"
             )
-            raise ValueError(
-                f"grid= needs order=, the order in which the LEDs were lit. The brightness "
-                f"{hint}. The orders are {', '.join(ORDERS)}."
+            raise InputError(
+                f"{option('grid')} needs {option('order')}, the order in which the LEDs were lit. "
+                f"The brightness {hint}. The orders are {', '.join(ORDERS)}."
             )
         if contradiction := order_contradiction(bright, layout):
-            warn(f"{contradiction} Check order=; led_order= can correct it when loading.")
+            warn(
+                f"{contradiction} Check {option('order')}; {option('led_order')} can correct it "
+                "when loading."
+            )
         return layout
 
     def _named_cells(
@@ -178,7 +189,7 @@ class Geometry:
         named = [stack.array.description.cells or [] for stack in stacks]
         for stack, cells in zip(stacks, named, strict=True):
             if differing := sorted(set(cells) ^ set(named[0])):
-                raise ValueError(
+                raise InputError(
                     f"{stack.path} and {stacks[0].path} must have files for the same LEDs, but "
                     f"only one has (row, col) {differing[0]}"
                 )
@@ -193,9 +204,10 @@ class Geometry:
                 (low >= start).all() and (high - start < self._board).all() for start in (0, 1)
             )
             if from_zero == from_one:
-                raise ValueError(
+                raise InputError(
                     f"The names in {stacks[0].path} run from {low.tolist()} to {high.tolist()}, "
-                    f"which has no single place on a grid= of {self._board}. Leave grid= out."
+                    f"which has no single place on a {option('grid')} of {self._board}. Leave "
+                    f"{option('grid')} out."
                 )
             first = np.full(2, int(from_one))
         row, col = (places - first).T
@@ -212,8 +224,12 @@ def _parse_grid(grid: str | Sequence[int]) -> tuple[int, tuple[int, int]]:
             for one in re.split("[xX\N{MULTIPLICATION SIGN}*,]", grid)
         ]
     if len(parts) not in (2, 3) or None in parts:
-        raise ValueError(f"grid= is ROWSxCOLS, such as 15x15, or COLORSxROWSxCOLS; got {grid!r}")
-    *colors, rows, cols = (whole_number("each part of grid", part, 1) for part in parts)
+        raise InputError(
+            f"{option('grid')} is ROWSxCOLS, such as 15x15, or COLORSxROWSxCOLS; got {grid!r}"
+        )
+    *colors, rows, cols = (
+        whole_number(f"each part of {subject('grid')}", part, 1) for part in parts
+    )
     return math.prod(colors), (rows, cols)
 
 
@@ -224,7 +240,7 @@ class KnownGeometry:
         self._layout, self.channels = layout, len(layout) // colors
         self.name_pattern = None if name_pattern is None else compile_name_pattern(name_pattern)
         if len(layout) % colors:
-            raise ValueError(f"The older store's {len(layout)} channels are not {colors} colours")
+            raise InputError(f"The older store's {len(layout)} channels are not {colors} colours")
 
     def layout(
         self, acquisitions: Sequence[Sequence[Stack]], probe: Callable[[], Array]
@@ -232,7 +248,7 @@ class KnownGeometry:
         known = self._layout
         names = with_channel_names(LedLayout.plain(len(known)), acquisitions).channel_names
         if names and known.channel_names and known.leds is None and names != known.channel_names:
-            raise ValueError(
+            raise InputError(
                 f"The sources have the channels {names}, and the older store {known.channel_names}"
             )
         for stack in (stack for acquisition in acquisitions for stack in acquisition):
@@ -242,7 +258,7 @@ class KnownGeometry:
                     - np.stack(coordinates.cells(known, "like"), axis=1)[: len(cells)]
                 )
                 if np.ptp(moved, axis=0).any():
-                    raise ValueError(f"{stack.path} has files for other LEDs than the older store")
+                    raise InputError(f"{stack.path} has files for other LEDs than the older store")
         if contradiction := order_contradiction(bright_channels(probe(), known.color), known):
             warn(f"{contradiction} Were these sources taken as the older store's were?")
         return known

@@ -49,6 +49,8 @@ from multiled.transforms._base.choices import (
     Orientation,
     StoredFloat,
 )
+from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.option_names import option
 from multiled.transforms._geometry.layout import MAX_CHANNELS, OPTICS
 from multiled.transforms._program.spec import LABEL_KINDS, PICTURE_KINDS
 
@@ -201,13 +203,13 @@ def _check_options(options: SimpleNamespace) -> None:
     """Refuse what is wrong whatever the files hold, and bring each option into one form."""
     options.sources, options.output = distinct_paths(options.sources), as_path(options.output)
     if not options.sources:
-        raise ValueError("There is no source to import")
+        raise InputError("There is no source to import")
     options.targets = _listed(options.targets)
     options.level = sorted({as_level(one) for one in _listed(options.level)})
     if options.level and not options.targets:
-        raise ValueError("level= quantises targets=, and none were given")
+        raise InputError(f"{option('level')} quantises {option('targets')}, and none were given")
     if options.fill_nan is not None and not math.isfinite(options.fill_nan):
-        raise ValueError(f"fill_nan= must be a finite number, got {options.fill_nan}")
+        raise InputError(f"{option('fill_nan')} must be a finite number, got {options.fill_nan}")
     options.colors = whole_number("colors", options.colors, 1)
     options.dtype = one_of("dtype", options.dtype, FLOAT_TYPES)
     options.scale = 1.0 if options.scale is None else positive_number("scale", options.scale)
@@ -225,8 +227,9 @@ def _geometry(options: SimpleNamespace, precedent: Precedent | None) -> Geometry
         board = {name: given.pop(name) for name in _BOARD_OPTIONS}
         return Geometry(name_pattern=options.name_pattern, optics=given, **board)
     if named := [name for name, value in given.items() if value is not None and value is not False]:
-        raise ValueError(
-            f"like= takes the whole geometry of {precedent.path}. Leave {named[0]}= out."
+        raise InputError(
+            f"{option('like')} takes the whole geometry of {precedent.path}. Leave "
+            f"{option(named[0])} out."
         )
     colors = options.colors * (3 if options.plane == "all" else 1)
     return KnownGeometry(precedent.layout, colors, options.name_pattern)
@@ -260,7 +263,9 @@ def _labels(
         how = kind, options.level, options.dtype, options.fill_nan, span
         return known, Targets(options.targets, fields, *how)
     if kind and known.values is None:
-        raise ValueError(f"label_kind= describes the labels, and {options.labels} has none")
+        raise InputError(
+            f"{option('label_kind')} describes the labels, and {options.labels} has none"
+        )
     return known, None
 
 
@@ -316,21 +321,28 @@ def _checked_kind(
 ) -> str:
     kind = one_of("label_kind", kind, LABEL_KINDS)
     if kind in PICTURE_KINDS and not targets:
-        raise ValueError(f"label_kind='{kind}' describes targets=, and none were given")
+        raise InputError(
+            f"{option('label_kind', kind)} describes {option('targets')}, and none were given"
+        )
     if kind not in PICTURE_KINDS and (targets or labels is None):
-        raise ValueError(f"label_kind='{kind}' describes labels=, given without targets=")
+        raise InputError(
+            f"{option('label_kind', kind)} describes {option('labels')}, given without "
+            f"{option('targets')}"
+        )
     if kind == "mask" and levels:
-        raise ValueError("level= quantises images, and a mask is never rounded. Leave one out.")
+        raise InputError(
+            f"{option('level')} quantises images, and a mask is never rounded. Leave one out."
+        )
     return kind
 
 
 def _store_shape(fields: Fields, tiling: Tiling) -> tuple[int, ...]:
     shape = (fields.shape[0] * len(tiling), fields.shape[1], *tiling.size)
     if shape[0] > MAX_SAMPLES or shape[1] > MAX_CHANNELS:
-        raise ValueError(
+        raise InputError(
             f"{fields.acquisitions[0][0].array} and the other sources claim {shape[0]} samples of "
-            f"{shape[1]} channels, and the limits are {MAX_SAMPLES} and {MAX_CHANNELS}. "
-            "Check axes= and stride=."
+            f"{shape[1]} channels, and the limits are {MAX_SAMPLES} and {MAX_CHANNELS}. Check "
+            f"{option('axes')} and {option('stride')}."
         )
     return shape
 

@@ -16,7 +16,9 @@ from multiled.datasets._preparing.importing.fields import Fields
 from multiled.datasets._preparing.importing.pairing import spellings_of_source
 from multiled.datasets._runtime.paths import PathLike
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import first_few, warn
+from multiled.transforms._base.option_names import option
 from multiled.transforms._base.text import as_category, as_it_looks
 from multiled.transforms._program.spec import NO_LABEL
 
@@ -47,7 +49,9 @@ def read_labels(
     path, _ = split_key(spec)
     if path.suffix.lower() in FORMATS:
         if has_targets:
-            raise ValueError("targets= and an array of labels= cannot both be the labels")
+            raise InputError(
+                f"{option('targets')} and an array of {option('labels')} cannot both be the labels"
+            )
         return _array_labels(spec, fields.shape[0], kind)
 
     by_name = _acquisitions_by_name(fields)
@@ -79,9 +83,9 @@ def _array_labels(spec: PathLike, count: int, kind: str | None) -> FieldLabels:
     values = array.load()
     values = values.reshape(-1) if values.size == count == max(values.shape, default=1) else values
     if values.ndim not in (1, 2) or len(values) != count or not np.isfinite(values).all():
-        raise ValueError(
-            f"{array} must have a finite number, or a row of them, for each of the {count} "
-            f"fields; its shape is {array.shape}. For images, use targets=."
+        raise InputError(
+            f"{array} must have a finite number, or a row of them, for each of the {count} fields; "
+            f"its shape is {array.shape}. For images, use {option('targets')}."
         )
     is_one_hot = values.ndim == 2 and np.isin(values, (0, 1)).all() and (values.sum(1) == 1).all()
     if is_one_hot and kind != "value":
@@ -93,18 +97,20 @@ def _numbers_as_labels(values: Array, kind: str | None, name: object) -> FieldLa
     largest = float(np.abs(values.astype(np.float64)).max())
     are_whole = values.ndim == 1 and (values % 1 == 0).all() and largest < 2**53
     if kind == "class" and not are_whole:
-        raise ValueError(f"label_kind='class' needs a whole number for each field, unlike {name}")
+        raise InputError(
+            f"{option('label_kind', 'class')} needs a whole number for each field, unlike {name}"
+        )
     if kind == "value" or not are_whole:
         if largest > float(np.finfo(np.float32).max):
-            raise ValueError(f"{name} reaches {largest:g}, which overflows float32. Rescale it.")
+            raise InputError(f"{name} reaches {largest:g}, which overflows float32. Rescale it.")
         return FieldLabels("value", values.astype(np.float32))
     classes = values.astype(np.int64)
     if kind is None and _look_like_measurements(distinct := np.unique(classes)):
         listed = first_few([str(number) for number in distinct], 8)
         warn(
             f"The labels in {name} are whole numbers, and were taken as classes, but {listed} are "
-            "odd class numbers. Pass label_kind='value' if they are measurements, or "
-            "label_kind='class' if they are not."
+            f"odd class numbers. Pass {option('label_kind', 'value')} if they are measurements, or "
+            f"{option('label_kind', 'class')} if they are not."
         )
     return FieldLabels("class", classes)
 
@@ -143,7 +149,7 @@ def _label_column(path: Path, others: list[str], group: str | None) -> str | Non
     named = [name for name in _LABEL_HEADINGS if name in others]
     rest = [name for name in others if name != group]
     if not named and len(rest) > 1:
-        raise ValueError(f"{path} has the columns {', '.join(rest)}. Name one of them label.")
+        raise InputError(f"{path} has the columns {', '.join(rest)}. Name one of them label.")
     return next(iter(named + rest), None)
 
 
@@ -156,13 +162,13 @@ def _row_of_each(
     for row, cell in enumerate(table.columns[source]):
         matches = sorted(by_name.get(_plain(cell), ()))
         if not matches:
-            raise ValueError(
+            raise InputError(
                 f"{table.at(row)}, has a label for {cell!r}, which is no source (those are "
                 f"{first_few(names, 5)}). Correct or remove the row."
             )
         # The name of a source with several positions stands for them all.
         if len({sources[one] for one in matches}) > 1:
-            raise ValueError(
+            raise InputError(
                 f"{table.at(row)}: {cell!r} could be {names[matches[0]]} or {names[matches[-1]]}. "
                 "Write more of its path."
             )
@@ -171,12 +177,12 @@ def _row_of_each(
             as_category(table.columns[one][row]) != as_category(table.columns[one][earlier])
             for one in others
         ):
-            raise ValueError(
+            raise InputError(
                 f"{table.at(row)}, disagrees with line {table.lines[earlier]} about "
                 f"{names[matches[0]]}. Remove one of them."
             )
     if unlabelled := [name for number, name in enumerate(names) if number not in rows]:
-        raise ValueError(f"{table.path} has no row for the source {unlabelled[0]}. Add one.")
+        raise InputError(f"{table.path} has no row for the source {unlabelled[0]}. Add one.")
     return np.array([rows[number] for number in range(len(names))])
 
 
@@ -186,17 +192,19 @@ def _table_labels(table: Table, name: str, kind: str | None) -> FieldLabels:
     cells = table.columns[name]
     if table.has_numbers(name):
         if (row := table.first_text(name)) is not None:
-            raise ValueError(
+            raise InputError(
                 f"{table.at(row)}: the label {cells[row]!r} is text, and others are numbers. "
                 "Make them all numbers, or all text, such as 'grade 1'."
             )
         return _numbers_as_labels(np.array(table.numbers(name, required=True)), kind, table.path)
     if kind == "value":
-        raise ValueError(f"{table.at(0)}: label_kind='value' needs numbers, got {cells[0]!r}")
+        raise InputError(
+            f"{table.at(0)}: {option('label_kind', 'value')} needs numbers, got {cells[0]!r}"
+        )
     # A lone "-" is a class where there is a "+".
     for row, cell in enumerate(cells):
         if is_missing(cell) and not (cell == "-" and "+" in cells):
-            raise ValueError(f"{table.at(row)}, has no label: {cell!r}. Fill it in.")
+            raise InputError(f"{table.at(row)}, has no label: {cell!r}. Fill it in.")
     spellings = {as_category(cell): cell for cell in reversed(cells)}
     classes = natsorted(
         spellings, key=lambda one: unicodedata.normalize("NFKC", spellings[one]).casefold()

@@ -11,6 +11,7 @@ import numpy as np
 
 from multiled.datasets._formats.tables import Table, heading
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
 
 _NAME_AND_NUMBER = re.compile(r"(\D+)([0-9]{1,9})")
@@ -42,7 +43,7 @@ def led_order(path: Path, numbers: Sequence[float]) -> Array:
     ordered = np.take(numbers, order)
     if len(breaks := np.flatnonzero(np.diff(ordered) != 1)):
         before, after = ordered[breaks[0] : breaks[0] + 2]
-        raise ValueError(
+        raise InputError(
             f"{path} must number its LEDs without a gap or a repeat, but {after:g} follows "
             f"{before:g}. Correct the numbers."
         )
@@ -61,7 +62,7 @@ def check_unknown_columns(path: Path, columns: Mapping[str, Sequence[float]]) ->
             "than its rows have. If it gives the frames' order, name it led_num; else remove it."
         )
         if is_numbering(values):
-            raise ValueError(doubt)
+            raise InputError(doubt)
         warn(f"{doubt} The rows' order is taken.")
 
 

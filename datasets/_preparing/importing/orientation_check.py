@@ -7,7 +7,9 @@ import warnings
 from collections.abc import Callable
 
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
+from multiled.transforms._base.option_names import option
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms.optics import calibrate
@@ -29,12 +31,12 @@ def checked_orientation(layout: LedLayout, probe: Callable[[int], Array]) -> Led
     if layout.orientation is None:
         return _oriented_halves(layout, shown)
     if shown is not None and not lie_alike(layout, shown):
-        order = f"order='{shown.order}' " if shown.order != layout.order else ""
+        order = f"{option('order', shown.order)} " if shown.order != layout.order else ""
         warn(
-            f"The board is taken to lie {layout.orientation}, but the pictures show {order}"
-            f"orientation='{shown.orientation}', turned by {round(shown.rotation or 0)} degrees. "
-            "Flips and "
-            "reconstructions would be wrong. Import with those, or run multiled calibrate."
+            f"The board is taken to lie {layout.orientation}, but the pictures show "
+            f"{order}{option('orientation', shown.orientation)}, turned by "
+            f"{round(shown.rotation or 0)} degrees. Flips and reconstructions would be wrong. "
+            "Import with those, or run multiled calibrate."
         )
     return layout
 
@@ -43,7 +45,7 @@ def _shown_layout(layout: LedLayout, probe: Callable[[int], Array]) -> LedLayout
     if coordinates.missing_optics(layout):
         return None
     pixels = probe(min(_SIDE, int((_MOST_VALUES / len(layout)) ** 0.5)))
-    with warnings.catch_warnings(), contextlib.suppress(ValueError):  # if the pictures do not tell
+    with warnings.catch_warnings(), contextlib.suppress(InputError):  # if the pictures do not tell
         warnings.simplefilter("ignore")  # the rest is for multiled calibrate to say
         return calibrate(pixels, layout).layout
     return None
@@ -54,7 +56,7 @@ def _oriented_halves(layout: LedLayout, shown: LedLayout | None) -> LedLayout:
         warn(
             f"The halves are taken as {', '.join((layout.channel_names or ())[:4])} of the image, "
             "which the pictures and optics cannot confirm. If they are, pass "
-            "orientation='right-down'. If left and right are swapped, pass left-down."
+            f"{option('orientation', 'right-down')}. If left and right are swapped, pass left-down."
         )
         return layout.replace(orientation="right-down")
     rotation = shown.rotation if abs(shown.rotation or 0) >= _LEAST_ROTATION else layout.rotation

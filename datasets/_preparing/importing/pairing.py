@@ -9,10 +9,11 @@ from pathlib import Path
 
 from multiled.datasets._formats.file_names import natural_order
 from multiled.datasets._preparing.importing.fields import Fields
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
+from multiled.transforms._base.option_names import option
 from multiled.transforms._base.text import as_it_looks
 
-_ONE_BY_ONE = "Rename the targets to hold their sources' names, or pass targets= once for each."
 # A name within another begins and ends where a word or a number does: s1 is not in s10.
 _PIECES = re.compile(r"[0-9]+|[^\W\d_]+|.", re.DOTALL)
 
@@ -43,7 +44,7 @@ def paired_with_folder(files: Sequence[Path], fields: Fields) -> tuple[list[int]
         if any(ours) and any(theirs):
             warn(
                 f"The targets' numbers are not the sources', so they are paired by order: "
-                f"{fields.names[0]} gets {files[order[0]].name}. {_ONE_BY_ONE}"
+                f"{fields.names[0]} gets {files[order[0]].name}. {_one_by_one()}"
             )
     return order, "by order"
 
@@ -62,6 +63,13 @@ def paired_as_listed(files: Sequence[Path], fields: Fields) -> tuple[list[int], 
     if ours != theirs and sorted(ours) == sorted(theirs):
         raise _contradiction(fields, files, ours, theirs)
     return order, "as listed"
+
+
+def _one_by_one() -> str:
+    return (
+        f"Rename the targets to hold their sources' names, or pass {option('targets')} once for "
+        "each."
+    )
 
 
 def _pieces(name: str) -> tuple[str, ...]:
@@ -126,10 +134,10 @@ def _numbers(fields: Fields, files: Sequence[Path]) -> list[list[tuple[int, ...]
     return [varying([one[0] for one in _source_names(fields)]), varying([f.stem for f in files])]
 
 
-def _unpaired(files: Sequence[Path], fields: Fields, matches: list[list[int]]) -> ValueError:
+def _unpaired(files: Sequence[Path], fields: Fields, matches: list[list[int]]) -> InputError:
     number = next((one for one, found in enumerate(matches) if len(found) != 1), 0)
     found = ", ".join(files[one].name for one in matches[number]) or "none"
-    return ValueError(
+    return InputError(
         f"{files[0].parent} needs exactly one target named after the source "
         f"{fields.names[number]}, and has {found}. Add, remove or rename files."
     )
@@ -137,9 +145,9 @@ def _unpaired(files: Sequence[Path], fields: Fields, matches: list[list[int]]) -
 
 def _contradiction(
     fields: Fields, files: Sequence[Path], ours: Sequence[object], theirs: Sequence[object]
-) -> ValueError:
+) -> InputError:
     at = next(at for at in range(len(files)) if ours[at] != theirs[at])
-    return ValueError(
+    return InputError(
         f"By order, the source {fields.names[at]} would get the target {files[at].name}, which "
-        f"their numbers contradict. {_ONE_BY_ONE}"
+        f"their numbers contradict. {_one_by_one()}"
     )

@@ -25,7 +25,9 @@ from multiled.datasets._preparing.importing.numbering import (
 from multiled.datasets._runtime.paths import PathLike
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
+from multiled.transforms._base.option_names import option
 from multiled.transforms._geometry.lattice import nearest_spacing
 
 MM_PER_UNIT = {"mm": 1.0, "m": 1000.0, "cm": 10.0, "um": 0.001}
@@ -54,10 +56,10 @@ def read_positions(spec: PathLike, units: str | None) -> Positions:
     else:
         (positions, addresses), has_units = _table_positions(path, units)
     if not np.isfinite(positions).all():
-        raise ValueError(f"{spec} has a position that is not a finite number. Correct it.")
+        raise InputError(f"{spec} has a position that is not a finite number. Correct it.")
     _, first, counts = np.unique(positions, axis=0, return_index=True, return_counts=True)
     if (counts > 1).any():
-        raise ValueError(
+        raise InputError(
             f"{spec} puts several LEDs at {positions[first[counts.argmax()]].tolist()} mm. "
             "List each LED once, for one colour."
         )
@@ -65,7 +67,8 @@ def read_positions(spec: PathLike, units: str | None) -> Positions:
     if not (units or has_units) and (spacing < _LEAST_SPACING_MM or reach > _GREATEST_REACH_MM):
         warn(
             f"{spec} is read as millimetres, which puts its LEDs {spacing:.3g} mm apart and up to "
-            f"{reach:.3g} mm away. Say what its numbers are with units=: {', '.join(MM_PER_UNIT)}."
+            f"{reach:.3g} mm away. Say what its numbers are with {option('units')}: "
+            f"{', '.join(MM_PER_UNIT)}."
         )
     return Positions(positions, addresses)
 
@@ -73,7 +76,7 @@ def read_positions(spec: PathLike, units: str | None) -> Positions:
 def array_positions(array: FileArray, units: str | None) -> Array:
     shape = array.shape
     if len(shape) != 2 or not {2, 3} & set(shape):
-        raise ValueError(f"{array} must have shape (LEDs, 2 or 3) to be positions, got {shape}")
+        raise InputError(f"{array} must have shape (LEDs, 2 or 3) to be positions, got {shape}")
     positions = array.load().astype(np.float64)
     positions = positions if shape[1] in (2, 3) else positions.T
     if array.key == "encoder":  # PtyLab's: (row, column) in metres
@@ -84,7 +87,7 @@ def array_positions(array: FileArray, units: str | None) -> Array:
 
 def _check_unnamed_columns(name: object, values: Array) -> None:
     if values.shape[1] == 3 and len(values) > 3 and is_numbering(values[:, 0]):
-        raise ValueError(
+        raise InputError(
             f"{name} has three columns with no names, and the first counts by one: they may be "
             "x, y and z, or led_num, x and y. Save it as a CSV with those headings."
         )
@@ -110,9 +113,11 @@ def _table_positions(path: Path, units: str | None) -> tuple[Positions, bool]:
     for match in matches:
         named = match[2] and match[2].replace("μ", "u")
         if named and units and named != units:
-            raise ValueError(f"{path} has the column {match[0]!r}, but units= is {units}")
+            raise InputError(
+                f"{path} has the column {match[0]!r}, but {option('units')} is {units}"
+            )
         if match[1] != "xyz"[len(columns) : len(columns) + 1]:
-            raise ValueError(f"{path} has two columns for {match[1]}. Remove one.")
+            raise InputError(f"{path} has two columns for {match[1]}. Remove one.")
         scale = MM_PER_UNIT[named or units or "mm"]
         columns.append(np.array(table.numbers(match[0], required=True)) * scale)
     positions = np.stack(columns, axis=1)
@@ -130,7 +135,7 @@ def _json_positions(path: Path) -> Positions:
         values = [led.get(name) for led in leds]
         for place, value in enumerate(values, 1):
             if math.isnan(_json_number(value)):
-                raise ValueError(
+                raise InputError(
                     f"{path}: entry {place} of the LEDs needs a number for {name}, got {value!r}"
                 )
         return list(map(_json_number, values))
@@ -162,14 +167,14 @@ def _json_leds(path: Path) -> list[dict[str, Any]]:
         found: dict[str, Any] = {}
         for name, value in pairs:
             if heading(name) in found:
-                raise ValueError(f"{path} has the key {name!r} twice in one object. Remove one.")
+                raise InputError(f"{path} has the key {name!r} twice in one object. Remove one.")
             found[heading(name)] = value
         return found
 
     try:
         document = json.loads(read_text(path), object_pairs_hook=fields, parse_int=float)
     except (json.JSONDecodeError, RecursionError) as error:
-        raise ValueError(f"{path} is not valid JSON: {error}") from None
+        raise InputError(f"{path} is not valid JSON: {error}") from None
     leds = document
     if isinstance(document, dict):
         leds = document.get("led_list", document.get(_ILLUMINATE_KEY))
@@ -183,7 +188,7 @@ def _json_leds(path: Path) -> list[dict[str, Any]]:
             for number, place in zip(leds, places, strict=True)
         ]
     if not isinstance(leds, list) or not leds or not all(isinstance(led, dict) for led in leds):
-        raise ValueError(
+        raise InputError(
             f"{path} needs a led_list of objects with led_num, x, y and optionally z, or a "
             f"{_ILLUMINATE_KEY} with [x, y, z] under each LED's number"
         )

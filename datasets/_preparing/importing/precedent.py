@@ -15,6 +15,7 @@ from multiled.datasets._preparing.merging.agreement import Part
 from multiled.datasets._store.reader import Store
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.messages import warn
+from multiled.transforms._base.option_names import option
 from multiled.transforms._program.spec import PICTURE_KINDS
 
 # The options that a store records, and hands on to an import that leaves them as they are here.
@@ -45,7 +46,10 @@ class Precedent:
             own |= {"label_kind": None, "level": None}
         for name in ("dark", "flat"):
             if self.origin.get(name) and given[name] is None:
-                warn(f"{self.path} was corrected with a {name} frame, and --{name} is not given")
+                warn(
+                    f"{self.path} was corrected with a {name} frame, and {option(name)} is not "
+                    "given"
+                )
         return {
             name: value
             for name, value in own.items()

@@ -13,6 +13,7 @@ from multiled.datasets._formats.lookup import arrays_in
 from multiled.datasets._preparing.importing.positions import array_positions
 from multiled.datasets._preparing.importing.stacks import Stack
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
 
 STACK_KEY = "ptychogram"
 
@@ -27,7 +28,7 @@ def orientation_of(arrays: Sequence[FileArray]) -> int:
     """Return the flips and the transpose that a file's frames need, as `Stack` takes them."""
     code = _number(arrays, "orientation")
     if not math.isnan(code) and code not in range(8):
-        raise ValueError(f"{arrays[0].path} has the orientation {code:g}; PtyLab's are 0 to 7.")
+        raise InputError(f"{arrays[0].path} has the orientation {code:g}; PtyLab's are 0 to 7.")
     return 0 if math.isnan(code) else int(code)
 
 
@@ -54,7 +55,7 @@ def recorded_geometry(
     recorded = [array_positions(encoder, units) for encoder in encoders]
     for stack, positions in zip(stacks, recorded, strict=True):
         if len(positions) != stack.shape[1] or not np.allclose(positions, recorded[0], atol=0.01):
-            raise ValueError(
+            raise InputError(
                 f"The encoder of {stack.path} must have a position for each of its "
                 f"{stack.shape[1]} frames, and the same ones as every other source"
             )

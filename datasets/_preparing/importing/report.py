@@ -16,6 +16,7 @@ from multiled.datasets._preparing.importing.tiles import Tiling
 from multiled.datasets._preparing.importing.values import ValueRange
 from multiled.datasets._store.writer import StoreContents
 from multiled.transforms._base.messages import printable
+from multiled.transforms._base.option_names import option
 from multiled.transforms._program.spec import NO_LABEL
 
 _MOST_LISTED = 50
@@ -56,11 +57,13 @@ def report(
         rows, cols = tiling.margin
         lines.append(
             f"Tiles leave out the last {rows} rows and {cols} columns of each frame; "
-            "cover=True adds them."
+            f"{option('cover', True)} adds them."
         )
     lines.append(f"Values: {_stored(values, contents.dtype, values.largest)}")
     kind = None if contents.label_kind == NO_LABEL else contents.label_kind
-    lines.append(f"Labels: {kind} (label_kind= changes that)" if kind else "Labels: none")
+    lines.append(
+        f"Labels: {kind} ({option('label_kind')} changes that)" if kind else "Labels: none"
+    )
     if targets is not None:
         (_, dtype), *_ = contents.labels.values()
         largest = targets.values.largest if None in contents.labels else 1
@@ -77,8 +80,8 @@ def report(
     lines.append(f"Splits: {sizes}" if splits else 'Splits: none; open it with split="all"')
     if not splits and count > 1:
         lines.append(
-            "All fields show one position, so none can be held out. Pass tile= to split by "
-            "region, or group='field' if they show different specimens."
+            f"All fields show one position, so none can be held out. Pass {option('tile')} to "
+            f"split by region, or {option('group', 'field')} if they show different specimens."
         )
     lines.append(f"Wrote {path}: {count} samples of {contents.shape[1:]}")
     return ImportReport(

@@ -16,7 +16,9 @@ from multiled.datasets._preparing.importing.axes import only_reading
 from multiled.datasets._preparing.importing.scratch import Scratch
 from multiled.datasets._preparing.importing.stacks import PLANES, Stack
 from multiled.datasets._store.reader import is_store
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
+from multiled.transforms._base.option_names import option
 
 
 @dataclasses.dataclass
@@ -43,8 +45,8 @@ class SourceReader:
                     in_a_set.update(file.resolve() for file in set(files))
         warn_of_caveats(stack.array for source in sources for stack in source)
         if len(sources) % colors:
-            raise ValueError(
-                f"colors={colors} takes the sources {colors} at a time, and there are "
+            raise InputError(
+                f"{option('colors', colors)} takes the sources {colors} at a time, and there are "
                 f"{len(sources)}. Give every field a source for each colour."
             )
         acquisitions = []
@@ -52,7 +54,7 @@ class SourceReader:
             together = sources[at : at + colors]
             if len({len(source) for source in together}) > 1:
                 counts = ", ".join(f"{source[0].path} has {len(source)}" for source in together)
-                raise ValueError(f"Each colour needs the same positions, but {counts}.")
+                raise InputError(f"Each colour needs the same positions, but {counts}.")
             for stacks in zip(*together, strict=True):
                 acquisitions.append([plane for stack in stacks for plane in self._planes(stack)])
         return acquisitions
@@ -62,14 +64,16 @@ class SourceReader:
         if path.is_dir():
             arrays = folder_arrays(path, self.name_pattern, self.other_inputs)
         elif self.name_pattern is not None:
-            raise ValueError(f"name_pattern= reads the names in a folder, and {path} is none")
+            raise InputError(
+                f"{option('name_pattern')} reads the names in a folder, and {path} is none"
+            )
         else:
             arrays = arrays_in(path)
         if self.key is None and FORMATS.get(path.suffix.lower()) is hdf5_arrays and is_store(path):
-            raise ValueError(
-                f"{path} is already a store, and importing it would drop its scale, layout, "
-                "labels and splits. To join stores, use multiled merge. To take only its "
-                "stacks, pass key='x'."
+            raise InputError(
+                f"{path} is already a store, and importing it would drop its scale, layout, labels "
+                "and splits. To join stores, use multiled merge. To take only its stacks, pass "
+                f"{option('key', 'x')}."
             )
         candidates = [array for array in arrays if array.key == ptylab.STACK_KEY] or arrays
         if self.key is not None and any(one.key or one.description.position for one in arrays):
@@ -83,7 +87,7 @@ class SourceReader:
         real_numbers(stack.array)
         check_frame_size(stack.array, stack.shape[2:])
         if 0 in stack.array.shape:
-            raise ValueError(f"{stack.array} is empty: its shape is {stack.array.shape}")
+            raise InputError(f"{stack.array} is empty: its shape is {stack.array.shape}")
         if stack.array.key == ptylab.STACK_KEY:
             stack = stack._replace(orientation=ptylab.orientation_of(all_arrays))
         return self.scratch.by_frames(stack, reads_all_planes=self.plane == "all")
@@ -91,13 +95,13 @@ class SourceReader:
     def _planes(self, stack: Stack) -> list[Stack]:
         planes = stack.sizes("S")
         if planes and planes[0] > 4:
-            raise ValueError(f"{stack.array} has {planes[0]} colour planes as {stack.axes}")
+            raise InputError(f"{stack.array} has {planes[0]} colour planes as {stack.axes}")
         if self.plane is None:
             return [stack]
         if planes not in ([3], [4]):
-            raise ValueError(
-                f"plane= chooses among a colour camera's planes, and {stack.array} has none. "
-                "Leave it out, or name their axis S in axes=."
+            raise InputError(
+                f"{option('plane')} chooses among a colour camera's planes, and {stack.array} has "
+                f"none. Leave it out, or name their axis S in {option('axes')}."
             )
         chosen = range(3) if self.plane == "all" else [PLANES.index(self.plane)]
         return [stack._replace(plane=plane) for plane in chosen]

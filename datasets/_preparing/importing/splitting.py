@@ -13,7 +13,9 @@ from multiled.datasets._preparing.importing.fields import FieldBlock, Fields
 from multiled.datasets._preparing.importing.precedent import Precedent
 from multiled.datasets._preparing.importing.tiles import Tiling
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
+from multiled.transforms._base.option_names import option
 
 MAX_COMPARED_FIELDS = 4096
 _THUMBNAIL_SIDE = 16
@@ -26,7 +28,9 @@ def held_out_fractions(val: float | None, test: float) -> dict[str, float]:
         "val": VAL_FRACTION if val is None else fraction("val_fraction", val),
     }
     if sum(fractions.values()) >= 1:
-        raise ValueError("val_fraction= and test_fraction= must add up to less than 1")
+        raise InputError(
+            f"{option('val_fraction')} and {option('test_fraction')} must add up to less than 1"
+        )
     return {split: share for split, share in fractions.items() if share}
 
 
@@ -45,15 +49,17 @@ class Division:
     ) -> None:
         own = fields.columns()
         if taken := sorted(set(given) & {*own, "top", "left", "index"}):
-            raise ValueError(
-                f"labels= has a column named {taken[0]}, as the store's own is. Rename it."
+            raise InputError(
+                f"{option('labels')} has a column named {taken[0]}, as the store's own is. Rename "
+                "it."
             )
         self._columns, self._tiling = {**own, **given}, tiling
         place = "position" if "position" in own else "field"
         self.group = group or place
         if self.group not in (choices := dict.fromkeys(["source", "field", place, *given])):
-            raise ValueError(
-                f"group='{group}' is no column of labels=. There are: {', '.join(choices)}."
+            raise InputError(
+                f"{option('group', group)} is no column of {option('labels')}. There are: "
+                f"{', '.join(choices)}."
             )
         groups = group_numbers(self._columns[self.group], self.group)
         self._show_one_place = not (own[place].any() or groups.any())
@@ -99,9 +105,9 @@ def split_samples(
         splits = {split: (starts + tiles).ravel() for split, tiles in regions.items()}
     else:
         if (count := field_groups.max() + 1) <= len(fractions):
-            raise ValueError(
+            raise InputError(
                 f"{count} fields or groups cannot fill train and {' and '.join(fractions)}, since "
-                "each stays in one split. Add sources, or pass val_fraction=0."
+                f"each stays in one split. Add sources, or pass {option('val_fraction', 0)}."
             )
         groups = np.repeat(field_groups, len(tiling))
         splits, left, share_left = {}, shuffled(groups, seed), 1.0
@@ -156,5 +162,6 @@ class Thumbnails:
                 warn(
                     f"{first} and {second} hold nearly the same picture: field {other} "
                     f"({names[other]}) and field {one} ({names[one]}), {len(twins)} such in all. "
-                    f"Scores on {second} will be too good. Keep them together with group=."
+                    f"Scores on {second} will be too good. Keep them together with "
+                    f"{option('group')}."
                 )

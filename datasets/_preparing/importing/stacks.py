@@ -13,6 +13,8 @@ from multiled.datasets._formats.file_array import FileArray
 from multiled.datasets._formats.stored_array import Index
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.choices import Color
+from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.option_names import option
 
 PLANES = get_args(Color)
 # Each place along these axes is a field. Along the first two it is also another specimen.
@@ -116,9 +118,9 @@ class Stack(NamedTuple):
         ]
         planes = values.transpose(self.frame_order).reshape(counts)
         if self.plane is None and not is_grey(planes):
-            raise ValueError(
+            raise InputError(
                 f"{self.array} holds a colour image, and frames must be grey. Take one colour with "
-                "plane='green', or all three with plane='all'."
+                f"{option('plane', 'green')}, or all three with {option('plane', 'all')}."
             )
         return planes[..., self.plane if self.plane and counts[-1] >= 3 else 0]
 

@@ -22,7 +22,9 @@ from multiled.datasets._preparing.importing.values import ValueRange, finite
 from multiled.datasets._runtime.paths import PathLike, as_path
 from multiled.datasets._store.writer import ArrayWriter
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
+from multiled.transforms._base.option_names import option
 from multiled.transforms._ops.quantize import QuantizeStep
 from multiled.transforms._program.image_labels import label_frame
 
@@ -95,7 +97,7 @@ class Targets:
                 for part in parts:
                     image = array.read(part).reshape(*self._shape, -1)
                     if not is_grey(image):
-                        raise ValueError(
+                        raise InputError(
                             f"The target {array} is a colour image. Save it as grey, or, if its "
                             "colours stand for classes, with a palette."
                         )
@@ -113,7 +115,7 @@ def _one_shape(arrays: Sequence[FileArray], frame: tuple[int, ...]) -> tuple[int
     for array, shape in zip(arrays, shapes, strict=True):
         fit = label_frame(shape, (frame[0], frame[1]))
         if fit is None or fit.channels_last or shape != shapes[0]:
-            raise ValueError(
+            raise InputError(
                 f"The target {array} has shape {array.shape}. All targets must have one size: the "
                 f"frames' {frame[0]} x {frame[1]}, or a whole multiple of it."
             )
@@ -124,14 +126,14 @@ def _one_shape(arrays: Sequence[FileArray], frame: tuple[int, ...]) -> tuple[int
 def _check_counts(arrays: Sequence[FileArray], fields: Fields) -> None:
     counts = [1 if len(shape) == 2 else shape[0] for shape in map(_grey_shape, arrays)]
     if sum(counts) != fields.shape[0]:
-        raise ValueError(
-            f"targets= needs an image for each of the {fields.shape[0]} fields, got "
+        raise InputError(
+            f"{option('targets')} needs an image for each of the {fields.shape[0]} fields, got "
             f"{sum(counts)} in {arrays[0]}{', ...' * (len(arrays) > 1)}. Pass a folder, an array "
-            "of shape (N, H, W), or targets= once for each field."
+            f"of shape (N, H, W), or {option('targets')} once for each field."
         )
     if len(counts) == len(fields.counts):
         for array, count, name, needed in zip(
             arrays, counts, fields.names, fields.counts, strict=True
         ):
             if count != needed:
-                raise ValueError(f"{array} has {count} targets, and {name} has {needed} fields")
+                raise InputError(f"{array} has {count} targets, and {name} has {needed} fields")

@@ -9,6 +9,8 @@ import numpy as np
 
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import whole_number
+from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.option_names import option
 
 
 class Tiling:
@@ -21,14 +23,21 @@ class Tiling:
         self, frame: tuple[int, ...], tile: int | None, stride: int | None, cover: bool = False
     ) -> None:
         if tile is None and stride is not None:
-            raise ValueError("stride= is the step between tiles, and needs tile=")
+            raise InputError(
+                f"{option('stride')} is the step between tiles, and needs {option('tile')}"
+            )
         if tile is None and cover:
-            raise ValueError("cover=True adds the tiles that reach the margins, and needs tile=")
+            raise InputError(
+                f"{option('cover', True)} adds the tiles that reach the margins, and needs "
+                f"{option('tile')}"
+            )
         self.is_tiled = tile is not None
         self.size = frame if tile is None else (whole_number("tile", tile, 1),) * 2
         step = self.size[0] if stride is None else whole_number("stride", stride, 1)
         if self.size[0] > frame[0] or self.size[1] > frame[1]:
-            raise ValueError(f"tile={tile} does not fit in frames of {frame[0]} x {frame[1]}")
+            raise InputError(
+                f"{option('tile', tile)} does not fit in frames of {frame[0]} x {frame[1]}"
+            )
         spare = [side - size for side, size in zip(frame, self.size, strict=True)]
         self._tops, self._lefts = (
             np.union1d(np.arange(0, one + 1, step), one if cover else 0) for one in spare
@@ -67,9 +76,10 @@ class Tiling:
             splits[split], left = self._cut_off(left, share / share_left)
             share_left -= share
             if not len(left):
-                raise ValueError(
-                    f"The field's {len(self)} tiles leave none for train that shares no pixel "
-                    f"with {split}. Use a smaller tile=, or val_fraction=0 for no split."
+                raise InputError(
+                    f"The field's {len(self)} tiles leave none for train that shares no pixel with "
+                    f"{split}. Use a smaller {option('tile')}, or {option('val_fraction', 0)} for "
+                    "no split."
                 )
         return {"train": left, **splits}
 

@@ -10,7 +10,9 @@ import numpy as np
 from multiled.datasets._engine.conversions import HALF_MAX, convert_into, to_half
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.choices import StoredFloat
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
+from multiled.transforms._base.option_names import option
 
 FLOAT_TYPES = get_args(StoredFloat)
 
@@ -22,7 +24,7 @@ def finite(values: Array, fill_nan: float | None, name: object) -> Array:
         return name(index) if callable(name) else name
 
     if values.dtype.kind not in "biuf":
-        raise ValueError(f"{where([0] * values.ndim)} holds {values.dtype}, not real intensities")
+        raise InputError(f"{where([0] * values.ndim)} holds {values.dtype}, not real intensities")
     if values.dtype.kind != "f" or np.isfinite(values).all():
         return values
     if fill_nan is not None:
@@ -30,8 +32,10 @@ def finite(values: Array, fill_nan: float | None, name: object) -> Array:
     if (bad := ~np.isfinite(values)).any():
         at = [int(one) for one in np.unravel_index(bad.argmax(), bad.shape)]
         if np.isnan(values[tuple(at)]):
-            raise ValueError(f"{where(at)} holds NaN. Pass fill_nan=V to replace it with V.")
-        raise ValueError(f"{where(at)} holds an infinite value. Correct the file.")
+            raise InputError(
+                f"{where(at)} holds NaN. Pass {option('fill_nan')} with a value to replace it."
+            )
+        raise InputError(f"{where(at)} holds an infinite value. Correct the file.")
     return values
 
 
@@ -64,8 +68,9 @@ class ValueRange:
         elif values.dtype.itemsize == 2:
             self._came_as_16_bit = True
         if self._keeps_integers and not (self._all_integers and self.largest < 2**63):
-            raise ValueError(
-                f"{name} must hold whole numbers to be a mask. Pass label_kind='image' for others."
+            raise InputError(
+                f"{name} must hold whole numbers to be a mask. Pass "
+                f"{option('label_kind', 'image')} for others."
             )
 
     def stored_type(self) -> np.dtype[Any]:
@@ -76,8 +81,12 @@ class ValueRange:
                 return dtype
         if self.largest > float(np.finfo(self._float_type).max):
             half = self._float_type == np.float16
-            remedy = f" (at most {HALF_MAX}). Pass dtype='float32'" if half else ". Rescale it"
-            raise ValueError(
+            remedy = (
+                f" (at most {HALF_MAX}). Pass {option('dtype', 'float32')}"
+                if half
+                else ". Rescale it"
+            )
+            raise InputError(
                 f"{self._largest_in} reaches {self.largest:g}, which overflows "
                 f"{self._float_type}{remedy}."
             )
@@ -92,7 +101,7 @@ class ValueRange:
         if self.rounding_error > 0.002 * self.largest:
             warn(
                 f"{what} of at most {self.largest:g} are too small for {self._float_type}, and "
-                f"lose up to {self.rounding_error:g}. Pass dtype='float32'."
+                f"lose up to {self.rounding_error:g}. Pass {option('dtype', 'float32')}."
             )
 
     def rounded(self, values: Array, dtype: np.dtype[Any]) -> Array:

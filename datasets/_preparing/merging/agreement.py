@@ -13,7 +13,9 @@ from multiled.datasets._data.samples import Samples
 from multiled.datasets._data.splits import SplitRule
 from multiled.datasets._store.reader import Store
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import first_few, warn
+from multiled.transforms._base.option_names import option_of_another_command
 from multiled.transforms._geometry.layout import geometry_of
 
 
@@ -69,9 +71,10 @@ def check_traits(parts: Sequence[Part]) -> None:
         if all(names) and names[0] != names[1]:
             differences.append(f"the channels' names ({names[0]} against {names[1]})")
         if differences:
-            raise ValueError(
+            raise InputError(
                 f"{first.store.path} and {part.store.path} cannot be merged, since they differ in "
-                f"{'; '.join(differences)}. Import the newer with the older as like= (--like)."
+                f"{'; '.join(differences)}. Import the newer with the older as "
+                f"{option_of_another_command('like')}."
             )
 
 
@@ -84,7 +87,7 @@ def own_groups(parts: Sequence[Part]) -> list[str]:
 def check_groups(parts: Sequence[Part], column: str, values: Array) -> None:
     """Refuse groups that two stores have on different sides. `values` are all stores' in a row."""
     if lacking := [part for part in parts if column not in part.samples.columns]:
-        raise ValueError(
+        raise InputError(
             f"{lacking[0].store.path} has no column {column!r}, by which another store is split, "
             "so a group could land on both sides. Import it again with that column."
         )
@@ -106,11 +109,10 @@ def check_groups(parts: Sequence[Part], column: str, values: Array) -> None:
         if all(len(set(one)) > 1 for one in zip(*found, strict=True))
     ]
     if divided:
-        raise ValueError(
+        raise InputError(
             f"These groups of {column!r} would land on both sides: {first_few(divided, 10, '; ')}. "
-            "Import the newer store with the older as like= (--like), which puts a known group "
-            "where it "
-            "already is."
+            f"Import the newer store with the older as {option_of_another_command('like')}, which "
+            "puts a known group where it already is."
         )
 
 

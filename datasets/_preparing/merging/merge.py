@@ -26,6 +26,7 @@ from multiled.datasets._runtime.output_files import check_output
 from multiled.datasets._runtime.paths import PathLike, as_path, distinct_paths
 from multiled.datasets._store.reader import Store
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
 
 
@@ -62,13 +63,13 @@ def merge(
     """
     paths, output = distinct_paths(stores), as_path(output)
     if len(paths) < 2:
-        raise ValueError(f"merge needs at least two stores, got {len(paths)}")
+        raise InputError(f"merge needs at least two stores, got {len(paths)}")
     check_output(output, force, paths)
     parts = [Part.of(Store(path)) for path in paths]
     check_traits(parts)
     starts = np.cumsum([0, *(len(part.samples) for part in parts)])
     if starts[-1] > MAX_SAMPLES:
-        raise ValueError(f"These have {starts[-1]} samples, and the limit is {MAX_SAMPLES}")
+        raise InputError(f"These have {starts[-1]} samples, and the limit is {MAX_SAMPLES}")
     columns, groups = _columns(parts), own_groups(parts)
     for group in groups:
         check_groups(parts, group, columns[group])

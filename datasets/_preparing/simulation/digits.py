@@ -15,6 +15,7 @@ from multiled.datasets._formats.tables import decoded
 from multiled.datasets._runtime.paths import existing_file
 from multiled.datasets._runtime.progress import size_text
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
 
 SIDE = 28
 MAX_SOURCE_BYTES = 256 * 10**6
@@ -59,7 +60,7 @@ def read_digits(path: Path) -> tuple[Array, Array]:
         _idx_digits(path, content) if content[:2] == b"\0\0" else _csv_digits(path, content)
     )
     if len(images) != len(labels) or not len(labels) or labels.max() > 9:
-        raise ValueError(
+        raise InputError(
             f"{path} needs a label from 0 to 9 for each image; it has {len(images)} images and "
             f"{len(labels)} labels, up to {labels.max(initial=0)}"
         )
@@ -77,9 +78,9 @@ def _content(path: Path) -> bytes:
         ) as file:
             content: bytes = file.read(MAX_SOURCE_BYTES + 1)
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise ValueError(f"{path} is not a whole gzip file ({error}). Copy it again.") from None
+        raise InputError(f"{path} is not a whole gzip file ({error}). Copy it again.") from None
     if len(content) > MAX_SOURCE_BYTES:
-        raise ValueError(f"{path} is over the limit of {size_text(MAX_SOURCE_BYTES)} for digits")
+        raise InputError(f"{path} is over the limit of {size_text(MAX_SOURCE_BYTES)} for digits")
     return content
 
 
@@ -97,7 +98,7 @@ def _idx_array(path: Path, content: bytes, axes: int) -> Array:
     start = 4 + 4 * axes
     shape = [int.from_bytes(content[at : at + 4], "big") for at in range(4, start, 4)]
     if content[:4] != bytes([0, 0, 8, axes]) or len(content) != start + math.prod(shape):
-        raise ValueError(
+        raise InputError(
             f"{path} is not a whole IDX file of bytes with {axes} axes: its header claims shape "
             f"{shape}, and it has {len(content)} bytes"
         )
@@ -117,22 +118,22 @@ def _csv_digits(path: Path, content: bytes) -> tuple[Array, Array]:
         try:
             values = np.array(cells, dtype=np.float64)
         except ValueError as error:
-            raise ValueError(f"{path}, line {number}: {error}") from None
+            raise InputError(f"{path}, line {number}: {error}") from None
         if not rows and np.array_equal(values, np.arange(columns)):  # pandas numbers its columns
             continue
         if len(values) != columns or not np.isin(values, np.arange(256)).all():
-            raise ValueError(
+            raise InputError(
                 f"{path}, line {number}, must have {columns - 1} pixels and a label, all whole "
                 f"numbers from 0 to 255; it has {len(values)} numbers from "
                 f"{values.min():g} to {values.max():g}"
             )
         rows.append(values.astype(np.uint8))
     if not rows:
-        raise ValueError(f"{path} has no row of {columns - 1} pixels and a label")
+        raise InputError(f"{path} has no row of {columns - 1} pixels and a label")
     table = np.stack(rows)
     # A digit's corner pixels are 0, so the label is at the end that is not.
     first, last = table[:, 0].any(), table[:, -1].any()
     if first == last:
-        raise ValueError(f"{path}: cannot tell whether the label is the first column or the last")
+        raise InputError(f"{path}: cannot tell whether the label is the first column or the last")
     pixels, labels = (table[:, 1:], table[:, 0]) if first else (table[:, :-1], table[:, -1])
     return pixels.reshape(-1, SIDE, SIDE), labels

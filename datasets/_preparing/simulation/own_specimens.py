@@ -20,7 +20,9 @@ from multiled.datasets._preparing.simulation.camera import recorded
 from multiled.datasets._runtime.output_files import check_output
 from multiled.datasets._store.writer import StoreContents, write_store
 from multiled.transforms._base.checks import whole_number
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.hashing import hashed
+from multiled.transforms._base.option_names import option
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms.optics._microscope import Microscope
 
@@ -47,22 +49,24 @@ def simulate_specimens(
         or fields.shape[1:-2] not in ((), (1,), (colors,))
         or 0 in fields.shape
     ):
-        raise ValueError(
+        raise InputError(
             f"{fields} must be numbers of shape (N, H, W) or (N, {colors}, H, W), got "
             f"{fields.dtype} {fields.shape}"
         )
     upsample = microscope.upsample(size and max(1, fine[1] // whole_number("size", size, 1)))
     if any(side % upsample for side in fine) or size not in (None, fine[1] // upsample):
-        raise ValueError(
+        raise InputError(
             f"Specimens of {fine[0]} x {fine[1]} are not {upsample} times a frame. "
             "Pass a size that divides them."
         )
     count = fields.shape[0] if samples is None else whole_number("samples", samples, 1)
     given = None if labels is None else Labels(Source(_array(labels, "labels"), "labels"))
     if count > fields.shape[0]:
-        raise ValueError(f"{fields} has {fields.shape[0]} specimens, fewer than samples={count}")
+        raise InputError(
+            f"{fields} has {fields.shape[0]} specimens, fewer than {option('samples', count)}"
+        )
     if given is not None and len(given.source) != fields.shape[0]:
-        raise ValueError(f"There are {fields.shape[0]} specimens, but {len(given.source)} labels")
+        raise InputError(f"There are {fields.shape[0]} specimens, but {len(given.source)} labels")
 
     shape = (count, len(layout), *(side // upsample for side in fine))
     origin = {"kind": "simulated", "task": output.stem, "seed": seed, "digits": None}
@@ -79,7 +83,7 @@ def simulate_specimens(
             row = slice(sample, sample + 1)
             field = torch.from_numpy(fields.read(row).astype(np.complex64)).reshape(-1, *fine)
             if not field.isfinite().all():
-                raise ValueError(f"Specimen {sample} of {fields} holds NaN or infinity")
+                raise InputError(f"Specimen {sample} of {fields} holds NaN or infinity")
             field = field.expand(colors, *fine)
             stack = recorded(field, layout, upsample, int(hashed(seed, sample)[0]))
             stacks.put([sample], to_half(stack[None].numpy(), "A simulated stack"))

@@ -27,8 +27,10 @@ from multiled.datasets._tasks.locate import data_root, store_path
 from multiled.datasets._tasks.registry import require_task
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of, whole_number
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.hashing import hashed
 from multiled.transforms._base.messages import warn
+from multiled.transforms._base.option_names import option, subject
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._ops.quantize import QuantizeStep
 from multiled.transforms.optics._microscope import Microscope
@@ -97,14 +99,17 @@ def simulate(
         layout = Store(as_path(layout)).metadata.layout
     if specimens is not None:
         if layout is None or source is not None:
-            raise ValueError("specimens= needs layout=, and takes the place of source=")
+            raise InputError(
+                f"{option('specimens')} needs {option('layout')}, and takes the place of "
+                f"{option('source')}"
+            )
         if not task or Path(task).name != task:
-            raise ValueError(f"task names the store, and cannot be a path; got {task!r}")
+            raise InputError(f"task names the store, and cannot be a path; got {task!r}")
         output, seed = store_path(task, data_root(root)), whole_number("seed", seed)
         simulate_specimens(output, layout, specimens, labels, samples, size, seed, force, progress)
         return output
     if labels is not None:
-        raise ValueError("labels describes specimens, and none were given")
+        raise InputError(f"{option('labels')} describes {option('specimens')}, and none were given")
     task, root = one_of("The task to simulate", task, SCENES), data_root(root)
     scene, output, seed = SCENES[task], store_path(task, root), whole_number("seed", seed)
     upsample = _UPSAMPLE
@@ -114,11 +119,12 @@ def simulate(
     count = scene.samples if samples is None else whole_number("samples", samples, 2)
     side = scene.size if size is None else whole_number("size", size, MIN_SIZE)
     if side > MAX_SIZE or count > MAX_SAMPLES:
-        raise ValueError(
-            f"The limits are size={MAX_SIZE} and samples={MAX_SAMPLES}; got {side} and {count}"
+        raise InputError(
+            f"The limits are {option('size', MAX_SIZE)} and {option('samples', MAX_SAMPLES)}; got "
+            f"{side} and {count}"
         )
     if source is not None and task != "mnist":
-        raise ValueError(f"source is a file of digits, and does not apply to {task}")
+        raise InputError(f"{subject('source')} is a file of digits, and does not apply to {task}")
     check_output(
         output, force, [] if source is None else [as_path(source), labels_beside(as_path(source))]
     )
@@ -128,7 +134,9 @@ def simulate(
     if source is not None:
         digits, classes = read_digits(as_path(source))
         if samples is not None and count > len(digits):
-            raise ValueError(f"{source} has {len(digits)} digits, fewer than samples={count}")
+            raise InputError(
+                f"{source} has {len(digits)} digits, fewer than {option('samples', count)}"
+            )
         chosen = random.permutation(len(digits))[:count]
         digits, classes, count = digits[chosen], classes[chosen], len(chosen)
 

@@ -14,6 +14,7 @@ from multiled.datasets._formats.file_array import UnusableFileError, check_frame
 from multiled.datasets._formats.stored_array import Index, StoredArray
 from multiled.datasets._public_sets.bsccm.files import CellFiles
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
 
 _CODECS = ("blosc", "zlib", "gzip", "zstd")
 
@@ -35,7 +36,7 @@ def _header(text: bytes) -> _Header:
     known = json.loads(text)
     codec = (known["compressor"] or {}).get("id")
     if known.get("filters") or codec not in (None, *_CODECS) or len(known["shape"]) not in (2, 3):
-        raise ValueError(f"it has the shape {known['shape']}, the codec {codec}, or filters")
+        raise InputError(f"it has the shape {known['shape']}, the codec {codec}, or filters")
     shape, chunks = ((1, *known[name])[-3:] for name in ("shape", "chunks"))
     decode = bytes if codec is None else getattr(imagecodecs, f"{codec}_decode")
     separator, has_planes = known.get("dimension_separator") or ".", len(known["shape"]) == 3

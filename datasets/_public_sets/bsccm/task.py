@@ -34,6 +34,8 @@ from multiled.datasets._tasks.task import Offer, Task, how_to_download
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of
 from multiled.transforms._base.choices import Target
+from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.option_names import option
 
 TARGETS: tuple[Target, ...] = get_args(Target)
 _LED_IMAGES, _TARGET_IMAGES = "led_array", {"fluorescence": "fluor", "phase": "dpc"}
@@ -132,7 +134,9 @@ class Bsccm(Task):
     ) -> TaskContents:
         def content(name: str) -> tuple[str, bytes]:
             if (found := read(name)) is None:
-                raise UnusableFileError(f"{where} lacks {name}, which target={target!r} needs")
+                raise UnusableFileError(
+                    f"{where} lacks {name}, which {option('target', target)} needs"
+                )
             return f"{where}/{name}", found
 
         with reading(f"{where}/{METADATA}"):
@@ -151,7 +155,7 @@ class Bsccm(Task):
         files = open_cells(contrasts, keys[found.rows], index["data_path"][found.rows])
         served = np.flatnonzero(files[contrast].has()) if contrast else np.arange(len(found.rows))
         if not len(served):
-            raise ValueError(f"No cell of {where} has the target {target!r}. Choose another.")
+            raise InputError(f"No cell of {where} has the target {target!r}. Choose another.")
         rows = found.rows[served]
         stacks, *images = (
             CellImages(f"{where}:{one}", files[one], served, keys[rows]) for one in contrasts

@@ -16,6 +16,7 @@ from multiled.datasets._reports.explorer.catalog import Opened, Remarks
 from multiled.datasets._store.verify import check_sample
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.choices import Pattern, ShiftMode
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._geometry.board_plot import draw_board, new_figure
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._ops.illuminate import Illuminate, weights_for
@@ -92,7 +93,7 @@ def view(opened: Opened, index: int, shift: str, mode: ShiftMode, pattern: Patte
 
 def _sample(opened: Opened, index: int) -> tuple[Tensor, Tensor, BatchSpec]:
     if opened.dataset is None:
-        raise ValueError(opened.description)
+        raise InputError(opened.description)
     if opened.contents is not None and opened.contents.path is not None:
         check_sample(opened.contents.path, int(opened.dataset.indices[index]))
     x, y = opened.dataset[index]
@@ -108,9 +109,9 @@ def _under_pattern(x: Tensor, spec: BatchSpec, shift: Shift, pattern: Pattern) -
     (weights,) = weights_for(Illuminate(pattern), shifted)
     is_lit = (weights != 0) & (sources != BLANK)
     if not weights.any():
-        raise ValueError(f"The pattern {pattern} lights no LED of this board. Choose another.")
+        raise InputError(f"The pattern {pattern} lights no LED of this board. Choose another.")
     if not is_lit.any():
-        raise ValueError(
+        raise InputError(
             f"After the shift {shift.code} in fill mode, the pattern {pattern} lights only blank "
             "channels, so its picture would be black. Shift by less, or choose another pattern."
         )

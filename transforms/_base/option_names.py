@@ -1,0 +1,59 @@
+"""How a message names an option: as an argument in Python, and as a flag in the command.
+
+A message marks each option by calling one of these functions as it is put together. Nothing
+rewrites a finished message, so a user's own names in it stay as they are.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Collection, Iterator
+
+# The arguments of the command that is running; None in Python. It is no context variable, since
+# a worker's thread would not see that.
+_arguments_with_flags: Collection[str] | None = None
+
+
+@contextlib.contextmanager
+def naming_flags(arguments: Collection[str]) -> Iterator[None]:
+    """Have messages name these arguments by their flags, while a command runs."""
+    global _arguments_with_flags
+    before, _arguments_with_flags = _arguments_with_flags, arguments
+    try:
+        yield
+    finally:
+        _arguments_with_flags = before
+
+
+def option(name: str, value: object = None) -> str:
+    """Name an option, as ``tile=`` or ``--tile``; with a value, as ``tile=32`` or ``--tile 32``."""
+    return _as_flag(name, value) if _has_flag(name) else _as_argument(name, value)
+
+
+def option_of_another_command(name: str, value: object = None) -> str:
+    """Name an option that the running command may lack, as in advice to import again."""
+    return _as_argument(name, value) if _arguments_with_flags is None else _as_flag(name, value)
+
+
+def subject(name: str) -> str:
+    """Name the option that a sentence is about, as ``val_fraction`` or ``--val-fraction``."""
+    return _as_flag(name, None) if _has_flag(name) else name
+
+
+def _has_flag(name: str) -> bool:
+    return name in (_arguments_with_flags or ())
+
+
+def _as_argument(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        return f"{name}={'' if value is None else value}"
+    return f"{name}=r'{value}'" if "\\" in value else f"{name}={value!r}"
+
+
+def _as_flag(name: str, value: object) -> str:
+    flag = f"--{name.replace('_', '-')}"
+    if value is None or value is True:
+        return flag
+    # Double quotes are the only ones that cmd knows.
+    return f"{flag} {value}" if re.fullmatch(r"[\w.,-]+", str(value)) else f'{flag} "{value}"'
