@@ -7,7 +7,7 @@ import json
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
@@ -33,11 +33,10 @@ from multiled.datasets._tasks.locate import store_path
 from multiled.datasets._tasks.task import Offer, Task, how_to_download
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of
-from multiled.transforms._base.choices import Target
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.option_names import option
 
-TARGETS: tuple[Target, ...] = get_args(Target)
+TARGETS = ("class", "class10", "markers", "fluorescence", "phase")  # the first is the default
 _LED_IMAGES, _TARGET_IMAGES = "led_array", {"fluorescence": "fluor", "phase": "dpc"}
 _FIELD_OF_VIEW = ("data_path", "fov_center_x", "fov_center_y")
 _DRYAD_VERSION = 362939
