@@ -18,6 +18,7 @@ from multiled.transforms._base.option_names import option_of_another_command
 from multiled.transforms._base.text import as_category
 from multiled.transforms._program.image_labels import as_mask
 from multiled.transforms._program.spec import NO_LABEL, UNDECLARED
+from multiled.transforms._program.transform import as_tensor
 
 
 class Labels:
@@ -60,9 +61,9 @@ class Labels:
             return torch.from_numpy(self.classes[rows])
         values = self.source.take(rows)
         if self.kind == "mask":
-            return as_mask(_numbers(values), self.source.name)
+            return as_mask(as_tensor(values), self.source.name)
         if self.kind != "image":
-            return _numbers(values)
+            return as_tensor(values)
         images = torch.empty(values.shape, dtype=working_type(values.dtype, wanted), device="cpu")
         try:
             with np.errstate(over="raise"):
@@ -96,16 +97,6 @@ def _classes(source: Source) -> Array:
     return classes
 
 
-def _numbers(values: Array) -> Tensor:
-    """Return numbers as they are, but for types that torch lacks or can barely use."""
-    dtype = values.dtype.newbyteorder("=")
-    if dtype.kind == "u" and dtype.itemsize > 1:
-        dtype = np.dtype(np.int64)
-    elif dtype.itemsize > 8:
-        dtype = np.dtype(np.float64)
-    return torch.from_numpy(np.array(values, dtype=dtype, order="C"))
-
-
 def as_columns(columns: Mapping[str, Any] | None) -> dict[str, Source]:
     """Check a user's per-sample columns. None in a list of numbers becomes NaN."""
     sources = {}
@@ -118,7 +109,7 @@ def as_columns(columns: Mapping[str, Any] | None) -> dict[str, Source]:
             cells = [cell.decode() if isinstance(cell, bytes) else cell for cell in cells]
             missing = [cell is None or cell != cell for cell in cells]
             is_text = not all(
-                gone or isinstance(cell, int | float)
+                gone or isinstance(cell, int | float | np.integer | np.floating)
                 for cell, gone in zip(cells, missing, strict=True)
             )
             kept = [
@@ -176,4 +167,4 @@ def joined_column(parts: Sequence[Array]) -> Array:
 
 def as_extra(values: Array) -> Tensor | list[str]:
     """Return part of a column as a batch carries it."""
-    return list(values.tolist()) if values.dtype.kind in "UO" else _numbers(values)
+    return list(values.tolist()) if values.dtype.kind in "UO" else as_tensor(values)

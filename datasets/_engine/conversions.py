@@ -43,7 +43,8 @@ def readable_tensor(values: Array) -> Tensor:
         values = np.array(values, dtype=values.dtype.newbyteorder("="), order="C")
     elif not flags.writeable:
         values = _unlocked(values)
-    return torch.from_numpy(values)
+    # By its plain name, since torch refuses a twin type such as Windows' longdouble of 8 bytes.
+    return torch.from_numpy(values.view(values.dtype.str))
 
 
 def convert_into(values: Array, out: Array) -> None:

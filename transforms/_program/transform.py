@@ -11,7 +11,7 @@ from torch import Tensor
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of, whole_number
 from multiled.transforms._base.choices import LabelKind
-from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.errors import InputError, InputTypeError
 from multiled.transforms._geometry.brightness import Brightness, probe_region
 from multiled.transforms._geometry.layout import LedLayout, layout_for
 from multiled.transforms._program.draws import Draws
@@ -135,9 +135,21 @@ def probe_stacks(stacks: Tensor | Array) -> Array:
 
 
 def as_tensor(values: Any) -> Tensor:
-    """Return a tensor that torch's operations accept."""
-    if not isinstance(values, Tensor):
-        array = np.asarray(values)
-        values = torch.from_numpy(np.array(array, dtype=array.dtype.newbyteorder("="), order="C"))
-    tensor: Tensor = values
-    return tensor.long() if tensor.dtype in (torch.uint16, torch.uint32, torch.uint64) else tensor
+    """Return a tensor that torch's operations accept. Anything but a tensor is copied."""
+    if isinstance(values, Tensor):
+        is_unsigned = values.dtype in (torch.uint16, torch.uint32, torch.uint64)
+        return values.long() if is_unsigned else values
+    array = np.asarray(values)
+    return torch.from_numpy(array.astype(_type_for_torch(array.dtype), order="C"))
+
+
+def _type_for_torch(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Choose by kind and size, since torch knows only one of numpy's types for each.
+
+    On Windows, longdouble equals float64 and uintc equals uint32, yet each is a type of its own.
+    """
+    if dtype.kind not in "biufc":
+        raise InputTypeError(f"A transform takes numbers, got {dtype}. Convert them first.")
+    if dtype.kind == "u" and dtype.itemsize > 1:
+        return np.dtype(np.int64)
+    return np.dtype(f"{dtype.kind}{min(dtype.itemsize, 16 if dtype.kind == 'c' else 8)}")
