@@ -1,20 +1,22 @@
-"""Carries out plans in host memory: by the kernel, or by torch for the types that it leaves."""
+"""Carries out plans in host memory: by the kernel, or by torch for what that cannot do."""
 
 from __future__ import annotations
 
 import math
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from multiled.datasets._engine import torch_executor
-from multiled.datasets._engine.conversions import as_movable_tensor
+from multiled.datasets._engine.conversions import as_movable_tensor, narrowed
 from multiled.datasets._engine.kernel.arguments import Output, Part
 from multiled.datasets._engine.kernel.call import KernelCall, kernel_for
 from multiled.datasets._engine.parts import cut_into_parts
 from multiled.datasets._engine.program import ReadProgram
 from multiled.datasets._engine.source import Source
 from multiled.datasets._engine.staging import staged
+from multiled.transforms._base.arrays import Array
 from multiled.transforms._program.plan import Plan
 
 # A part reads about this many values at least, or handing it to a thread costs too much.
@@ -87,6 +89,19 @@ class HostExecutor:
             if call.fill(everything, output):
                 return
         # After an overflow too, since the reference says which value it is.
-        transfer_type = self._source.transfer_type or self._program.working_type
+        target.copy_(self._by_torch(plan, stacks))
+
+    def _by_torch(self, plan: Plan, stacks: Array) -> Tensor:
+        program = self._program
+        transfer_type = self._source.transfer_type or program.working_type
         values = as_movable_tensor(self._source.rounded(stacks), transfer_type)
-        target.copy_(torch_executor.execute_on_host(self._program, plan, values, transfer_type))
+        if program.weights is None or program.working_type != torch.float32:
+            return torch_executor.execute_on_host(program, plan, values, transfer_type)
+        # Channel after channel, as the kernel adds them, so that even the last bits are its own.
+        unmixed = program._replace(weights=None, output_type=torch.float32)
+        terms = torch_executor.execute_on_host(unmixed, plan, values, transfer_type)
+        weights = torch.from_numpy(program.weights.astype(np.float32))
+        sums = terms.new_zeros(len(terms), *program.sample_shape(plan))
+        for planes, weight in zip(terms.unbind(1), weights.unbind(1), strict=True):
+            sums += planes[:, None] * weight[:, None, None]
+        return narrowed(sums, program.output_type)

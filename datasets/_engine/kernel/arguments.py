@@ -6,7 +6,9 @@ code lays it out.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import struct
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -20,6 +22,8 @@ FLOAT32, FLOAT16, BFLOAT16, FLOAT64 = range(4)
 # Two more kinds of output: the stored bytes as they are, and a term of a float32 sum.
 AS_STORED, WEIGHTED_SUM = 4, 5
 
+# From a packed `Setup` and a packed `Work` to a status.
+Kernel: TypeAlias = Callable[[bytes, bytes], int]
 # What the kernel returns.
 DONE, OVERFLOW, OUT_OF_BOUNDS, OUT_OF_MEMORY = range(4)
 
@@ -97,3 +101,18 @@ class Work(NamedTuple):
 
     part: Part
     output: Output
+
+
+def packed(record: tuple[Any, ...]) -> bytes:
+    """Return a record as the compiled code lays it out."""
+    numbers = list(_flattened(record))
+    codes = "".join("d" if isinstance(number, float) else "q" for number in numbers)
+    return struct.pack(codes, *numbers)
+
+
+def _flattened(record: tuple[Any, ...]) -> Iterator[float]:
+    for field in record:
+        if isinstance(field, tuple):
+            yield from _flattened(field)
+        else:
+            yield field

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from multiled.datasets._engine.kernel.arguments import (
     OVERFLOW,
     STORED_TYPES,
     STORED_UINT8,
+    Kernel,
     Memory,
     Output,
     Part,
@@ -25,8 +25,9 @@ from multiled.datasets._engine.kernel.arguments import (
     Program,
     Setup,
     Table,
+    packed,
 )
-from multiled.datasets._engine.kernel.loading import Kernel, kernel
+from multiled.datasets._engine.kernel.loading import kernel
 from multiled.datasets._engine.program import ReadProgram
 from multiled.datasets._formats.stored_array import ScatteredSamples
 from multiled.transforms._base.arrays import Array
@@ -95,9 +96,7 @@ class KernelCall:
                 *plan.size,
             ),
         )
-        numbers = list(_flattened(setup))
-        codes = "".join("d" if isinstance(number, float) else "q" for number in numbers)
-        self._setup = struct.pack(codes, *numbers)
+        self._setup = packed(setup)
 
     def _table(self, values: Array | None, dtype: type[np.generic]) -> Table:
         if values is None:
@@ -114,11 +113,3 @@ class KernelCall:
         if status == OUT_OF_MEMORY:
             raise MemoryError("There is no memory left to read a batch")
         raise IndexError("A read plan reaches outside its data or its batch: a bug in multiled")
-
-
-def _flattened(record: tuple[Any, ...]) -> Iterator[float]:
-    for field in record:
-        if isinstance(field, tuple):
-            yield from _flattened(field)
-        else:
-            yield field

@@ -14,6 +14,7 @@ from multiled.datasets._engine.kernel.marks import UNLINKED
 from multiled.datasets._engine.kernel.read import read
 
 _SIGNATURE = (types.int64, types.int64)
+_C_LIBRARY = ("free", "malloc", "memcpy", "memmove", "memset")
 
 
 def object_code(entry_name: str) -> bytes:
@@ -23,7 +24,16 @@ def object_code(entry_name: str) -> bytes:
     machine = llvm.Target.from_triple(triple).create_target_machine(
         processor, features, opt=3, jit=True
     )
-    return bytes(machine.emit_object(llvm_module(entry_name)))
+    return self_contained_code(llvm_module(entry_name), machine)
+
+
+def self_contained_code(module: Any, machine: Any) -> bytes:
+    """Refuse code that calls into numba, which would kill a process that loads it without."""
+    code = bytes(machine.emit_object(module))
+    for symbol in (*module.functions, *module.global_variables):
+        if symbol.is_declaration and symbol.name not in _C_LIBRARY and symbol.name.encode() in code:
+            raise RuntimeError(f"this numba makes it need {symbol.name}")
+    return code
 
 
 def llvm_module(entry_name: str) -> Any:

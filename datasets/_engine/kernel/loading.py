@@ -14,46 +14,95 @@ import functools
 import hashlib
 import logging
 import os
-from collections.abc import Callable
+import re
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
+from torch.utils.data import get_worker_info
+
+from multiled.datasets._engine.kernel.arguments import Kernel
+from multiled.datasets._engine.kernel.self_check import check_kernel
 from multiled.datasets._runtime.forks import lock_held_over_forks
 from multiled.datasets._runtime.output_files import atomic_file
+from multiled.transforms._base.messages import printable, warn
 from multiled.transforms._program import plan
 
-# From a packed `Setup` and a packed `Work` to a status. ctypes releases the GIL for the call.
-Kernel: TypeAlias = Callable[[bytes, bytes], int]
+# ctypes releases the GIL for the call.
 _C_FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_char_p)
 _ENTRY_NAME = "multiled_read"
-# The settings by which numba compiles for another processor than this one.
-_PROCESSOR_SETTINGS = ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "NUMBA_ENABLE_AVX")
+# numba's settings that are known to leave the machine code alone. Any other may change it.
+_HARMLESS_SETTING = re.compile(
+    r"NUMBA_(CACHE_DIR|DISABLE_JIT|NUM_THREADS|THREADING_LAYER.*|.*CUDA.*)"
+)
+# numba reads the same settings from this file in the working folder.
+_SETTINGS_FILE = Path(".numba_config.yaml")
 
 _LOADING = lock_held_over_forks()
 # Unless the user has set logging up, its warnings are printed to stderr as they are.
 _LOG = logging.getLogger("multiled")
+# Why there is no kernel, until the user has been told.
+_untold_failures: list[str] = []
 
 
 def kernel() -> Kernel | None:
-    """Return the kernel, or None if it has to be compiled and the user has switched numba off."""
+    """Return the kernel. If this process cannot have it, return None, and warn the first time."""
     with _LOADING:
-        return _loaded()
+        function = _kernel_or_none()
+        failure = _untold_failures.pop() if _untold_failures else None
+    # A DataLoader's workers start anew in every epoch, and their parent has said it already.
+    if failure is not None and get_worker_info() is None:
+        warn(
+            f"multiled cannot use its compiled kernel ({failure}). It makes the same batches with "
+            "torch instead, which is slower. The kernel needs working copies of numba and "
+            "llvmlite, and a system that lets a program run code that it has compiled."
+        )
+    return function
 
 
 @functools.cache
-def _loaded() -> Kernel | None:
+def _kernel_or_none() -> Kernel | None:
+    try:
+        return _cached_or_compiled()
+    except Exception as error:  # a compiler that is broken, or new to us, can raise anything
+        first_line = str(error).strip().partition("\n")[0]
+        _untold_failures.append(printable(f"{type(error).__name__}: {first_line[:200]}"))
+        return None
+
+
+def _cached_or_compiled() -> Kernel:
     import llvmlite.binding as llvm
 
+    llvm.check_jit_execution()  # where that is forbidden, the first call would kill the process
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    paths = [folder / f"kernel-{_version(llvm)}.bin" for folder in _cache_folders()]
-    if (code := _cached(paths) or _compiled(paths)) is None:
-        return None
+    paths = [folder / f"kernel-{_cache_key(llvm)}.bin" for folder in _cache_folders()]
+    cached = _read_cache(paths)
+    code = cached or _compiled()
+    function = _loaded(llvm, code)
+    check_kernel(function)
+    if cached is None:
+        _write_cache(paths, code)
+    return function
+
+
+def _compiled() -> bytes:
+    import numba
+
+    if numba.config.DISABLE_JIT:
+        raise RuntimeError("NUMBA_DISABLE_JIT is set")
+    from multiled.datasets._engine.kernel.compiling import object_code
+
+    _LOG.warning("multiled is compiling its kernel for this machine, which takes a few seconds.")
+    return object_code(_ENTRY_NAME)
+
+
+def _loaded(llvm: Any, code: bytes) -> Kernel:
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    address = engine.get_function_address(_ENTRY_NAME)
+    if not (address := engine.get_function_address(_ENTRY_NAME)):
+        raise RuntimeError("its machine code could not be linked")
     engine.detach()  # never freed, since a worker may still be in the kernel at exit
     function: Kernel = _C_FUNCTION(address)
     return function
@@ -67,46 +116,48 @@ def _cache_folders() -> list[Path]:
     return [Path(__file__).with_name("__pycache__"), platformdirs.user_cache_path("multiled")]
 
 
-def _version(llvm: Any) -> str:
+def _cache_key(llvm: Any) -> str:
     """Return a hash of all that the machine code depends on."""
     features = ""
     with contextlib.suppress(RuntimeError):  # LLVM cannot list them on every system
         features = llvm.get_host_cpu_features().flatten()
     processor = (llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
-    settings = [os.environ.get(name) for name in _PROCESSOR_SETTINGS]
+    settings = sorted(
+        (name, value)
+        for name, value in os.environ.items()
+        if name.startswith("NUMBA_") and not _HARMLESS_SETTING.fullmatch(name)
+    )
     digest = hashlib.sha256(repr((llvm.llvm_version_info, processor, settings)).encode())
     for path in (*sorted(Path(__file__).parent.glob("*.py")), Path(plan.__file__)):
         digest.update(path.read_bytes())
+    with contextlib.suppress(OSError):
+        digest.update(_SETTINGS_FILE.read_bytes())
     return digest.hexdigest()[:16]
 
 
-def _cached(paths: list[Path]) -> bytes | None:
-    """Return the code of the first file that is whole. Each starts with its code's SHA-256."""
+def _read_cache(paths: list[Path]) -> bytes | None:
+    """Return the code of the first file that is whole. Each starts with its checksum."""
     for path in paths:
         with contextlib.suppress(OSError):
             content = path.read_bytes()
-            if content[:32] == hashlib.sha256(content[32:]).digest():
+            if content[:32] == _checksum(path, content[32:]):
                 return content[32:]
     return None
 
 
-def _compiled(paths: list[Path]) -> bytes | None:
-    import numba
-
-    if numba.config.DISABLE_JIT:
-        return None
-    _LOG.warning("multiled is compiling its kernel for this machine, which takes a few seconds.")
-    from multiled.datasets._engine.kernel.compiling import object_code
-
-    code = object_code(_ENTRY_NAME)
+def _write_cache(paths: list[Path], code: bytes) -> None:
     for path in paths:
         with contextlib.suppress(OSError):
             with atomic_file(path, force=True) as file:
-                file.write(hashlib.sha256(code).digest() + code)
-            return code
+                file.write(_checksum(path, code) + code)
+            return
     _LOG.warning(
         "multiled cannot keep its kernel in %s, and will compile it again next time. "
         "Set NUMBA_CACHE_DIR to a writable folder.",
         " or ".join(str(path.parent) for path in paths),
     )
-    return code
+
+
+def _checksum(path: Path, code: bytes) -> bytes:
+    """It covers the name too, so that another processor's code is never run under this one's."""
+    return hashlib.sha256(path.name.encode() + code).digest()
