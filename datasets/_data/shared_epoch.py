@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import ctypes
 import multiprocessing.context
-import multiprocessing.sharedctypes
 import os
 import weakref
+from multiprocessing.heap import BufferWrapper
 from typing import Any
 
 from torch.utils.data import get_worker_info
@@ -18,7 +17,7 @@ class SharedEpoch:
     Any other child, such as another rank, has a number of its own.
     """
 
-    def __init__(self, value: int = 0, shared: Any = None) -> None:
+    def __init__(self, value: int = 0, shared: BufferWrapper | None = None) -> None:
         self._value, self._shared = value, shared
         self._owner: int | None = None  # the process that may write to `_shared`
         _epochs.add(self)
@@ -36,20 +35,22 @@ class SharedEpoch:
     def get(self) -> int:
         if self._shared is None or get_worker_info() is None:
             return self._value
-        return int(self._shared.value)
+        return int(self._shared.create_memoryview().cast("Q")[0])
 
     def set(self, value: int) -> None:
         self._value = value
-        if self._owner == os.getpid():
-            self._shared.value = value
+        if self._shared is not None and self._owner == os.getpid():
+            self._shared.create_memoryview().cast("Q")[0] = value
         else:
             self._shared = None
 
     def share(self) -> None:
         """Put the number into shared memory, just before a child is started."""
         if self._owner != os.getpid() and get_worker_info() is None:
-            self._shared = multiprocessing.sharedctypes.RawValue(ctypes.c_uint64, self._value)
-            self._owner = os.getpid()
+            # The bare memory of a RawValue. A process's first RawValue is pickled as a copy if it
+            # is made while a child's arguments are being pickled, which is when this runs.
+            self._shared, self._owner = BufferWrapper(8), os.getpid()
+            self.set(self._value)
 
 
 _epochs: weakref.WeakSet[SharedEpoch] = weakref.WeakSet()
