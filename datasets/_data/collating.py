@@ -13,6 +13,7 @@ from torch.utils.data import default_collate, get_worker_info
 
 from multiled.datasets._data.batch import Batch
 from multiled.datasets._data.destination import RecycledMemory
+from multiled.datasets._data.fetching import fetcher_is_extended
 from multiled.datasets._data.pipeline import Pipeline
 from multiled.datasets._data.planned_batches import BatchJob, PlannedBatches, Recipe
 from multiled.datasets._runtime.helpers import Helpers
@@ -20,6 +21,7 @@ from multiled.datasets._runtime.machine import thread_share
 from multiled.datasets._runtime.modes import in_plain_modes
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.messages import warn
 from multiled.transforms._program.draws import Draws
 
 # The batch in hand, the one being made, and one that a framework fetches ahead.
@@ -99,10 +101,17 @@ def collated(
     """Do the work of `LedDataset.collate`."""
     if type(samples) is UnreadSamples and samples.are_unread:
         return samples.as_batch(dtype, extras, fill_missing)
+    if not fetcher_is_extended():
+        warn(
+            f"The DataLoader of torch {torch.__version__} fetches in a way that multiled does not "
+            "know, so collate gets its samples one by one, which is slow. Use Loader, or upgrade "
+            "multiled."
+        )
     if extras or dtype != torch.float32:
         raise InputError(
-            "extras= and dtype= need samples straight from a LedDataset or a Subset of one, and "
-            "these came one by one, as from a ConcatDataset. Use Loader, which takes that."
+            "extras= and dtype= need a DataLoader over a LedDataset or a Subset of one. These "
+            "samples came one by one, as from a wrapper or a ConcatDataset. Move a wrapper's code "
+            "into a transform, and give a ConcatDataset to Loader."
         )
     x, y = default_collate(list(samples))
     return Batch(x, y, {})

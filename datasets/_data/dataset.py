@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import functools
 import operator
-import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, Subset
 
 from multiled.datasets._data.batch import Batch
 from multiled.datasets._data.collating import Collator, UnreadSamples, collated
+from multiled.datasets._data.fetching import extend_torchs_fetcher
 from multiled.datasets._data.labels import Labels, as_columns, column_values
 from multiled.datasets._data.pipeline import Pipeline
 from multiled.datasets._data.sample_plot import plot_sample
@@ -146,23 +147,13 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
     def __len__(self) -> int:
         return len(self._pipeline.samples)
 
+    # There must be no __getitems__ beside this: fetching.py says why.
     def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
         (place,) = self._places([index]).tolist()
         x, y = self._pipeline.sample(self._epoch.get(), place)
         return x[0], y[0]
 
-    @property
-    def __getitems__(self) -> Callable[[Sequence[int]], Sequence[tuple[Tensor, Tensor]]]:
-        """What a DataLoader calls in place of ``ds[i]`` for each sample, if it is there."""
-        # A wrapper that forwards unknown attributes would have its own __getitem__ passed over.
-        is_forwarded = sys._getframe(1).f_code.co_name in ("__getattr__", "__getattribute__")  # noqa: SLF001
-        if is_forwarded or type(self).__getitem__ is not LedDataset.__getitem__:
-            raise AttributeError("__getitems__")
-        return lambda indices: UnreadSamples(
-            self._collator, self._epoch.get(), self._places(indices)
-        )
-
-    def _places(self, indices: Sequence[int]) -> Array:
+    def _places(self, indices: Iterable[int]) -> Array:
         count, numbers = len(self), list(map(operator.index, indices))
         for extreme in (min(numbers, default=0), max(numbers, default=0)):
             if not -count <= extreme < count:
@@ -184,7 +175,8 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
         samples : list
             What the ``DataLoader`` has fetched.
         dtype, extras, fill_missing
-            As in `Loader`. Bind them with ``functools.partial``.
+            As in `Loader`. Bind them with ``functools.partial``. Under a ``Subset``, the extra
+            ``index`` counts in the `LedDataset` inside it.
 
         Returns
         -------
@@ -259,6 +251,29 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
             It needs no display and no closing, and a notebook shows it.
         """
         return plot_sample(self._pipeline, index, *self[index], Shift(shift, shift_mode))
+
+
+# Kept, so that one that a user puts in its place on the class is noticed too.
+_OWN_GETITEM = LedDataset.__getitem__
+
+
+def _unread_samples(dataset: Any, indices: Iterable[int]) -> UnreadSamples | None:
+    """Return a DataLoader's samples, if no code but ours and torch's `Subset` would make them."""
+    # Methods are taken from the type, as ``dataset[i]`` does. A proxy can pretend all the rest.
+    getitem = getattr(type(dataset), "__getitem__", None)
+    if getitem is _OWN_GETITEM and not hasattr(dataset, "__getitems__"):
+        return UnreadSamples(dataset._collator, dataset._epoch.get(), dataset._places(indices))  # noqa: SLF001
+    if getitem is Subset.__getitem__ and _has_torchs_getitems(dataset):
+        # Lazily, so that a Subset of someone else's data set is not touched.
+        return _unread_samples(dataset.dataset, (dataset.indices[index] for index in indices))
+    return None
+
+
+def _has_torchs_getitems(subset: Any) -> bool:
+    return getattr(subset, "__getitems__", None) == MethodType(Subset.__getitems__, subset)
+
+
+extend_torchs_fetcher(_unread_samples)
 
 
 # These two are the package's only way between a data set and its pipeline. They are no methods,

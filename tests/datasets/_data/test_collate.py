@@ -4,14 +4,19 @@ import copy
 import functools
 import multiprocessing
 import pickle
+import subprocess
+import sys
+import weakref
 
 import numpy as np
 import pytest
 import torch
 from support import assert_same, epoch, items, noise
 from torch.utils.data import ConcatDataset, DataLoader, Subset, default_collate
+from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
 from multiled.datasets import Batch, LedDataset, Loader
+from multiled.datasets._data import fetching
 from multiled.datasets._data.pipeline import Pipeline
 from multiled.transforms import DetectorNoise, LedLayout, RandomCrop, RandomDihedral
 
@@ -69,6 +74,9 @@ def test_options(dataset):
     (batch,) = DataLoader(Subset(dataset, [5, 2]), 2, collate_fn=collate)
     assert batch.extras["index"].tolist() == [5, 2] and batch.extras["name"] == ["f", "c"]
     assert torch.equal(batch.x[1], dataset[2][0].bfloat16())
+    nested = Subset(Subset(dataset, [5, 2, 7]), [2, 0])
+    (batch,) = DataLoader(nested, 2, collate_fn=lambda samples: collate(samples))
+    assert batch.extras["index"].tolist() == [7, 5]
     with pytest.raises(ValueError, match="came one by one"):
         list(DataLoader(ConcatDataset([dataset]), 2, collate_fn=collate))
 
@@ -94,43 +102,153 @@ class Doubled(LedDataset):
         return 2 * x, y
 
 
-class DoublingWrapper:
-    def __init__(self, dataset):
-        self.dataset = dataset
-
-    def __getattr__(self, name):
-        return getattr(self.dataset, name)
+class Doubling:
+    def __init__(self, inner):
+        self.inner = inner
 
     def __len__(self):
-        return len(self.dataset)
+        return len(self.inner)
 
     def __getitem__(self, index):
-        x, y = self.dataset[index]
+        x, y = self.inner[index]
         return 2 * x, y
 
 
-@pytest.mark.parametrize("collate", [LedDataset.collate, default_collate])
-def test_a_users_own_getitem_is_never_passed_over(collate):
-    for doubled in (Doubled(X), DoublingWrapper(LedDataset(X)), ConcatDataset([Doubled(X)])):
-        assert_same(epoch(DataLoader(doubled, 4, collate_fn=collate))[:1], [2 * X])
+class Forwarding(Doubling):
+    def __getattr__(self, name):
+        return getattr(self.inner, name)
 
 
+class ThroughHelper(Doubling):
+    def __getattr__(self, name):
+        return (lambda: getattr(self.inner, name))()
+
+
+class Disguised(Doubling):
+    """Even its __class__ and __dict__ are the data set's."""
+
+    def __getattribute__(self, name):
+        inner = object.__getattribute__(self, "inner")
+        return inner if name == "inner" else getattr(inner, name)
+
+
+class Copying(Doubling):
+    def __init__(self, inner):
+        vars(self).update({name: getattr(inner, name) for name in dir(inner)}, inner=inner)
+
+
+class DoubledBatches(LedDataset):
+    def __getitems__(self, indices):
+        return [Doubling(self)[index] for index in indices]
+
+
+class DoubledSubset(Subset):
+    def __getitems__(self, indices):
+        return [(2 * x, y) for x, y in super().__getitems__(indices)]
+
+
+def with_doubled_batches(dataset):
+    dataset.__getitems__ = lambda indices: [Doubling(dataset)[index] for index in indices]
+    return dataset
+
+
+def all_of(dataset):
+    return Subset(dataset, range(len(dataset)))
+
+
+DOUBLERS = {
+    "subclass": lambda inner: Doubled(X),
+    "subclass with __getitems__": lambda inner: DoubledBatches(X),
+    "instance attribute": with_doubled_batches,
+    "instance attribute of a Subset": lambda inner: with_doubled_batches(all_of(inner)),
+    "Subset subclass": lambda inner: DoubledSubset(inner, range(10)),
+    "__getattr__": Forwarding,
+    "helper": ThroughHelper,
+    "__getattribute__": Disguised,
+    "copied attributes": Copying,
+    "around a ConcatDataset": lambda inner: ThroughHelper(ConcatDataset([inner])),
+    "around a Subset": lambda inner: Doubling(all_of(inner)),
+}
+
+
+@pytest.mark.parametrize("name", DOUBLERS)
+def test_a_users_own_way_to_get_samples_is_never_passed_over(name):
+    doubled = DOUBLERS[name](LedDataset(X))
+    around = [doubled, weakref.proxy(doubled), all_of(doubled), all_of(all_of(doubled))]
+    if "__getitems__" not in dir(doubled):  # torch's ConcatDataset never calls that
+        around.append(ConcatDataset([doubled]))
+    for outer in around:
+        for collate in (getattr(outer, "collate", LedDataset.collate), default_collate):
+            assert_same(epoch(DataLoader(outer, 4, collate_fn=collate))[:1], [2 * X])
+
+
+def test_a_data_set_that_is_also_wrapped_stays_fast_by_itself():
+    dataset = LedDataset(X)
+    wrapped = ThroughHelper(dataset)
+    plain = DataLoader(dataset, 2, collate_fn=functools.partial(dataset.collate, extras="index"))
+    for one, other in zip(plain, DataLoader(wrapped, 2, collate_fn=wrapped.collate), strict=True):
+        assert_same([other.x.numpy()], [2 * X[one.extras["index"].numpy()]])
+
+
+def test_a_getitem_that_is_replaced_on_the_class_is_not_passed_over(monkeypatch):
+    original = LedDataset.__getitem__
+    monkeypatch.setattr(LedDataset, "__getitem__", lambda self, index: original(self, 9 - index))
+    assert_same(epoch(DataLoader(LedDataset(X), 4, collate_fn=LedDataset.collate))[:1], [X[::-1]])
+
+
+def test_other_data_sets_and_single_samples_are_left_to_torch(dataset):
+    assert list(DataLoader(Subset("abc", [2, 0]), 2, collate_fn=type)) == [list]
+    assert list(DataLoader(dataset, None, sampler=[3], collate_fn=type)) == [tuple]
+
+
+@pytest.mark.filterwarnings("error")
+def test_collate_takes_a_plain_list_and_draws_no_random_number(dataset, monkeypatch):
+    monkeypatch.setattr(fetching, "_has_fetched", False)
+    before = torch.get_rng_state()
+    assert_same(epoch([dataset.collate([dataset[n] for n in range(10)])]), items(dataset))
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_a_torch_that_fetches_otherwise_gives_the_same_values_and_a_warning(dataset, monkeypatch):
+    monkeypatch.setattr(_MapDatasetFetcher, "fetch", _MapDatasetFetcher.fetch.__wrapped__)
+    monkeypatch.setattr(fetching, "_has_fetched", False)
+    with pytest.warns(UserWarning, match="one by one, which is slow"):
+        assert_same(epoch(DataLoader(dataset, 4, collate_fn=dataset.collate)), items(dataset))
+
+
+@needs_fork
 @pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize(
-    ("start", "collate"),
-    [
-        pytest.param("fork", None, marks=needs_fork),
-        pytest.param("fork", LedDataset.collate, marks=needs_fork),
-        ("spawn", LedDataset.collate),
-    ],
-)
-def test_persistent_workers_follow_set_epoch(dataset, start, collate):
-    options = {"num_workers": 1, "persistent_workers": True, "multiprocessing_context": start}
+@pytest.mark.parametrize("collate", [None, functools.partial(LedDataset.collate, extras="index")])
+def test_forked_persistent_workers_follow_set_epoch(dataset, collate):
+    options = {"num_workers": 1, "persistent_workers": True, "multiprocessing_context": "fork"}
     loader = DataLoader(dataset, 4, collate_fn=collate, **options)
     for number in (0, 5, 1):
         dataset.set_epoch(number)
         assert_same(epoch(loader), in_epoch(dataset, number))
     assert not np.array_equal(in_epoch(dataset, 0)[0], in_epoch(dataset, 5)[0])
+
+
+FIRST_WORKER = """
+import functools, sys
+import numpy as np, torch
+from multiled.datasets import LedDataset
+from multiled.transforms import RandomCrop
+
+dataset = LedDataset(np.arange(1536.0).reshape(6, 1, 16, 16), transform=RandomCrop(8))
+collate = functools.partial(dataset.collate, extras="index")
+options = dict(num_workers=1, persistent_workers=True, multiprocessing_context=sys.argv[1])
+loader = torch.utils.data.DataLoader(dataset, 6, collate_fn=collate, **options)
+for number in (2, 5, 0):
+    dataset.set_epoch(number)
+    (batch,) = loader
+    assert torch.equal(batch.x, torch.stack([dataset[n][0] for n in range(6)])), number
+"""
+
+
+@pytest.mark.parametrize("start", ["spawn", pytest.param("forkserver", marks=needs_fork)])
+def test_the_first_worker_that_a_process_starts_follows_set_epoch(start):
+    """It takes a new process, since whatever shared memory before would hide a fault."""
+    subprocess.run([sys.executable, "-c", FIRST_WORKER, start], check=True)
 
 
 @needs_fork
