@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
@@ -153,7 +153,7 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
         x, y = self._pipeline.sample(self._epoch.get(), place)
         return x[0], y[0]
 
-    def _places(self, indices: Iterable[int]) -> Array:
+    def _places(self, indices: Sequence[int]) -> Array:
         count, numbers = len(self), list(map(operator.index, indices))
         for extreme in (min(numbers, default=0), max(numbers, default=0)):
             if not -count <= extreme < count:
@@ -257,23 +257,36 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
 _OWN_GETITEM = LedDataset.__getitem__
 
 
-def _unread_samples(dataset: Any, indices: Iterable[int]) -> UnreadSamples | None:
-    """Return a DataLoader's samples, if no code but ours and torch's `Subset` would make them."""
-    # Methods are taken from the type, as ``dataset[i]`` does. A proxy can pretend all the rest.
-    getitem = getattr(type(dataset), "__getitem__", None)
-    if getitem is _OWN_GETITEM and not hasattr(dataset, "__getitems__"):
-        return UnreadSamples(dataset._collator, dataset._epoch.get(), dataset._places(indices))  # noqa: SLF001
-    if getitem is Subset.__getitem__ and _has_torchs_getitems(dataset):
-        # Lazily, so that a Subset of someone else's data set is not touched.
-        return _unread_samples(dataset.dataset, (dataset.indices[index] for index in indices))
+def _fetch_samples(dataset: Any, indices: Sequence[int]) -> Sequence[Any] | None:
+    """Return a DataLoader's samples if they come from a `LedDataset`, and else None.
+
+    They are left unread, for `collate`, only if no code but ours and torch's would make them.
+    """
+    # __getitem__ is taken from the type, as ``dataset[i]`` does. A proxy can pretend all the rest.
+    inner, subsets, is_plain = dataset, [], True
+    while (subset := _subset_that_fetches_for(inner)) is not None:
+        is_plain &= subset is inner and type(inner).__getitem__ is Subset.__getitem__
+        subsets.append(subset)
+        inner = subset.dataset
+    if not isinstance(inner, LedDataset) or hasattr(inner, "__getitems__"):
+        return None
+    if not is_plain or type(inner).__getitem__ is not _OWN_GETITEM:
+        # Not left to torch, which would pass over a wrapper that forwards to a Subset.
+        return [dataset[index] for index in indices]
+    for subset in subsets:
+        indices = [subset.indices[index] for index in indices]
+    return UnreadSamples(inner._collator, inner._epoch.get(), inner._places(indices))  # noqa: SLF001
+
+
+def _subset_that_fetches_for(dataset: object) -> Any:
+    """Return the `Subset` whose stock ``__getitems__`` a data set has, as its own or forwarded."""
+    method = getattr(dataset, "__getitems__", None)
+    if isinstance(method, MethodType) and method.__func__ is Subset.__getitems__:
+        return method.__self__
     return None
 
 
-def _has_torchs_getitems(subset: Any) -> bool:
-    return getattr(subset, "__getitems__", None) == MethodType(Subset.__getitems__, subset)
-
-
-extend_torchs_fetcher(_unread_samples)
+extend_torchs_fetcher(_fetch_samples)
 
 
 # These two are the package's only way between a data set and its pipeline. They are no methods,

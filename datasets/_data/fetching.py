@@ -14,16 +14,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, default_collate
+from torch.utils.data import DataLoader
 
 # Takes a DataLoader's data set and a batch's indices. None leaves the batch to torch.
-FetchWhole = Callable[[Any, Sequence[int]], Sequence[Any] | None]
+FetchSamples = Callable[[Any, Sequence[int]], Sequence[Any] | None]
 
 _has_fetched = False
 
 
-def extend_torchs_fetcher(fetch_whole: FetchWhole) -> None:
-    """Offer `fetch_whole` each batch of a DataLoader that has a ``collate_fn`` of its own."""
+def extend_torchs_fetcher(fetch_samples: FetchSamples) -> None:
+    """Offer `fetch_samples` each batch of each DataLoader, before torch fetches it."""
     fetcher_type = getattr(
         sys.modules.get("torch.utils.data._utils.fetch"), "_MapDatasetFetcher", None
     )
@@ -37,10 +37,9 @@ def extend_torchs_fetcher(fetch_whole: FetchWhole) -> None:
         match fetcher, arguments:
             case object(dataset=dataset, collate_fn=collate, auto_collation=True), [indices]:
                 _has_fetched = True
-                if collate is not default_collate and not options:
-                    samples = fetch_whole(dataset, indices)
-                    if samples is not None:
-                        return collate(samples)
+                samples = fetch_samples(dataset, indices)
+                if samples is not None:
+                    return collate(samples)
         return torchs_fetch(fetcher, *arguments, **options)
 
     fetcher_type.fetch = fetch

@@ -152,6 +152,14 @@ def with_doubled_batches(dataset):
     return dataset
 
 
+def older_subset_subclass(inner):
+    """Newer versions of torch refuse to make one."""
+    subset = all_of(inner)
+    subset.inner = inner
+    subset.__class__ = type("Older", (Subset,), {"__getitem__": Doubling.__getitem__})
+    return subset
+
+
 def all_of(dataset):
     return Subset(dataset, range(len(dataset)))
 
@@ -167,7 +175,9 @@ DOUBLERS = {
     "__getattribute__": Disguised,
     "copied attributes": Copying,
     "around a ConcatDataset": lambda inner: ThroughHelper(ConcatDataset([inner])),
-    "around a Subset": lambda inner: Doubling(all_of(inner)),
+    "around a Subset": lambda inner: ThroughHelper(all_of(inner)),
+    "disguised as a Subset": lambda inner: Disguised(all_of(inner)),
+    "Subset subclass with __getitem__ alone": older_subset_subclass,
 }
 
 
