@@ -14,6 +14,7 @@ from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.derived_layouts import nominal
 from multiled.transforms._geometry.half_circles import half_circles
 from multiled.transforms._geometry.layout import LedLayout
+from multiled.transforms._program.constants import table_on
 from multiled.transforms.optics._microscope import Microscope, recentred, to_field
 from multiled.transforms.optics._ptychography import Solution
 from multiled.transforms.optics._weak_object import contrast_spectra, passed_light
@@ -73,7 +74,7 @@ def solve(
     measured = pictures.clamp_min(0)
     error = (predicted.clamp_min(0).sqrt() - measured.sqrt()).square().sum((2, 3))
 
-    levels = means / torch.tensor(totals).to(means)
+    levels = means / table_on(device, totals, means.dtype)
     exponent = to_field(_padded(log_amplitude + imaginary_phase, upsample), upsample)
     field = exponent.exp() * levels.mean(1).sqrt()[:, None, None]
     ones = means.new_ones(len(pictures), 1)

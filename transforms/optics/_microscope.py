@@ -130,13 +130,16 @@ def to_field(spectrum: Tensor, upsample: int) -> Tensor:
     return field
 
 
-def translated(spectrum: Tensor, pixels: Tensor | Sequence[float]) -> Tensor:
+def translated(
+    spectrum: Tensor, pixels: Tensor | Sequence[float] | Sequence[Sequence[float]]
+) -> Tensor:
     """Return the spectrum of a field that has moved by (..., 2) of its own pixels."""
     real = spectrum.real.dtype
     moves = torch.as_tensor(pixels, dtype=real, device=spectrum.device)
+    frequencies = [torch.fft.fftfreq(side, device=moves.device) for side in spectrum.shape[-2:]]
     down, across = (
-        torch.exp(-2j * math.pi * moves[..., axis, None] * torch.fft.fftfreq(side).to(moves))
-        for axis, side in enumerate(spectrum.shape[-2:])
+        torch.exp(-2j * math.pi * moves[..., axis, None] * frequencies[axis].to(real))
+        for axis in (0, 1)
     )
     return spectrum * down[..., :, None] * across[..., None, :]
 

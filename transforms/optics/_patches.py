@@ -44,12 +44,14 @@ def _starts(length: int, side: int) -> list[int]:
     return [one if 2 * at <= steps else spare - starts[steps - at] for at, one in enumerate(starts)]
 
 
-def taper(size: Sequence[int], unused: float, ramp: float) -> Tensor:
+def taper(
+    size: Sequence[int], unused: float, ramp: float, device: torch.device | None = None
+) -> Tensor:
     """Return weights that rise from nearly 0, `unused` pixels within the edge, to 1."""
-    down, across = (
-        ((side / 2 - (torch.arange(side) + 0.5 - side / 2).abs() - unused) / ramp).clamp(1e-3, 1)
-        for side in size
+    from_edges = (
+        side / 2 - (torch.arange(side, device=device) + 0.5 - side / 2).abs() for side in size
     )
+    down, across = (((distance - unused) / ramp).clamp(1e-3, 1) for distance in from_edges)
     return torch.outer(down, across)
 
 
@@ -62,7 +64,8 @@ class Mosaic:
             [side * upsample for side in patches.size],
             _SPOILT_EDGE * upsample,
             (_LEAST_OVERLAP - 2 * _SPOILT_EDGE) * upsample,
-        ).to(field.device)
+            field.device,
+        )
         self._total = torch.zeros_like(field.real)
 
     def add(self, number: int, patch: Tensor) -> None:

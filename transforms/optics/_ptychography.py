@@ -167,7 +167,7 @@ class _Solver:
         windows = Windows(shifts, self._cutoff, self._size, self._upsample, self._box, device)
         starts = torch.arange(len(frames), device=device)[:, None, None, None] * self._bins
         index = (windows.index + starts).masked_fill_(~windows.aperture, spare)
-        overlaps = torch.bincount(index.flatten(), minlength=spare + 1).take(index)
+        overlaps = torch.bincount(index.flatten(), minlength=spare + 1)[index]
         bright = torch.as_tensor(is_bright, device=device)[:, :, None, None]
         means = frames.mean((2, 3), keepdim=True)
         # The darkest pixels of a dark-field frame have little but stray light and the offset.
@@ -186,7 +186,7 @@ class _Solver:
     def run_pass(self, groups: list[_Group], step: float, is_first: bool, is_last: bool) -> None:
         pupil_weight = torch.zeros_like(self._pupil_weight)
         for group in groups:
-            window = self._spectra.take(group.index)
+            window = self._spectra.index_select(0, group.index.flatten()).view(group.index.shape)
             wave = at_camera(window * self._pupil, self._size)
             intensity = torch.addcmul(wave.real * wave.real, wave.imag, wave.imag)
             predicted = torch.addcmul(group.background + 1e-12, intensity, group.gain).sqrt_()

@@ -18,6 +18,7 @@ from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.option_names import subject
 from multiled.transforms._geometry.board_plot import new_figure
 from multiled.transforms._geometry.layout import LedLayout
+from multiled.transforms._program.constants import table_on
 from multiled.transforms.optics import _dpc, _ptychography
 from multiled.transforms.optics._microscope import Microscope
 from multiled.transforms.optics._patches import Mosaic, Patches
@@ -286,9 +287,8 @@ class Solver:
         pictures = torch.zeros(len(batch), len(weights), *stacks.size, device=stacks.device)
         for channel in self._channels[plane]:
             frames = [stacks.read(sample, channel[None], patches.window(0)) for sample, _ in batch]
-            pictures += torch.stack(frames) * torch.tensor(weights[:, channel, None, None]).to(
-                pictures
-            )
+            weight = table_on(stacks.device, weights[:, channel, None, None], pictures.dtype)
+            pictures += torch.stack(frames) * weight
         if self._layout.patterns is not None:
             weights = weights @ self._layout.patterns
         return _dpc.solve(pictures, weights, self._microscope, self.upsample, self.regularization)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._geometry.layout import LedLayout
+from multiled.transforms._program.constants import table_on
 from multiled.transforms._program.transform import as_tensor
 from multiled.transforms.optics._microscope import (
     Microscope,
@@ -66,7 +67,8 @@ def render(
     fields = _by_color("field", given, len(microscope.colors))
     pupils = None
     if pupil is not None:
-        pupils = _by_color("pupil", as_tensor(pupil), len(microscope.colors)).to(fields)
+        pupils = _by_color("pupil", as_tensor(pupil), len(microscope.colors))
+        pupils = pupils.to(fields.dtype).to(fields.device)  # in this order, as MPS has no float64
         upsample = upsample or max(1, fields.shape[-1] // pupils.shape[-1])
     upsample = microscope.upsample(upsample)
     size = [side // upsample for side in fields.shape[2:]]
@@ -96,7 +98,7 @@ def render(
             if layout.patterns is None:
                 stack[:, leds.tolist()] = pictures
             else:  # LEDs are mutually incoherent, so their intensities add
-                weights = torch.tensor(layout.patterns[:, leds]).to(stack)
+                weights = table_on(stack.device, layout.patterns[:, leds], stack.dtype)
                 stack = stack + torch.einsum("cl,blhw->bchw", weights, pictures)
     return stack if given.ndim == 4 else stack[0]
 

@@ -36,7 +36,7 @@ class Stacks:
         values = as_tensor(self._x[(sample, *index) if self.is_batch else index]).detach()
         if len(values) > len(channels):
             values = values[(channels - first).tolist()]
-        if values.is_complex() or not (values := values.to(self.device).float()).sum().isfinite():
+        if values.is_complex() or not (values := values.float().to(self.device)).sum().isfinite():
             raise InputError(
                 "x must hold finite, real intensities. Replace NaN and infinity first."
             )

@@ -37,8 +37,9 @@ def passed_light(
     # In each row, a disc adds its weight from one column to another.
     starts = np.ceil((shifts[leds, 1] - half) * width) + across
     stops = np.floor((shifts[leds, 1] + half) * width) + across + 1
-    steps = torch.zeros(len(weights), 2 * down + 1, 2 * across + 2, dtype=torch.float64)
-    amounts = torch.tensor(weights[:, leds], dtype=torch.float64)
+    # On the host, whatever the default device is: the sums need float64.
+    amounts = torch.tensor(weights[:, leds], dtype=torch.float64, device="cpu")
+    steps = amounts.new_zeros(len(weights), 2 * down + 1, 2 * across + 2)
     for edges, sign in ((starts, 1), (stops, -1)):
         flat = row * steps.shape[2] + edges.clip(0, 2 * across + 1).astype(np.int64)
         steps.flatten(1).index_add_(1, torch.from_numpy(flat), amounts, alpha=sign)
@@ -62,7 +63,8 @@ def windowed_contrast(frames: Tensor) -> Tensor:
     The Hann window hides the edges from a spectrum, and is the same when mirrored.
     """
     down, across = (
-        torch.sin(math.pi * (torch.arange(side) + 0.5) / side) ** 2 for side in frames.shape[1:]
+        torch.sin(math.pi * (torch.arange(side, device=frames.device) + 0.5) / side) ** 2
+        for side in frames.shape[1:]
     )
     contrast = frames / frames.mean((1, 2), keepdim=True).clamp_min(1e-30) - 1
     return contrast * torch.outer(down, across).to(frames)
@@ -92,7 +94,7 @@ def best_focus(frames: Tensor, shifts: Array, cutoff: float) -> float:
     weight = counts / (counts.sum() * (power + 1e-20) * (direct_count * mirrored_count - both**2))
 
     def explained(defocus: float) -> float:
-        aligned = translated(spectra, torch.tensor(-shifts * defocus / (math.pi * cutoff**2)))
+        aligned = translated(spectra, (-shifts * defocus / (math.pi * cutoff**2)).tolist())
         one, other = (aligned * direct).sum(0), (aligned * mirrored).sum(0)
         fitted = mirrored_count * one.abs() ** 2 + direct_count * other.abs() ** 2
         return float(((fitted - 2 * both * (one * other.conj()).real) * weight).sum())

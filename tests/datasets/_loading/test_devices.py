@@ -7,6 +7,7 @@ import threading
 import numpy as np
 import pytest
 import torch
+from fake_device import DEVICE, FakeDevice, is_on_device
 from support import assert_same, assert_serves, epoch, noise, write_task
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -117,6 +118,29 @@ def test_resident_batches_equal_the_kernels(monkeypatch, large, name, stored, dt
         assert found.x.is_contiguous() and found.y.is_contiguous()
         assert found.extras["name"] == wanted.extras["name"]
         assert torch.equal(found.extras["age"], wanted.extras["age"])
+
+
+@pytest.mark.parametrize("large", [1, 2**22])
+@pytest.mark.parametrize("storage", ["auto", "device"])
+@pytest.mark.parametrize("default", ["cpu", "fake", "meta"])
+@pytest.mark.parametrize("name", ["plain", "moved", "later"])
+def test_no_devices_are_mixed_whatever_the_default_is(monkeypatch, large, storage, default, name):
+    """Batches go to the fake device, or to the CPU if torch's default is meta."""
+    monkeypatch.setattr(gather, "_LARGE_SAMPLE", large)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    x, y = (noise(9, 9, 6, 6) * 65_000).astype("u2"), noise(9, 6, 6)
+    transform = [*EXACT[name], Quantize(5), Illuminate("dpc")]
+    options = {"label_kind": "image", "transform": transform, "extras": "age", "num_workers": 0}
+    expected = list(loader_of(x, y, **options))
+    with torch.device("meta") if default == "meta" else FakeDevice(default == "fake"):
+        device = "cpu" if default == "meta" else DEVICE
+        found = list(loader_of(x, y, device=device, storage=storage, **options))
+    for batch, wanted in zip(found, expected, strict=True):
+        tensors = (*batch, batch.extras["age"])
+        assert {is_on_device(one) for one in tensors} == {default != "meta"}
+        torch.testing.assert_close(
+            tensors, (*wanted, wanted.extras["age"]), check_dtype=False, rtol=1e-5, atol=0.1
+        )
 
 
 @pytest.mark.parametrize("large", [1, 2**22])
