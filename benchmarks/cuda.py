@@ -104,8 +104,13 @@ class Benchmarks:
             loader = references.transformed(work, name, **on_device)
             self._compare(f"HeLa on the GPU, {what}", loader, getattr(loops, name), 0.8)
 
-        with hand_loops.from_registered_file(work, self._device) as loop:
+        if loop := hand_loops.from_registered_file(work, self._device):
             self._compare("HeLa from its file", from_file, loop)
+        else:
+            print(
+                "| HeLa from its file: skipped, as the file cannot be registered here | | | | | |"
+            )
+        del loop
         copy = hand_loops.pinned_copy(work, self._device)
         self._compare("HeLa from its file, against a pinned copy", from_file, copy, 0.85)
         staged = self._checked_loader(work, register_memory=False)

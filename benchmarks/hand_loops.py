@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import warnings
 
 import numpy as np
 import torch
 from workloads import Workload
+
+from multiled.datasets._loading.registration import registered
 
 
 class Resident:
@@ -63,10 +64,15 @@ class Resident:
             yield samples, out, torch.stack([self._y[sample] for sample in samples])
 
 
-@contextlib.contextmanager
 def from_registered_file(work: Workload, device: torch.device):
-    """Give a function for an epoch that is copied from the mapped file, on a side stream."""
+    """Return a function for an epoch that is copied from the mapped file, on a side stream.
+
+    It is None where a loader would not register the file, or the driver refuses to.
+    """
     mapped, on_gpu = work.stacks(), device.type == "cuda"
+    registration = registered(mapped, mapped.nbytes, device, None) if on_gpu else None
+    if on_gpu and registration is None:
+        return None
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that the map is read-only
         x = torch.from_numpy(mapped)
@@ -83,14 +89,8 @@ def from_registered_file(work: Workload, device: torch.device):
                 sent.record_stream(torch.cuda.current_stream())
             yield sent.float(), None
 
-    if on_gpu:
-        torch.cuda.check_error(torch.cuda.cudart().cudaHostRegister(x.data_ptr(), x.nbytes, 8))
-    try:
-        yield epoch
-    finally:
-        if on_gpu:
-            torch.cuda.synchronize()
-            torch.cuda.cudart().cudaHostUnregister(x.data_ptr())
+    epoch.registration = registration  # the file stays registered while the function is kept
+    return epoch
 
 
 def pinned_copy(work: Workload, device: torch.device):

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from multiled.transforms._base.messages import warn
 from multiled.transforms._program.constants import in_type_for
 
-# Lightning's precisions and DistributedDataParallel make a named tuple anew from its fields. These
-# are the modules that do it, and their names for the old one.
-_REBUILDERS = {"lightning_utilities.core.apply_func": "data", "torch.distributed.utils": "obj"}
+# Lightning's precisions and DistributedDataParallel make a named tuple anew from its fields, and
+# tell it nothing of the old one. This is how the names of the modules that do it begin.
+_REBUILDERS = ("lightning_utilities.", "torch.distributed.utils")
 
 
 class _Pair(NamedTuple):
@@ -102,10 +103,18 @@ class _LostExtras(dict[str, Any]):
 
 def _extras_from_before(x: Tensor, caller: FrameType) -> dict[str, Any]:
     """Return the extras of the batch that the caller is only converting or moving, if it is."""
-    name = _REBUILDERS.get(caller.f_globals.get("__name__", ""))
-    old = caller.f_locals.get(name) if name else None
-    if not isinstance(old, Batch):
+    module = str(caller.f_globals.get("__name__"))
+    if not module.startswith(_REBUILDERS):
         return _LostExtras()
+    batches = {id(value): value for value in caller.f_locals.values() if isinstance(value, Batch)}
+    if not batches:
+        warn(
+            f"This version of {module} rebuilds a batch in a way that multiled does not know, so "
+            "any extras are lost. Take batch.extras before that, or upgrade multiled."
+        )
+    if len(batches) != 1:
+        return _LostExtras()
+    (old,) = batches.values()
     if not (isinstance(x, Tensor) and isinstance(old.x, Tensor) and x.shape == old.x.shape):
         return _LostExtras()
     return _mapped(old.extras, lambda tensor: in_type_for(x.device, tensor).to(x.device))

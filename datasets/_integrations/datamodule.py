@@ -21,6 +21,7 @@ except ModuleNotFoundError as error:
 from typing_extensions import Unpack
 
 from multiled.datasets._data.dataset import LedDataset
+from multiled.datasets._loading.lightning_trainer import use_trainer_of
 from multiled.datasets._loading.loader import Loader
 from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._tasks.opening import TaskLoaders
@@ -124,6 +125,7 @@ class LedDataModule(LightningDataModule):
         if loader is None or loader.batch_size != self.batch_size:
             dataset = self._opened().data.dataset(split) if loader is None else loader.dataset
             loader = self._opened().loader(split, dataset, shard, batch_size=self.batch_size)
+            use_trainer_of(self, loader.sampler)
             self._loaders[split, shard] = loader
         return loader
 

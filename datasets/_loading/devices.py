@@ -39,4 +39,5 @@ def choose_destination(
         return CudaDevice if data_on_device else FedCudaDevice, target
     if target.type != "cpu" or data_on_device:
         return PlainDevice, target
-    return PinnedHost if pin_memory and torch.cuda.is_available() else Host, None
+    # Not is_available(), which would spoil CUDA for any process that is forked after it.
+    return PinnedHost if pin_memory and torch.cuda.device_count() else Host, None

@@ -85,14 +85,14 @@ class ResidentFeed(Feed):
 
 
 def open_feed(
-    recipe: Recipe, device: torch.device, read_shape: Sequence[int], may_register: bool
+    recipe: Recipe, device: torch.device, read_shape: Sequence[int], register_memory: bool | None
 ) -> Feed:
     """Return the best feed for batches whose plans have `read_shape`."""
     if recipe.samples.on_device:
         return ResidentFeed(recipe, device)
     staged, source = Feed(recipe, device), recipe.samples.stacks
     memory = source.array.memory
-    if not may_register or device.type != "cuda" or memory is None:
+    if device.type != "cuda" or memory is None:
         return staged
     sent_type = torch.empty(0, dtype=staged.transfer_type, device="cpu").numpy().dtype
     is_ready = memory.dtype == sent_type and not source.needs_rounding
@@ -100,7 +100,8 @@ def open_feed(
     is_wanted = math.prod(read_shape[1:]) >= _LEAST_DIRECT_SHARE * memory[0].size
     if not (is_ready and is_plain and is_wanted and is_large(read_shape)):
         return staged
-    registration = registered(memory, len(recipe.samples) * memory[0].nbytes, device)
+    used_bytes = len(recipe.samples) * memory[0].nbytes
+    registration = registered(memory, used_bytes, device, register_memory)
     return staged if registration is None else DirectFeed(recipe, device, memory, registration)
 
 

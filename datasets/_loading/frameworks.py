@@ -5,35 +5,32 @@ Neither is imported here. Both take any iterable, but look after a DataLoader al
 
 from __future__ import annotations
 
-import inspect
 import sys
 from collections.abc import Iterator
-from types import FrameType
 from typing import Any
 
+from multiled.datasets._loading.lightning_trainer import TRAINER_PACKAGES
 from multiled.datasets._loading.schedule import Schedule
 from multiled.datasets._runtime.machine import process_group
 
 # Lightning can rebuild a DataLoader only if its batch size was given by name.
 STOCK_LOADER = "DataLoader(dataset, batch_size=..., collate_fn=dataset.collate)"
-_TRAINER_PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 
 
-def framework_doubts(schedule: Schedule, batches: int) -> Iterator[str]:
+def framework_warnings(schedule: Schedule, batches: int, trainer: Any) -> Iterator[str]:
     """Yield each reason why the framework in use would get wrong numbers from a loader."""
     if _accelerate_is_running():
         remedy = f"Give accelerator.prepare a {STOCK_LOADER}"
-        yield from _doubts_about_ranks(schedule, "Accelerate", remedy)
-        yield from _doubts_under_accelerate(schedule, batches, remedy)
-    elif any(name in sys.modules for name in (*_TRAINER_PACKAGES, "lightning_fabric")):
+        yield from _sharding_warnings(schedule, "Accelerate", remedy)
+        yield from _accelerate_warnings(schedule, batches, remedy)
+    elif any(name in sys.modules for name in (*TRAINER_PACKAGES, "lightning_fabric")):
         remedy = f"Use LedDataModule, or a {STOCK_LOADER}"
-        yield from _doubts_about_ranks(schedule, "Lightning", remedy)
-        trainer = _running_trainer()
+        yield from _sharding_warnings(schedule, "Lightning", remedy)
         if trainer is not None and trainer.predicting and _has_prediction_writer(trainer):
             yield f"Lightning gives a BasePredictionWriter no indices for a Loader. {remedy}."
 
 
-def _doubts_about_ranks(schedule: Schedule, framework: str, remedy: str) -> Iterator[str]:
+def _sharding_warnings(schedule: Schedule, framework: str, remedy: str) -> Iterator[str]:
     if (world_size := process_group()[1]) == 1:
         return
     if schedule.shard is None:
@@ -49,7 +46,7 @@ def _doubts_about_ranks(schedule: Schedule, framework: str, remedy: str) -> Iter
         )
 
 
-def _doubts_under_accelerate(schedule: Schedule, batches: int, remedy: str) -> Iterator[str]:
+def _accelerate_warnings(schedule: Schedule, batches: int, remedy: str) -> Iterator[str]:
     repeated = sum(schedule.samples_by_rank()) - len(schedule.order)
     if repeated > 0 and not schedule.order.shuffles:
         yield (
@@ -76,41 +73,6 @@ def _accelerate_is_running() -> bool:
 
 def _has_prediction_writer(trainer: Any) -> bool:
     return any(hasattr(callback, "write_on_batch_end") for callback in trainer.callbacks)
-
-
-def finish_lightning_resume() -> None:
-    """Have Lightning load its checkpoint's loader states, if it has passed them over.
-
-    It loads them only as it first asks for the loaders. ``estimated_stepping_batches`` makes it
-    ask before it has read them, and the epoch would then start again.
-    """
-    trainer = _running_trainer()
-    if trainer is None or not trainer.training:
-        return
-    # With no batch done there is nothing to resume, and the tuner may have changed the batch size.
-    if trainer.fit_loop.epoch_loop.batch_progress.current.ready:
-        # This does nothing once they are loaded.
-        getattr(trainer.fit_loop, "_load_combined_loader_states", lambda: None)()
-
-
-def lightning_is_tuning_batch_size() -> bool:
-    return any(_calls_from_lightning("tuner.batch_size_scaling"))
-
-
-def _running_trainer() -> Any:
-    """Return the Trainer that this call comes from, if any."""
-    calls = _calls_from_lightning("trainer.trainer")
-    return next((call.f_locals["self"] for call in calls if "self" in call.f_locals), None)
-
-
-def _calls_from_lightning(module: str) -> Iterator[FrameType]:
-    """Yield the calls in one of Lightning's modules that led here, the latest first."""
-    names = {f"{package}.{module}" for package in _TRAINER_PACKAGES if package in sys.modules}
-    frame = inspect.currentframe() if names else None
-    while frame is not None:
-        if frame.f_globals.get("__name__") in names:
-            yield frame
-        frame = frame.f_back
 
 
 class NoBatchSampler:

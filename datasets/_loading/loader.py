@@ -16,12 +16,8 @@ from multiled.datasets._data.batch import Batch
 from multiled.datasets._data.dataset import LedDataset
 from multiled.datasets._data.samples import Samples
 from multiled.datasets._data.torch_wrappers import unwrapped
-from multiled.datasets._loading.frameworks import (
-    STOCK_LOADER,
-    NoBatchSampler,
-    framework_doubts,
-    lightning_is_tuning_batch_size,
-)
+from multiled.datasets._loading.frameworks import STOCK_LOADER, NoBatchSampler, framework_warnings
+from multiled.datasets._loading.lightning_trainer import running_trainer
 from multiled.datasets._loading.maker import BatchMaker
 from multiled.datasets._loading.order import Order
 from multiled.datasets._loading.sampler import Sampler
@@ -77,9 +73,11 @@ class Loader:
         each sample once, and None gives every rank all of it.
     rank, world_size : int, optional
         Override those of torch.distributed, which are looked up at each use.
-    register_memory : bool
+    register_memory : bool, optional
         Let a GPU copy large samples straight from where they lie. That locks the data in memory,
-        and is done only where it fits with room to spare.
+        and is done only where it fits with room to spare. By default it is done for a file that is
+        mapped read-only, under a driver that is known to be safe. True also does it for arrays,
+        and False never.
 
     Examples
     --------
@@ -115,7 +113,7 @@ class Loader:
         shard: Shard | None = None,
         rank: int | None = None,
         world_size: int | None = None,
-        register_memory: bool = True,
+        register_memory: bool | None = None,
     ) -> None:
         self._dataset, self._pipeline = dataset, unwrapped(dataset)
         samples = self._pipeline.samples
@@ -193,10 +191,10 @@ class Loader:
 
     def _epoch(self, schedule: Schedule) -> Iterator[Batch]:
         # A generator, so the epoch is read at the first next(): Lightning sets it after iter().
-        for doubt in framework_doubts(schedule, len(self)):
-            if doubt not in self._warned_of:
-                self._warned_of.add(doubt)
-                warn(doubt)
+        for message in framework_warnings(schedule, len(self), running_trainer(self._sampler)):
+            if message not in self._warned_of:
+                self._warned_of.add(message)
+                warn(message)
         cursor = schedule.begin()
         samples, repeats, positions = schedule.batches_from(cursor)
         draws = Draws(self._pipeline.seed, cursor.epoch, samples, repeats)
@@ -236,8 +234,10 @@ class Loader:
             From `state_dict` of a loader with the same data and settings.
         """
         settings = self._all_settings()
-        if lightning_is_tuning_batch_size():
-            # Lightning 2.4 gives a size that it tries the state from before its search.
+        position = state.get("position") if isinstance(state, Mapping) else None
+        is_between_epochs = position in (0, len(self._schedule.order))
+        if is_between_epochs and running_trainer(self._sampler) is not None:
+            # Lightning 2.4's tuner gives each size that it tries the state from before its search.
             del settings["batch_size"]
         check_state(state, settings)
         self._schedule.restore(state["epoch"], state["position"])

@@ -41,7 +41,7 @@ class BatchMaker:
         *,
         device: torch.device | str | int | None,
         pin_memory: bool,
-        register_memory: bool,
+        register_memory: bool | None,
         num_workers: int | None,
         prefetch: int,
     ) -> None:
@@ -95,7 +95,7 @@ class BatchMaker:
 
     def batches(self, draws: Draws) -> Generator[Batch, None, None]:
         """Yield the batches of the samples that were drawn. All but the last are full."""
-        destination = self._lasting or self._new_destination()
+        destination = self._destination()
         feed = in_plain_modes(lambda: self._feed_for(destination.device))
         size = self._batch_size if feed and feed.executor.may_overflow else self._job_size
         threads = self._threads(feed)
@@ -104,6 +104,12 @@ class BatchMaker:
         with contextlib.closing(prefetched(jobs, job_count, threads, self._prefetch)) as made:
             for _ in range(job_count):
                 yield from in_plain_modes(lambda: next(made)())
+
+    def _destination(self) -> Host:
+        if self._lasting is None and self._device is None and not torch.cuda.is_available():
+            # A GPU was counted for pinning, but it cannot be used, as under too old a driver.
+            self._lasting = Host(*self._new_destination.args)
+        return self._lasting or self._new_destination()
 
     def _feed_for(self, device: torch.device | None) -> Feed | None:
         if device is not None and (self._feed is None or self._feed.device != device):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator
 
-from multiled.datasets._loading.frameworks import finish_lightning_resume
+from multiled.datasets._loading.lightning_trainer import finish_resume
 from multiled.datasets._loading.schedule import Schedule
 
 
@@ -22,7 +22,7 @@ class Sampler:
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch of the next iteration. A position restored within it is kept."""
-        finish_lightning_resume()
+        finish_resume(self)
         self._schedule.set_epoch(epoch)
 
     def __iter__(self) -> Iterator[int]:

@@ -59,7 +59,7 @@ class LoaderOptions(TypedDict, total=False):
     dtype: torch.dtype
     num_workers: int | None
     prefetch: int
-    register_memory: bool
+    register_memory: bool | None
     extras: str | Sequence[str]
     fill_missing: float | None
     shard: Shard | None

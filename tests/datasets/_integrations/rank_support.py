@@ -28,7 +28,7 @@ def register_tasks():
     for task in VAL_SIZES:
         rows = {split: rows_of(task, split) for split in ("train", "val")}
         splits = {split: LedDataset(X[some], some) for split, some in rows.items()}
-        register_task(task, lambda root, splits=splits: splits)
+        register_task(task, lambda root, splits=splits: splits, replace=True)
 
 
 def stock_dataset(task, split):

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -61,7 +62,7 @@ def test_counts_and_transforms_on_the_device():
 @pytest.mark.parametrize("own_stream", [False, True])
 @pytest.mark.parametrize(
     "options",
-    [{"device": "cuda"}, {"device": "cuda", "register_memory": False}, {"pin_memory": True}],
+    [{"device": "cuda"}, {"device": "cuda", "register_memory": True}, {"pin_memory": True}],
 )
 def test_a_slow_step_reads_its_own_batch(numbered, options, own_stream):
     stream, extremes = torch.cuda.Stream() if own_stream else torch.cuda.current_stream(), []
@@ -87,7 +88,7 @@ def never_waiting():
 @pytest.mark.parametrize("side", [16, 1024])
 @pytest.mark.parametrize("sums", [False, True])
 @pytest.mark.parametrize(
-    "options", [{"storage": "device"}, {}, {"register_memory": False}, {"dtype": torch.bfloat16}]
+    "options", [{"storage": "device"}, {}, {"register_memory": True}, {"dtype": torch.bfloat16}]
 )
 def test_no_batch_waits_for_the_gpu(side, sums, options):
     count = 200 if side == 16 else 6
@@ -110,7 +111,7 @@ def test_no_batch_waits_for_the_gpu(side, sums, options):
 
 def test_memory_is_registered_while_a_loader_needs_it(numbered):
     memory = torch.from_numpy(numbered._pipeline.samples.stacks.array.memory)
-    loaders = [Loader(numbered, 2, device="cuda") for _ in range(2)]
+    loaders = [Loader(numbered, 2, device="cuda", register_memory=True) for _ in range(2)]
     assert_same(*map(epoch, loaders))
     assert memory.is_pinned()
     del loaders
@@ -118,10 +119,29 @@ def test_memory_is_registered_while_a_loader_needs_it(numbered):
     assert not memory.is_pinned()
 
 
+def test_a_read_only_map_is_served_and_its_file_is_left_as_it_was():
+    """HeLa's way. The driver decides whether the map is registered."""
+    np.save("x.npy", x := noise(6, 64, 256, 256, dtype="f2"))
+    before = Path("x.npy").stat().st_mtime_ns
+    loader = Loader(LedDataset(np.load("x.npy", mmap_mode="r")), 2, device="cuda")
+    assert_same(epoch(loader)[:1], [x])
+    del loader
+    gc.collect()
+    assert Path("x.npy").stat().st_mtime_ns == before
+    assert torch.ones(1, device="cuda").item() == 1  # a refusal has left no error behind
+
+
+def test_a_tensor_can_be_sent_while_a_loader_has_a_part_of_it():
+    whole = torch.tensor(noise(6, 64, 256, 256, dtype="f2"))
+    loader = Loader(LedDataset(whole[:2]), 2, device="cuda", register_memory=True)
+    assert_same(epoch(loader)[:1], [whole[:2].numpy()])
+    assert torch.equal(whole.cuda().cpu(), whole)
+
+
 def test_memory_that_the_user_has_registered_is_still_served(numbered):
     memory, runtime = numbered._pipeline.samples.stacks.array.memory, torch.cuda.cudart()
     assert int(runtime.cudaHostRegister(memory.ctypes.data, memory.nbytes, 0)) == 0
     try:
-        assert_same(epoch(Loader(numbered, 2, device="cuda"))[:1], [memory])
+        assert_same(epoch(Loader(numbered, 2, device="cuda", register_memory=True))[:1], [memory])
     finally:
         runtime.cudaHostUnregister(memory.ctypes.data)
