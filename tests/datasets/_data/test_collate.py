@@ -255,7 +255,9 @@ for number in (2, 5, 0):
 """
 
 
-@pytest.mark.parametrize("start", ["spawn", pytest.param("forkserver", marks=needs_fork)])
+@pytest.mark.parametrize(
+    "start", ["spawn", pytest.param("forkserver", marks=[needs_fork, pytest.mark.slow])]
+)
 def test_the_first_worker_that_a_process_starts_follows_set_epoch(start):
     """It takes a new process, since whatever shared memory before would hide a fault."""
     subprocess.run([sys.executable, "-c", FIRST_WORKER, start], check=True)

@@ -127,5 +127,5 @@ def test_wrong_optics_warn_and_missing_ones_are_named():
     stack = pictures(specimen(384), 3, sines(grid_places(5, 5)))
     with pytest.warns(UserWarning, match=r"at 1\.[12]\d times the angles"):
         calibrate(stack, LedLayout.grid(5, 5, **OPTICS | {"height": 93}))
-    with pytest.raises(ValueError, match="missing: na, pixel_size.*--na --pixel-size"):
+    with pytest.raises(ValueError, match="missing: na, pixel_size.*na=, pixel_size="):
         calibrate(stack, LedLayout.grid(5, 5, pitch=4, height=80, wavelength=530))
