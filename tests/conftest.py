@@ -50,7 +50,7 @@ def serve(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(transfer, "_WAITS", (0, 0, 0))
     with contextlib.ExitStack() as servers:
-        yield lambda: servers.enter_context(Server())
+        yield lambda **options: servers.enter_context(Server(**options))
 
 
 _REAL_DATA = (

@@ -1,6 +1,8 @@
 """A web server on loopback, which serves files in ranges and can be made to misbehave."""
 
 import http.server
+import socket
+import ssl
 import threading
 
 
@@ -8,11 +10,16 @@ class Server(http.server.ThreadingHTTPServer):
     """`files` maps a path to its bytes. A path's `faults` come first, one to each request.
 
     A fault is a status, a status with headers, ``("cut", bytes)``, or other bytes to send.
+    With a `certificate` it speaks TLS, and a cut is followed by a record that is damaged.
     """
 
-    def __init__(self):
+    def __init__(self, certificate=None):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.address = f"http://127.0.0.1:{self.server_port}"
+        self.address = f"{'https' if certificate else 'http'}://127.0.0.1:{self.server_port}"
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(certificate)
+            self.socket = context.wrap_socket(self.socket, server_side=True)
         self.files, self.faults, self.requests, self.knows_ranges = {}, {}, [], True
 
     def __enter__(self):
@@ -51,6 +58,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(body[:cut])
+        if cut is not None and isinstance(self.connection, ssl.SSLSocket):
+            socket.socket.send(self.connection, b"\x17\x03\x03\x00\x20" + bytes(32))
 
     def log_message(self, *arguments):
         pass

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import filecmp
+import glob
 import hashlib
 import http.client
+import math
 import os
+import re
 import shutil
+import ssl
 import time
 import urllib.error
 import urllib.parse
@@ -17,6 +22,7 @@ from typing import IO, Any, NamedTuple, TypeVar
 
 from multiled.datasets._runtime.output_files import check_room
 from multiled.datasets._runtime.progress import progress_bar
+from multiled.transforms._base.messages import first_few
 
 T = TypeVar("T")
 
@@ -25,6 +31,15 @@ MIRROR = "MULTILED_MIRROR"
 _WAITS = (1, 3, 9)
 _LONGEST_WAIT, _TIMEOUT, _CHUNK = 60, 60, 2**20
 _WORTH_RETRYING = (408, 429, 500, 502, 503, 504)
+_CONNECTION_ERRORS = (
+    urllib.error.URLError,
+    http.client.HTTPException,
+    ssl.SSLError,
+    ConnectionError,
+    TimeoutError,
+)
+# Object stores answer 403 for a file that they lack.
+_NOT_THERE = (403, 404, 410)
 
 
 class DownloadError(OSError):
@@ -38,13 +53,24 @@ class DownloadError(OSError):
     """
 
 
+class FileNotOfferedError(DownloadError):
+    """The host or the mirror has no such file for us."""
+
+
+class Token(NamedTuple):
+    """A secret that a host asks for."""
+
+    variable: str  # the environment's name for it
+    advice: str  # how to get one, and how long it lasts
+
+
 class RemoteFile(NamedTuple):
     host: str  # such as https://example.org
     path: str  # there, and on a mirror
     name: str
     size: int | None = None
     digest: tuple[str, str] | None = None  # hashlib's name, and the hexadecimal digits
-    token_variable: str | None = None  # the environment's name for the host's token
+    token: Token | None = None
 
 
 def mirror() -> str | Path | None:
@@ -86,7 +112,7 @@ def fetch(
     partial = _partial(folder, file)
     for _ in range(1 + partial.exists()):  # what an earlier run left may be what is wrong
         if isinstance(local := mirror(), Path):
-            shutil.copyfile(_in_folder(local, file), partial)
+            shutil.copyfile(find_in_folder(local, file, folder), partial)
         else:
             retried(file, lambda: _continue(file, partial, progress), lambda: _size(partial))
         if (fault := _fault(partial, file, check)) is None:
@@ -100,26 +126,30 @@ def retried(file: RemoteFile, attempt: Callable[[], T], reached: Callable[[], in
     """Try again after what may pass by itself. `reached` says how far the work has come."""
     failures, furthest = 0, reached()
     while True:
+        status, wait = None, 0
         try:
             return attempt()
         except urllib.error.HTTPError as error:
             error.close()
-            cause, asked = _meaning(error.code, file), error.headers.get("Retry-After", "")
-            wait = int(asked) if asked.isdecimal() else 0
-            is_final = error.code not in _WORTH_RETRYING or wait > _LONGEST_WAIT
-        except (
-            urllib.error.URLError,
-            http.client.HTTPException,
-            ConnectionError,
-            TimeoutError,
-        ) as error:
+            status, wait = error.code, _seconds_to_wait(error)
+            cause = f"the server answered {status}{_advice_on(status, wait, file)}"
+            is_final = status not in _WORTH_RETRYING or wait > _LONGEST_WAIT
+        except _CONNECTION_ERRORS as error:
+            reason = error.reason if isinstance(error, urllib.error.URLError) else error
             # Only its kind, since its text can quote a signed address.
-            cause = f"the connection failed ({type(getattr(error, 'reason', error)).__name__})"
-            wait, is_final = 0, False
+            cause = f"the connection failed ({type(reason).__name__})"
+            if is_final := isinstance(reason, ssl.SSLCertVerificationError):
+                cause = (
+                    "the server's certificate is not trusted. If your network has a certificate "
+                    "authority of its own, or this Python knows none, set $SSL_CERT_FILE to a file "
+                    "of the certificates to trust"
+                )
+        except ValueError:
+            cause, is_final = "an address or a header is malformed", True
         if reached() > furthest:
             failures, furthest = 0, reached()
         if is_final or failures == len(_WAITS):
-            raise DownloadError(
+            raise (FileNotOfferedError if status in _NOT_THERE else DownloadError)(
                 f"{file.name} cannot be fetched from {_origin(file)}: {cause}. Running this again "
                 f"goes on where it stopped. Without internet, set ${MIRROR}."
             )
@@ -127,19 +157,42 @@ def retried(file: RemoteFile, attempt: Callable[[], T], reached: Callable[[], in
         failures += 1
 
 
-def request(file: RemoteFile, start: int = 0) -> Any:
+def _seconds_to_wait(error: urllib.error.HTTPError) -> int:
+    """Return how long the server has asked us to wait, or 0."""
+    asked = error.headers.get("Retry-After", "")
+    if not asked and error.code == 429:
+        asked = error.headers.get("RateLimit-Reset", "")
+    if not re.fullmatch(r"[0-9]{1,12}", asked.strip()):
+        return 0
+    # Dryad gives the moment, in seconds since 1970. Other servers give the seconds until then.
+    return int(asked) if int(asked) < 10**9 else max(0, math.ceil(int(asked) - time.time()))
+
+
+def _advice_on(status: int, wait: int, file: RemoteFile) -> str:
+    if status in (401, 403) and file.token:
+        variable, advice = file.token
+        return f"; ${variable} may have expired, and is never sent to a mirror. {advice}"
+    if status != 429:
+        return ""
+    # Dryad counts requests by the hour, so that is enough where the server has not said.
+    minutes = math.ceil(wait / 60) or 60
+    duration = {1: "a minute", 60: "an hour"}.get(minutes, f"{minutes} minutes")
+    return f"; that is too many requests, so wait {duration}"
+
+
+def request(file: RemoteFile, start: int = 0, accept: str = "*/*") -> Any:
     """Return the response for a file from a byte on. A mirror may also have it by its bare name."""
     base = mirror()
     paths = [file.path] if base is None else [file.path, urllib.parse.quote(file.name)]
     for path in paths:
-        asked = urllib.request.Request(
-            f"{base or file.host}/{path}", headers={"User-Agent": "multiled"}
-        )
+        # A request that does not say what it accepts may be taken for a robot's.
+        headers = {"User-Agent": "multiled", "Accept": accept}
+        asked = urllib.request.Request(f"{base or file.host}/{path}", headers=headers)
         if start:
             asked.add_header("Range", f"bytes={start}-")
-        if base is None and file.token_variable:
+        if base is None and file.token:
             # Such a header does not follow a redirect, which leads to another host.
-            asked.add_unredirected_header("Authorization", f"Bearer {token(file.token_variable)}")
+            asked.add_unredirected_header("Authorization", f"Bearer {_secret(file.token)}")
         try:
             return urllib.request.urlopen(asked, timeout=_TIMEOUT)
         except urllib.error.HTTPError as error:
@@ -148,10 +201,13 @@ def request(file: RemoteFile, start: int = 0) -> Any:
             error.close()
 
 
-def token(variable: str) -> str:
-    value = os.environ.get(variable, "").strip()
+def _secret(token: Token) -> str:
+    value = os.environ.get(token.variable, "").strip()
     if not (value and value.isascii() and value.isprintable()):
-        raise DownloadError(f"This download needs your account's token in ${variable}, on one line")
+        raise DownloadError(
+            f"This download needs your account's token in ${token.variable}, on one line. "
+            f"{token.advice}."
+        )
     return value
 
 
@@ -214,19 +270,34 @@ def _is_whole(path: Path, file: RemoteFile) -> bool:
     return path.is_file() and _fault(path, file, None) is None
 
 
-def _in_folder(folder: Path, file: RemoteFile) -> Path:
-    if (found := next((one for one in folder.rglob(file.name) if one.is_file()), None)) is None:
-        raise DownloadError(f"${MIRROR}, which is {folder}, has no {file.name} in any sub-folder")
-    return found
+def find_in_folder(folder: Path, file: RemoteFile, destination: Path) -> Path:
+    """Return the one copy of a file that a folder or its sub-folders hold.
 
-
-def _meaning(status: int, file: RemoteFile) -> str:
-    advice = ""
-    if status in (401, 403) and file.token_variable:
-        advice = f"; ${file.token_variable} may have expired, and is never sent to a mirror"
-    elif status == 429:
-        advice = "; that is too many requests, so wait an hour"
-    return f"the server answered {status}{advice}"
+    A published hash chooses among copies. Without one, the file's own path on its host does.
+    """
+    own = folder / urllib.parse.unquote(file.path)
+    if own.is_file() and (file.digest is None or _has_its_hash(own, file)):
+        return own
+    if file.digest is None and file.path and own.parent.is_dir():
+        folder = own.parent  # the set has a folder, so a namesake elsewhere is another set's
+    found = sorted(one for one in folder.rglob(glob.escape(file.name)) if one.is_file())
+    # The destination may lie within the folder, and hold the damaged copy that is to be replaced.
+    found = [one for one in found if one.parent.resolve() != destination.resolve()] or found
+    if not found:
+        raise FileNotOfferedError(
+            f"There is no {file.name} in {folder} or its sub-folders. Put it there, or change "
+            f"${MIRROR}."
+        )
+    if file.digest is not None:
+        return next((one for one in found if _has_its_hash(one, file)), found[0])
+    found = [one for one in found if file.path and one.match(glob.escape(file.path))] or found
+    if not all(filecmp.cmp(found[0], other, shallow=False) for other in found[1:]):
+        remedy = f"Put the right one at {own}" if file.path else "Keep only the right one"
+        raise DownloadError(
+            f"{folder} has different files named {file.name}, and no hash is published to choose "
+            f"by: {first_few(list(map(str, found)), 5)}. {remedy}."
+        )
+    return found[0]
 
 
 def _origin(file: RemoteFile) -> str:

@@ -27,7 +27,7 @@ DESIGN = on_github(
 )
 # The sample is so many mm further from the LEDs than the design's z says.
 _Z_OFFSET = 8
-_SINGLE_LED = re.compile(r"led_?(\d+)", re.IGNORECASE)
+_SINGLE_LED = re.compile(r"led_?(\d{1,9})", re.IGNORECASE)
 _PATTERN = re.compile(
     r"(?P<kind>Brightfield|DPC|DF_(?P<na>\d\d))(?:_(?P<half>Top|Bottom|Left|Right))?"
 )

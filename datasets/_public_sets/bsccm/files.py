@@ -29,7 +29,8 @@ METADATA, INDEX, MARKERS = (
 )
 _IMAGES = "BSCCM_images.zarr"
 _MEMBER = re.compile(
-    rf"{_IMAGES}/.+/(?P<contrast>[^/]+)/cell_(?P<cell>\d+)/(?P<file>\.zarray|[\d./]+)"
+    rf"{_IMAGES}/(?P<data_path>.+)/(?P<contrast>[^/]+)/cell_(?P<cell>\d+)/"
+    r"(?P<file>\.zarray|[\d./]+)"
 )
 _MOST_TABLE_BYTES = 2 * 10**9
 _OpenPart = Callable[[], AbstractContextManager[IO[bytes]]]
@@ -74,12 +75,14 @@ class SpooledCells:
 
     def add(self, row: int, file: str, content: bytes) -> None:
         if file not in self._places:
-            self._places[file] = np.full((self._count, 2), -1)
+            self._places[file] = np.full((self._count, 2), -1, np.int64)
         self._places[file][row] = self._spool.seek(0, os.SEEK_END), len(content)
         self._spool.write(content)
 
     def has(self) -> Array:
-        return np.asarray(self._places.get(".zarray", np.full((self._count, 2), -1))[:, 0] >= 0)
+        if ".zarray" not in self._places:
+            return np.zeros(self._count, bool)
+        return np.asarray(self._places[".zarray"][:, 0] >= 0)
 
     def read(self, row: int, file: str) -> bytes:
         if file not in self._places or self._places[file][row, 0] < 0:
@@ -96,8 +99,9 @@ def part_names(variant: str) -> re.Pattern[str]:
 class Archive:
     """A gzipped tar in parts. It is only streamed, so no member's name ever becomes a path."""
 
-    def __init__(self, name: str, parts: Sequence[_OpenPart], size: int) -> None:
-        self.name, self._parts, self._size = name, parts, size
+    def __init__(self, variant: str, folder: Path, parts: Sequence[_OpenPart], size: int) -> None:
+        self.name = f"The archive {variant}.tar.gz in {folder}"
+        self._variant, self._parts, self._size = variant, parts, size
 
     @classmethod
     def find(cls, variant: str, folders: Sequence[Path]) -> Archive | None:
@@ -106,7 +110,7 @@ class Archive:
         for path in (one for folder in folders if folder.is_dir() for one in folder.iterdir()):
             members: list[Any] = [path]
             if path.suffix.lower() == ".zip" and zipfile.is_zipfile(path):
-                with zipfile.ZipFile(path) as archive:
+                with reading(path), zipfile.ZipFile(path) as archive:
                     members = archive.infolist()
             for member in members:
                 name = getattr(member, "filename", path.name).rpartition("/")[2]
@@ -120,9 +124,16 @@ class Archive:
             )
         parts = [found[number] for number in sorted(found)]
         size = sum(member.file_size if member else path.stat().st_size for path, member in parts)
-        return cls(
-            f"The archive {variant}.tar.gz in {folders[0]}", [_opener(*one) for one in parts], size
-        )
+        return cls(variant, folders[0], [_opener(*one) for one in parts], size)
+
+    def is_whole(self, progress: bool) -> bool:
+        """Read it to its end, where its checksum is."""
+        try:
+            for _ in self._members("checking the parts", progress):
+                pass
+        except UnusableFileError:
+            return False
+        return True
 
     def tables(self, progress: bool) -> dict[str, bytes]:
         """Return the metadata and the tables, which may lie anywhere in the archive."""
@@ -136,15 +147,23 @@ class Archive:
         return found
 
     def spooled(
-        self, spool: IO[bytes], contrasts: Sequence[str], cells: Array, progress: bool
+        self,
+        spool: IO[bytes],
+        progress: bool,
+        contrasts: Sequence[str],
+        cells: Array,
+        data_paths: Array,
     ) -> Mapping[str, SpooledCells]:
         """Copy some cells' files of some contrasts, in whatever order they come."""
-        rows, lock = {cell: row for row, cell in enumerate(cells.tolist())}, threading.Lock()
+        places = zip(data_paths.tolist(), map(str, cells.tolist()), strict=True)
+        rows, lock = {place: row for row, place in enumerate(places)}, threading.Lock()
         found = {contrast: SpooledCells(spool, len(cells), lock) for contrast in contrasts}
         for name, read in self._members("reading the parts", progress):
             match = _MEMBER.fullmatch(name)
-            if match and match["contrast"] in found and int(match["cell"]) in rows:
-                found[match["contrast"]].add(rows[int(match["cell"])], match["file"], read())
+            if match and match["contrast"] in found:
+                row = rows.get((match["data_path"], match["cell"]))
+                if row is not None:
+                    found[match["contrast"]].add(row, match["file"], read())
         return found
 
     def _members(
@@ -161,8 +180,9 @@ class Archive:
             while (member := archive.next()) is not None:
                 archive.members.clear()  # type: ignore[attr-defined]  # there are millions
                 if member.isfile() and member.size <= _MOST_TABLE_BYTES:
-                    name = member.name.removeprefix("./").partition("/")[2]
-                    yield name, functools.partial(self._content, archive, member)
+                    folder, _, name = member.name.removeprefix("./").partition("/")
+                    if folder == self._variant:
+                        yield name, functools.partial(self._content, archive, member)
             while unpacked.read(2**20):  # only its very end has gzip's checksum
                 pass
 

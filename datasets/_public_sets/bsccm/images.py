@@ -5,12 +5,18 @@ from __future__ import annotations
 import functools
 import itertools
 import json
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from multiled.datasets._formats.file_array import UnusableFileError, check_frame_size, reading
+from multiled.datasets._formats.file_array import (
+    UnusableFileError,
+    check_frame_size,
+    check_size_to_load,
+    reading,
+)
 from multiled.datasets._formats.stored_array import Index, StoredArray
 from multiled.datasets._public_sets.bsccm.files import CellFiles
 from multiled.transforms._base.arrays import Array
@@ -38,11 +44,15 @@ def _header(text: bytes) -> _Header:
     if known.get("filters") or codec not in (None, *_CODECS) or len(known["shape"]) not in (2, 3):
         raise InputError(f"it has the shape {known['shape']}, the codec {codec}, or filters")
     shape, chunks = ((1, *known[name])[-3:] for name in ("shape", "chunks"))
+    dtype = np.dtype(str(known["dtype"]))
+    sides_are_sizes = all(type(side) is int and 0 < side < 2**31 for side in (*shape, *chunks))
+    if not sides_are_sizes or len(known["chunks"]) != len(known["shape"]):
+        raise InputError(f"it has the shape {known['shape']} in chunks of {known['chunks']}")
+    if dtype.kind not in "iuf" or known["order"] not in ("C", "F"):
+        raise InputError(f"it has the type {known['dtype']} in the order {known['order']}")
     decode = bytes if codec is None else getattr(imagecodecs, f"{codec}_decode")
     separator, has_planes = known.get("dimension_separator") or ".", len(known["shape"]) == 3
-    return _Header(
-        shape, chunks, np.dtype(known["dtype"]), decode, known["order"], separator, has_planes
-    )
+    return _Header(shape, chunks, dtype, decode, known["order"], separator, has_planes)
 
 
 class CellImages(StoredArray):
@@ -53,6 +63,7 @@ class CellImages(StoredArray):
         self._files, self._rows, self._cells = files, rows, cells
         first = self._header_of(0)
         check_frame_size(name, first.shape[1:])
+        check_size_to_load(f"A cell of {name}", math.prod(first.shape) * first.dtype.itemsize)
         self.shape, self.dtype = (len(rows), *first.shape), first.dtype.newbyteorder("=")
         self.chunks = (1, *first.chunks)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +12,8 @@ import numpy as np
 from multiled.datasets._formats.file_array import UnusableFileError, reading
 from multiled.transforms._base.arrays import Array
 
-KEY = "global_index"
+KEY, DATA_PATH = "global_index", "data_path"
+FIELD_OF_VIEW = (DATA_PATH, "fov_center_x", "fov_center_y")
 _GATE = "selection_gated_"
 _CLASSES = {
     "lymphocyte": ("CD3_hi_CD_16_lo",),
@@ -41,7 +43,7 @@ def read_columns(
             include_columns=[
                 one for one in header.names if one in required or (one and is_wanted(one))
             ],
-            column_types=dict.fromkeys(dates, pyarrow.string()),
+            column_types=dict.fromkeys([*dates, DATA_PATH], pyarrow.string()),
         )
         table = csv.read_csv(io.BytesIO(content), convert_options=options)
         columns = {one: _as_array(table[one]) for one in table.column_names}
@@ -49,6 +51,28 @@ def read_columns(
     if keys.dtype.kind != "i" or not np.diff(np.sort(keys)).all():
         raise UnusableFileError(f"{name} needs a different whole {KEY} in each row")
     return columns
+
+
+def read_index(name: str, content: bytes) -> dict[str, Array]:
+    columns = read_columns(name, content, bool, [KEY, *FIELD_OF_VIEW])
+    # Text would part a cell from its field of view, which could then lie in two splits.
+    if texts := [one for one in FIELD_OF_VIEW[1:] if columns[one].dtype.kind not in "if"]:
+        raise UnusableFileError(f"{name} needs a number in each row of {texts[0]}")
+    return columns
+
+
+def cell_folders(name: str, data_paths: Array) -> Array:
+    """Return data paths without stray slashes, as the folders of the images are named."""
+    folders = {}
+    for data_path in set(data_paths.tolist()):
+        steps = [step for step in re.split(r"[/\\]", data_path) if step not in ("", ".")]
+        if not steps or ".." in steps or not data_path.isprintable():
+            raise UnusableFileError(
+                f"{name} has the {DATA_PATH} {data_path!r}, which is no folder among the images. "
+                "It must be as its authors wrote it."
+            )
+        folders[data_path] = "/".join(steps)
+    return np.array([folders[data_path] for data_path in data_paths.tolist()], object)
 
 
 def _as_array(column: Any) -> Array:
@@ -102,6 +126,7 @@ def markers(name: str, content: bytes, cells: Array) -> Labelled:
         raise UnusableFileError(
             f"{name} needs columns of numbers named <marker>{_MARKER_MODELS[0]}"
         )
-    levels = np.stack([columns[one] for one in names], axis=1).astype(np.float32)
+    with reading(name), np.errstate(over="raise"):
+        levels = np.stack([columns[one] for one in names], axis=1).astype(np.float32)
     has_any = np.isfinite(levels).any(axis=1)
     return Labelled(rows[has_any], levels[has_any], names)

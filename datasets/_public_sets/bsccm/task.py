@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -34,11 +36,11 @@ from multiled.datasets._tasks.task import Offer, Task, how_to_download
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of
 from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.messages import print_line
 from multiled.transforms._base.option_names import option
 
 TARGETS = ("class", "class10", "markers", "fluorescence", "phase")  # the first is the default
 _LED_IMAGES, _TARGET_IMAGES = "led_array", {"fluorescence": "fluor", "phase": "dpc"}
-_FIELD_OF_VIEW = ("data_path", "fov_center_x", "fov_center_y")
 _DRYAD_VERSION = 362939
 _PIXEL_SIZE = 0.166
 
@@ -90,25 +92,49 @@ class Bsccm(Task):
             remedy = how_to_download(self.name, root)
             raise FileNotFoundError(f"{root} has neither {self._variant} nor its parts. {remedy}")
         with tempfile.TemporaryFile(dir=root) as spool:
-
-            def open_cells(
-                contrasts: Sequence[str], cells: Array, _: Array
-            ) -> Mapping[str, CellFiles]:
-                return archive.spooled(spool, contrasts, cells, progress)
-
+            open_cells = functools.partial(archive.spooled, spool, progress)
             found = archive.tables(progress)
             yield self._contents(root, archive.name, found.get, open_cells, _target(options))
 
     def download(self, root: Path, progress: bool, **options: Any) -> None:
-        if not (parts := dryad.files_of(_DRYAD_VERSION, part_names(self._variant))):
+        folder = self._parts_folder(root)
+        if not (parts := dryad.files_of(_DRYAD_VERSION, part_names(self._variant), folder)):
             raise transfer.DownloadError(f"There is no part of {self._variant} to fetch")
-        transfer.fetch_all(parts, root / f"{self._variant}-parts", progress)
+        transfer.fetch_all(parts, folder, progress)
         if dome.find_design(root) is None:
             transfer.fetch_all([dome.DESIGN], root, progress)
-        prepare_task(self, root, options, True, progress)
+        if self._pack_unless_damaged(root, progress, options):
+            return
+        # The archive has one checksum for all its parts, so any without a hash may be the one.
+        if doubtful := [part for part in parts if part.digest is None]:
+            again = f"Fetching those without a hash again: {len(doubtful)} of {len(parts)}."
+            print_line(f"A part of {self._variant} is damaged. {again}", sys.stderr)
+            for part in doubtful:
+                transfer.fetch(part, folder, progress)
+            if self._pack_unless_damaged(root, progress, options):
+                return
+        raise transfer.DownloadError(
+            f"The parts of {self._variant} in {folder} make no whole archive: one is damaged or "
+            "truncated where it comes from, or the last are missing. If that is a mirror, mend it "
+            "and run this again."
+        )
+
+    def _pack_unless_damaged(self, root: Path, progress: bool, options: Mapping[str, Any]) -> bool:
+        try:
+            prepare_task(self, root, options, True, progress)
+        except InputError:
+            # Damage can look like any fault of a table, long before the checksum is reached.
+            archive = self._archive(root)
+            if archive is None or archive.is_whole(progress):
+                raise
+            return False
+        return True
+
+    def _parts_folder(self, root: Path) -> Path:
+        return root / f"{self._variant}-parts"
 
     def _archive(self, root: Path) -> Archive | None:
-        return Archive.find(self._variant, [root, root / f"{self._variant}-parts"])
+        return Archive.find(self._variant, [root, self._parts_folder(root)])
 
     def _from_folder(self, root: Path, target: str) -> TaskContents:
         folder = root / self._variant
@@ -140,8 +166,10 @@ class Bsccm(Task):
 
         with reading(f"{where}/{METADATA}"):
             metadata = json.loads(content(METADATA)[1])
-            names = list(map(str, metadata[_LED_IMAGES]["channel_names"]))
-        index = tables.read_columns(*content(INDEX), bool, [tables.KEY, *_FIELD_OF_VIEW])
+            names = _channel_names(metadata[_LED_IMAGES])
+            has_names = target in _TARGET_IMAGES and "channel_names" in metadata.get(target, {})
+            label_planes = _channel_names(metadata[target]) if has_names else None
+        index = tables.read_index(*content(INDEX))
         keys, contrast = index[tables.KEY], _TARGET_IMAGES.get(target)
         if contrast is not None:
             found = tables.Labelled(np.arange(len(keys)), keys, [])
@@ -151,7 +179,8 @@ class Bsccm(Task):
             found = tables.classes(*content(MARKERS), keys, all_ten=target == "class10")
 
         contrasts = [_LED_IMAGES, *filter(None, [contrast])]
-        files = open_cells(contrasts, keys[found.rows], index["data_path"][found.rows])
+        folders = tables.cell_folders(f"{where}/{INDEX}", index[tables.DATA_PATH][found.rows])
+        files = open_cells(contrasts, keys[found.rows], folders)
         served = np.flatnonzero(files[contrast].has()) if contrast else np.arange(len(found.rows))
         if not len(served):
             raise InputError(f"No cell of {where} has the target {target!r}. Choose another.")
@@ -159,12 +188,18 @@ class Bsccm(Task):
         stacks, *images = (
             CellImages(f"{where}:{one}", files[one], served, keys[rows]) for one in contrasts
         )
+        for named, cells in zip((names, label_planes), (stacks, *images), strict=False):
+            if named is not None and len(named) != cells.shape[1]:
+                raise UnusableFileError(
+                    f"{where}/{METADATA} names {len(named)} channels, and {cells} has "
+                    f"{cells.shape[1]}. Unpack or download the set again."
+                )
         columns = {name: values[rows] for name, values in index.items()}
-        columns["field_of_view"] = _numbered([index[name] for name in _FIELD_OF_VIEW])[rows]
+        columns["field_of_view"] = _numbered([index[name] for name in tables.FIELD_OF_VIEW])[rows]
         known: dict[str, Any] = {"group": "field_of_view"}
         if images:
             labels = Labels(Source(images[0], images[0].name), "image")
-            known["label_planes"] = metadata.get(target, {}).get("channel_names")
+            known["label_planes"] = label_planes
         elif target == "markers":
             labels, known["label_planes"] = Labels(Source(found.labels, "y"), "value"), found.names
             columns["marker_mask"] = np.isfinite(found.labels)
@@ -188,6 +223,13 @@ class Bsccm(Task):
 
 def _target(options: Mapping[str, Any]) -> str:
     return one_of("target", options.get("target", TARGETS[0]), TARGETS)
+
+
+def _channel_names(contrast: Any) -> list[str]:
+    names = contrast["channel_names"]
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise InputError("its channel_names must be a list of texts")
+    return names
 
 
 def _numbered(columns: Sequence[Array]) -> Array:

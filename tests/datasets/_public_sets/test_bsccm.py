@@ -6,6 +6,8 @@ import json
 import random
 import shutil
 import tarfile
+import threading
+import types
 import zipfile
 from pathlib import Path
 
@@ -27,6 +29,7 @@ from multiled.datasets import (
 )
 from multiled.datasets._downloads import dryad
 from multiled.datasets._public_sets.bsccm import dome
+from multiled.datasets._public_sets.bsccm.files import SpooledCells
 from multiled.transforms import SelectLeds
 
 # The authors' reader leaves its metadata open.
@@ -168,6 +171,64 @@ def test_a_part_that_is_missing(lost, message):
     assert not list(Path().glob("*.h5*"))
 
 
+def write_parts(parts, folder):
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for name, content in parts.items():
+        Path(folder, name).write_bytes(content)
+
+
+@pytest.mark.parametrize(
+    "stray", ["BSCCMNIST/BSCCM_images.zarr/old/{}", "old/BSCCM_images.zarr/{}"]
+)
+def test_a_cell_comes_only_from_its_own_data_path(stray):
+    folder, packed = write_folder("a", "BSCCMNIST"), io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+        archive.add(folder, folder.name)
+        for chunk in folder.rglob("led_array/*/0.0.0"):
+            within = chunk.relative_to(folder / "BSCCM_images.zarr").as_posix()
+            archive.add(chunk.with_name("1.0.0"), stray.format(within))
+    write_parts({"BSCCMNIST.tar.gz_chunk00000.bin": packed.getvalue()}, "b")
+    prepare("bsccmnist", "b")
+    assert_same(batches("b"), batches("a"))
+
+
+def test_cells_lie_beyond_2_gb_also_where_numpys_own_integer_has_32_bits(monkeypatch):
+    full, places = np.full, []
+    monkeypatch.setattr(np, "full", lambda shape, value, dtype="i4": full(shape, value, dtype))
+    spool = types.SimpleNamespace(
+        seek=lambda place, whence=0: places.append(place) or 5 * 2**30, write=len, read=bytes
+    )
+    cells = SpooledCells(spool, 2, threading.Lock())
+    cells.add(1, ".zarray", b"abc")
+    assert len(cells.read(1, ".zarray")) == 3 and places[-1] == 5 * 2**30
+
+
+def flipped(content, place):
+    return content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :]
+
+
+@pytest.mark.parametrize("place", [40, -8])
+def test_a_damaged_part_is_fetched_again_once_its_mirror_is_mended(place):
+    """The mirror is the test's folder, and so holds the data's folder too."""
+    parts = parts_of(write_folder("a", "BSCCMNIST"), count=1)
+    write_parts({name: flipped(content, place) for name, content in parts.items()}, "mirror")
+    with pytest.raises(DownloadError, match="make no whole archive"):
+        download("bsccmnist", "b")
+    assert not list(Path("b").glob("*.h5"))
+    write_parts(parts, "mirror")
+    assert_same(batches("b", download=True), batches("a"))
+
+
+def test_two_parts_of_one_name_in_a_mirror_folder_are_refused():
+    for folder in ("new", "old"):
+        write_parts({"BSCCM.tar.gz_chunk00000.bin": folder.encode()}, folder)
+    with pytest.raises(DownloadError, match="different files named BSCCM.tar.gz_chunk00000.bin"):
+        download("bsccm", "b")
+
+
+FIRST_PAGE = "/api/v2/versions/362939/files?per_page=100"
+
+
 @pytest.fixture
 def like_dryad(serve, monkeypatch):
     """Return a paged listing's server, and the other host that its downloads redirect to."""
@@ -188,7 +249,7 @@ def like_dryad(serve, monkeypatch):
         }
         following = {"next": {"href": f"{listing}?page={number + 1}"}} if number < 3 else {}
         page = {"_embedded": {"stash:files": [entry]}, "_links": following}
-        host.files[listing + f"?page={number}" * bool(number)] = json.dumps(page).encode()
+        host.files[f"{listing}?page={number}" if number else FIRST_PAGE] = json.dumps(page).encode()
         host.faults[link] = [
             (302, {"Location": f"{storage.address}/{number}?signature=hidden"})
         ] * 9
@@ -223,14 +284,33 @@ def test_one_call_downloads_and_the_token_goes_to_its_own_host_alone(like_dryad,
 def test_errors_hold_no_token_or_signed_address_and_a_mirror_gets_no_token(like_dryad, monkeypatch):
     host, storage = like_dryad
     storage.faults["/0?signature=hidden"] = [403]
-    with pytest.raises(DownloadError, match=r"403; \$DRYAD_TOKEN may have expired") as caught:
+    with pytest.raises(
+        DownloadError, match=r"403; \$DRYAD_TOKEN may have expired.*ten hours"
+    ) as caught:
         download("bsccmnist", "b")
     assert "secret" not in str(caught.value) and "hidden" not in str(caught.value)
     assert caught.value.__context__ is None
     monkeypatch.setenv("DRYAD_TOKEN", "secret\ntoken")
-    with pytest.raises(DownloadError, match=r"token in \$DRYAD_TOKEN, on one line"):
+    with pytest.raises(DownloadError, match=r"token in \$DRYAD_TOKEN, on one line.*ten hours"):
         download("bsccmnist", "b")
     host.requests.clear()
     monkeypatch.setenv("MULTILED_MIRROR", host.address)
     assert len(get_dataset("bsccmnist", "b", split="all", download=True)) == 13
     assert "secret" not in str(host.requests)
+
+
+@pytest.mark.parametrize(
+    "digest", [{}, {"digest": None, "digestType": None}, {"digest": "1f", "digestType": "crc-32"}]
+)
+def test_only_a_part_without_a_hash_is_fetched_again_after_damage(like_dryad, digest):
+    host, storage = like_dryad
+    page = json.loads(host.files[FIRST_PAGE])
+    (entry,) = page["_embedded"]["stash:files"]
+    del entry["digest"], entry["digestType"]
+    entry |= digest
+    host.files[FIRST_PAGE] = json.dumps(page).encode()
+    host.faults[FIRST_PAGE] = [("cut", 50)]
+    storage.faults["/0?signature=hidden"] = [flipped(storage.files["/0?signature=hidden"], 999)]
+    assert_same(batches("b", download=True), batches("a"))
+    assert [path[1] for path, _ in storage.requests] == ["0", "1", "2", "0"]
+    assert all("Accept" in headers for _, headers in host.requests + storage.requests)
