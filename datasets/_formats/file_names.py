@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import collections
+import decimal
 import itertools
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
+from multiled.datasets._formats.timestamps import TIMESTAMPS
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import first_few, warn
 from multiled.transforms._base.option_names import option
@@ -22,6 +24,9 @@ _NEGATIVE = ("-", "\N{MINUS SIGN}", "minus", "neg", "m", "n")
 _SIGNS = (*_NEGATIVE, "+", "plus", "pos", "p")
 _TRAILING_SIGNS = re.compile(f"(?:{'|'.join(map(re.escape, _SIGNS))}){{0,3}}$")
 _BOARD_AXIS = re.compile(r"(?<![a-z])(?:(?P<raster>r|row|y)|(?P<column>c|col|column|x))[\W_]*$")
+_LED_LABEL = re.compile(r"(?<![a-z])led[\W_]*(?:no|nr|num|number|idx|index)?[\W_]*$")
+# Exact for any number that fits into the name of a file.
+_ARITHMETIC = decimal.Context(prec=1000)
 
 CELL_PATTERN = r"r(?P<row>-?\d+)_c(?P<col>-?\d+)"
 _LED_PATTERN = r"led(?P<led>\d+)"
@@ -54,6 +59,15 @@ class _Counter(NamedTuple):
     def counts_by_one(self) -> bool:
         return max(self.values) - min(self.values) + 1 == len(set(self.values))
 
+    @property
+    def seems_to_count(self) -> bool:
+        """Whether these are whole numbers that count by one, but for a few that are missing."""
+        most = 1.25 * len(set(self.values))
+        return (
+            all(one % 1 == 0 for one in self.values)
+            and max(self.values) - min(self.values) < most + 1
+        )
+
     def order(self) -> list[int]:
         return sorted(range(len(self.values)), key=self.values.__getitem__)
 
@@ -67,22 +81,91 @@ def natural_order(files: Sequence[Path]) -> list[Path]:
 
 def order_by_name(images: Sequence[Path]) -> NamedOrder:
     """Return the images whose names differ only in numbers, in order, if most do; else all."""
-    shapes = [_shape(path, _DECIMAL_NUMBER) for path in images]
-    commonest, count = collections.Counter(shapes).most_common(1)[0]
-    if count < 2 or 2 * count <= len(images):
-        if len(images) > 1 and any(len(shape) > 1 for shape in shapes):
-            warn(
-                f"The names in {images[0].parent} are not one numbered series, and are taken in "
-                f"this order: {first_few([path.name for path in images], 6)}. {_say_the_order()}"
-            )
-        return NamedOrder(list(images))
-    files = [path for path, shape in zip(images, shapes, strict=True) if shape == commonest]
+    with decimal.localcontext(_ARITHMETIC):
+        stems = {path: path.stem.lower() for path in images}
+        names = _series(stems)
+        if order := _order_beside_timestamps(stems, names):
+            return order
+        if names:
+            counters = _counters_in(names)
+            is_clock = len(counters) > 1 and not all(one.seems_to_count for one in counters)
+            if is_clock and len({TIMESTAMPS[0].sub("@", name) for name in names.values()}) == 1:
+                return _by_time_alone(names)
+            return _by_counters(list(names), counters)
+    if len(images) > 1 and any(_WHOLE_NUMBER.search(path.stem) for path in images):
+        warn(
+            f"The names in {images[0].parent} are not one numbered series, and are taken in "
+            f"this order: {first_few([path.name for path in images], 6)}. {_say_the_order()}"
+        )
+    return NamedOrder(list(images))
+
+
+def _order_beside_timestamps(
+    stems: Mapping[Path, str], series: Collection[Path]
+) -> NamedOrder | None:
+    """Return the order that the names' other numbers give, if they have a time and such numbers.
+
+    `series` has the files that are named alike with their times left in. None of them is lost.
+    """
+    for timestamp in TIMESTAMPS:
+        names = _series({path: timestamp.sub("@", stem) for path, stem in stems.items()})
+        times = [match[0] for path in names if (match := timestamp.search(stems[path]))]
+        if not times or not names.keys() >= set(series):
+            continue
+        # 000001, 000002 and so on could be times, but are likelier to count the frames.
+        if all(map(str.isdecimal, times)):
+            as_numbers = _Counter("", list(map(Decimal, times)))
+            if as_numbers.is_unique and as_numbers.counts_by_one:
+                continue
+        files, counters = list(names), _counters_in(names)
+        # A few numbers that repeat are frames that were taken again, which is then refused.
+        counting = [one for one in counters if one.seems_to_count]
+        repeats = [len(files) - len(set(one.values)) for one in counting]
+        if 0 in repeats or (len(repeats) == 1 and 4 * repeats[0] <= len(files)):
+            return _by_counters(files, counting)
+        # A board may have been lit in another order than by rows, and then the times decide.
+        is_grid = len(counters) > 1 and _is_full_grid(counters, len(files))
+        if is_grid and (order := _by_counters(files, counters)).files == files:
+            return order
+    return None
+
+
+def _by_time_alone(names: Mapping[Path, str]) -> NamedOrder:
+    files = sorted(names, key=names.__getitem__)
+    doubt = f"Names such as {files[0]} differ only in their time, and number no LED"
+    if len(set(map(len, names.values()))) > 1:
+        raise InputError(f"{doubt}. Number the files.")
+    warn(
+        f"{doubt}, so a missing frame would not show. They are taken in this order: "
+        f"{first_few([path.name for path in files], 4)}, up to {files[-1].name}."
+    )
+    return NamedOrder(files)
+
+
+def _series(names: Mapping[Path, str]) -> dict[Path, str]:
+    """Return the names that differ only in their numbers, if most do."""
+    shapes = {path: _shape(name, _DECIMAL_NUMBER) for path, name in names.items()}
+    commonest, count = collections.Counter(shapes.values()).most_common(1)[0]
+    if count < 2 or 2 * count <= len(names):
+        return {}
+    return {path: name for path, name in names.items() if shapes[path] == commonest}
+
+
+def _counters_in(names: Mapping[Path, str]) -> list[_Counter]:
     # In "2.10" the mark may part two numbers that count, such as a row and a column.
-    if len({_shape(path, _WHOLE_NUMBER) for path in files}) == 1:
-        counters = _counters(files, _WHOLE_NUMBER)
-        if all(one.counts_by_one for one in counters) and _is_full_grid(counters, len(files)):
-            return _by_counters(files, counters)
-    return _by_counters(files, _counters(files, _DECIMAL_NUMBER))
+    if len({_shape(name, _WHOLE_NUMBER) for name in names.values()}) == 1:
+        counters = _counters(names, _WHOLE_NUMBER)
+        if all(one.counts_by_one for one in counters) and _is_full_grid(counters, len(names)):
+            return counters
+        # In "led5.41" it parts the LED's number from a time.
+        first = counters[0] if counters else None
+        if first and first.is_unique and (first.counts_by_one or _is_led_number(first)):
+            return counters
+    return _counters(names, _DECIMAL_NUMBER)
+
+
+def _is_led_number(counter: _Counter) -> bool:
+    return bool(_LED_LABEL.search(counter.label)) and counter.seems_to_count
 
 
 def words_that_differ(files: Sequence[Path]) -> list[str]:
@@ -93,22 +176,22 @@ def words_that_differ(files: Sequence[Path]) -> list[str]:
     return [] if len(words) == 1 or _WHOLE_NUMBER.search("".join(words)) else words
 
 
-def _shape(path: Path, number: re.Pattern[str]) -> tuple[str, ...]:
+def _shape(name: str, number: re.Pattern[str]) -> tuple[str, ...]:
     """Return the text around a name's numbers, without what may be their signs."""
-    *before, after = number.split(path.stem.lower())[::2]
+    *before, after = number.split(name)[::2]
     return (*(_TRAILING_SIGNS.sub("", text) for text in before), after)
 
 
-def _counters(files: list[Path], number: re.Pattern[str]) -> list[_Counter]:
+def _counters(names: Mapping[Path, str], number: re.Pattern[str]) -> list[_Counter]:
     """Return the numbers that differ among names of one shape."""
-    parts = list(zip(*(number.split(path.stem.lower()) for path in files), strict=True))
+    parts = list(zip(*map(number.split, names.values()), strict=True))
     counters = []
     for texts, digits in zip(parts[::2], parts[1::2], strict=False):
         # A hyphen that every name has is a separator. One that only some have is a sign.
         label = os.path.commonprefix(texts)  # noqa: RUF071 (these are not paths)
         signs = [text.removeprefix(label) for text in texts]
         if odd := [
-            path for path, sign in zip(files, signs, strict=True) if sign and sign not in _SIGNS
+            path for path, sign in zip(names, signs, strict=True) if sign and sign not in _SIGNS
         ]:
             raise InputError(f"The signs in names such as {odd[0]} are unclear. {_say_the_order()}")
         values = [
@@ -133,7 +216,9 @@ def _by_counters(files: list[Path], counters: list[_Counter]) -> NamedOrder:
             raise InputError(f"{other} and {path.name} have the same number. Remove one of them.")
     if running := _running_counter(files, counters):
         ordered = [files[number] for number in running.order()]
-        if not _holds_row_and_column(running):
+        if not running.seems_to_count and (others := _row_and_column_beside(running, counters)):
+            _check_board(ordered, running, others)
+        elif not _holds_row_and_column(running):
             check_no_gap(ordered, sorted(running.values))
         return NamedOrder(ordered)
     # A later number, such as an exposure, need not fill a grid once earlier ones tell all apart.
@@ -141,7 +226,11 @@ def _by_counters(files: list[Path], counters: list[_Counter]) -> NamedOrder:
         if _is_full_grid(counters[:used], len(files)):
             ordered = [by_place[place] for place in sorted(by_place)]
             return NamedOrder(ordered, _grid_order(counters[:used]))
-    raise InputError(
+    raise _missing_pairs_error(files)
+
+
+def _missing_pairs_error(files: Sequence[Path]) -> InputError:
+    return InputError(
         f"{files[0].parent} has a gap in its numbering: names such as {files[0].name} seem to "
         "give a row and a column, and some pairs are missing. Restore those files, or, if the "
         f"board has holes, pass {option('name_pattern', CELL_PATTERN)}."
@@ -151,10 +240,14 @@ def _by_counters(files: list[Path], counters: list[_Counter]) -> NamedOrder:
 def _running_counter(files: list[Path], counters: list[_Counter]) -> _Counter | None:
     """Return the number that by itself gives the order, if there is one."""
     unique = [one for one in counters if one.is_unique]
-    counting = [one for one in unique if one.counts_by_one]
+    counting = [one for one in unique if one.counts_by_one] or [
+        one for one in unique if one.seems_to_count
+    ]
     # The first number may also be a time or a serial number. A later one has to count, unless
     # nothing else could give the order.
-    if unique and unique[0] is counters[0]:
+    if named := [one for one in unique if _is_led_number(one)]:
+        counting.append(named[0])
+    elif unique and unique[0] is counters[0]:
         counting.insert(0, unique[0])
     elif not counting and not any(
         _is_full_grid(counters[:used], len(files)) for used in range(2, len(counters))
@@ -165,7 +258,33 @@ def _running_counter(files: list[Path], counters: list[_Counter]) -> _Counter | 
             f"Names such as {files[0]} have several running numbers, which give different "
             f"orders. {_say_the_order()}"
         )
-    return next((one for one in counting if one.counts_by_one), next(iter(counting), None))
+    # Of numbers that agree, the one that counts shows a gap, and a time beside it does not.
+    agreeing = [one for one in unique if counting and one.order() == counting[0].order()]
+    return max(agreeing, key=lambda one: (one.counts_by_one, one.seems_to_count), default=None)
+
+
+def _row_and_column_beside(running: _Counter, counters: list[_Counter]) -> list[_Counter]:
+    """Return the other numbers that count, if together they tell all the names apart."""
+    others = [one for one in counters if one is not running and one.counts_by_one]
+    places = set(zip(*(one.values for one in others), strict=True))
+    return others if len(places) == len(running.values) and len(others) > 1 else []
+
+
+def _check_board(ordered: list[Path], running: _Counter, board: list[_Counter]) -> None:
+    """Speak up if the rows and columns beside a time do not bear out the order of that time."""
+    places = [tuple(one.values[number] for one in board) for number in running.order()]
+    if not _is_full_grid(board, len(ordered)):
+        if _common_step(sorted(running.values)):  # no time, then, and the hole is a gap
+            raise _missing_pairs_error(ordered)
+        doubt = "some pairs are missing"
+    elif places not in (sorted(places), sorted(places, key=lambda place: place[::-1])):
+        doubt = "another number puts them out of order"
+    else:
+        return
+    warn(
+        f"Names such as {ordered[0]} seem to give a row and a column, but {doubt}. They are taken "
+        f"in this order: {first_few([path.name for path in ordered], 4)}. {_say_the_order()}"
+    )
 
 
 def _holds_row_and_column(counter: _Counter) -> bool:
@@ -187,17 +306,21 @@ def _grid_order(counters: Sequence[_Counter]) -> str | None:
     return slower if slower and faster and slower != faster else None
 
 
+def _common_step(numbers: Sequence[Decimal]) -> Decimal | None:
+    """Return the least step of ascending numbers, unless they are as uneven as times are."""
+    steps = [after - before for before, after in itertools.pairwise(numbers)]
+    least = min(steps, default=None)
+    return None if least is None or any(step % least for step in steps) else least
+
+
 def check_no_gap(files: Sequence[Path], numbers: Sequence[Decimal]) -> None:
     """Refuse ascending numbers that skip a step."""
-    steps = [after - before for before, after in itertools.pairwise(numbers)]
-    usual = min(steps, default=1)
-    # Numbers with no common step are times or serial numbers, and show no gap.
-    if any(step / usual != int(step / usual) for step in steps):
+    if (usual := _common_step(numbers)) is None:
         return
-    for place, step in enumerate(steps):
-        if step != usual:
+    for place, (before, after) in enumerate(itertools.pairwise(numbers)):
+        if after - before != usual:
             raise InputError(
-                f"There is a gap in the numbering: {numbers[place] + usual} is missing between "
+                f"There is a gap in the numbering: {before + usual} is missing between "
                 f"{files[place]} and {files[place + 1].name}. Restore it, or renumber the files. "
                 f"If the names give places on the board, pass {option('name_pattern')}."
             )
@@ -206,7 +329,7 @@ def check_no_gap(files: Sequence[Path], numbers: Sequence[Decimal]) -> None:
 def compile_name_pattern(text: str) -> re.Pattern[str]:
     try:
         pattern = re.compile(text, re.IGNORECASE)
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise InputError(
             f"{option('name_pattern')} is no regular expression ({error}). Try {CELL_PATTERN}"
         ) from None
