@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -34,6 +35,8 @@ class Description:
     position: str | None = None
     # The files that hold the values, if they are not just the array's own.
     files: tuple[Path, ...] = ()
+    # Other files after which the user may name the array, in labels and targets.
+    other_names: tuple[Path, ...] = ()
     # Whether `files` has a file for each frame, in the array's order.
     has_file_per_frame: bool = False
     # Each frame's (row, col) on the board, as its file's name gives them.
@@ -49,3 +52,8 @@ class Description:
     # Whether the first axis is the fastest in the file, as MATLAB and Fortran have it.
     is_column_major: bool = False
     is_compressed: bool = False
+
+
+def name_from_metadata(name: object) -> str:
+    """Return a channel's or a position's name, without the characters that no store can hold."""
+    return re.sub(r"[\x00\ud800-\udfff]", "\N{REPLACEMENT CHARACTER}", str(name))

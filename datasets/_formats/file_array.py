@@ -25,6 +25,8 @@ from multiled.transforms._base.errors import InputError
 
 MAX_FRAME_PIXELS = 8192 * 8192
 MAX_SAMPLES = 5_000_000
+# For the frames that an acquisition's metadata lists. Each costs memory, there or not.
+MAX_LISTED_FRAMES = 5_000_000
 # For what cannot be read a piece at a time: a MAT v5 variable, a dark stack, an array of labels.
 MAX_LOADED_BYTES = 4 * 10**9
 
@@ -55,6 +57,10 @@ class FileArray(StoredArray):
         self.description = description or Description()
         self._opener = opener
         self._by_process: dict[int, _OpenFile] = {}
+
+    @property
+    def is_real(self) -> bool:
+        return self.dtype.kind in "biuf"
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_by_process": {}}
@@ -143,6 +149,14 @@ def check_frame_size(name: object, size: tuple[int, ...]) -> None:
         raise UnusableFileError(
             f"{name} claims frames of {' x '.join(map(str, size))} pixels, and the limit is "
             f"1 to {MAX_FRAME_PIXELS} pixels. Check the file, or crop it."
+        )
+
+
+def check_frame_count(name: object, count: float) -> None:
+    if count > MAX_LISTED_FRAMES:
+        raise UnusableFileError(
+            f"{name} claims {count} frames, and the limit is {MAX_LISTED_FRAMES}. Its metadata "
+            "may be damaged. Check it, or split the acquisition."
         )
 
 

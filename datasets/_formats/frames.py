@@ -7,18 +7,19 @@ import contextlib
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from multiled.datasets._formats.description import Description
+from multiled.datasets._formats.description import Description, name_from_metadata
 from multiled.datasets._formats.file_array import (
     FileArray,
     Read,
     UnusableFileError,
+    check_frame_count,
     missing_frames_error,
 )
 from multiled.datasets._formats.stored_array import Index
@@ -132,6 +133,7 @@ def indexed_frames(
     axis_values: Mapping[str, Sequence[int | str]],
     frames: Mapping[Coordinates, FileArray],
     has_file_per_frame: bool,
+    caveats: tuple[str, ...] = (),
 ) -> list[FileArray]:
     """Return an array for each position of an acquisition whose frames have coordinates.
 
@@ -159,6 +161,7 @@ def indexed_frames(
             axis_values=dict(enumerate(axis_values[name] for name in names)),
             position=position_name(position) if "position" in axis_values else None,
             has_file_per_frame=has_file_per_frame,
+            caveats=caveats,
         )
         of_position = [frames[tuple(place[name] for name in axis_values)] for place in places]
         leading = tuple(len(axis_values[name]) for name in names)
@@ -168,7 +171,21 @@ def indexed_frames(
 
 def position_name(position: int | str) -> str:
     """Return a position's own name, or else the one that Micro-Manager would give it."""
-    return position if isinstance(position, str) else f"Pos{position}"
+    return name_from_metadata(position) if isinstance(position, str) else f"Pos{position}"
+
+
+def counted_through(name: object, numbers: Collection[int]) -> range:
+    """Return all the numbers that an axis should have, from the least of these to the greatest."""
+    check_frame_count(name, max(numbers) - min(numbers) + 1)
+    return range(min(numbers), max(numbers) + 1)
+
+
+def listed_channels(name: object, summary: Mapping[str, Any]) -> list[str]:
+    """Return the channels' names in a summary that Micro-Manager wrote."""
+    names = summary.get("ChNames") or []
+    if not isinstance(names, list):
+        raise UnusableFileError(f"{name} is damaged: its ChNames is no list, but {names!r:.80}")
+    return list(map(name_from_metadata, names))
 
 
 def check_complete(

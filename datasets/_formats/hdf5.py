@@ -101,18 +101,38 @@ def hdf5_arrays(path: Path) -> list[FileArray]:
         if isinstance(item, h5py.Dataset) and holds_numbers(item) and not key.startswith("#"):
             reverse = "MATLAB_class" in item.attrs or path.suffix.lower() == ".mat"
             step = -1 if reverse else 1
+            is_ptylab = key == "ptychogram" and item.ndim == 3 and not reverse
             description = Description(
-                axes=("CYX",) if key == "ptychogram" and not reverse else (),
+                axes=("CYX",) if is_ptylab else (),
                 is_column_major=reverse,
                 is_compressed=item.id.get_create_plist().get_nfilters() > 0,
             )
             opener = functools.partial(_open, path, key, reverse)
             shape, chunks = item.shape[::step], item.chunks and item.chunks[::step]
-            arrays.append(FileArray(path, key, shape, item.dtype, opener, description, chunks))
+            dtype = number_type(item.dtype)
+            arrays.append(FileArray(path, key, shape, dtype, opener, description, chunks))
 
     with open_hdf5(path) as file, reading(path):
         file.visititems(visit)
     return arrays
+
+
+def number_type(stored: np.dtype[Any]) -> np.dtype[Any]:
+    """Return the type of a dataset's numbers. MATLAB keeps a complex one as a pair of fields."""
+    parts = stored.names or ()
+    if set(parts) == {"real", "imag"} and all(stored[one].kind in "iuf" for one in parts):
+        return np.result_type(np.complex64, stored["real"], stored["imag"])
+    return stored
+
+
+def as_numbers(stored: Any) -> Array:
+    """Return a dataset's values in their `number_type`."""
+    values = np.asarray(stored)
+    if not values.dtype.names:
+        return values
+    numbers = np.empty(values.shape, number_type(values.dtype))
+    numbers.real, numbers.imag = values["real"], values["imag"]
+    return numbers
 
 
 def holds_numbers(dataset: Any) -> bool:
@@ -123,7 +143,7 @@ def holds_numbers(dataset: Any) -> bool:
         matlab_class = matlab_class.decode(errors="replace")
     return (
         dataset.shape is not None
-        and dataset.dtype.kind in "biufc"
+        and number_type(dataset.dtype).kind in "biufc"
         and matlab_class in MATLAB_NUMBER_TYPES
         and not attributes.get("MATLAB_empty")
         and "MATLAB_sparse" not in dataset.parent.attrs
@@ -133,13 +153,13 @@ def holds_numbers(dataset: Any) -> bool:
 @contextlib.contextmanager
 def _open(path: Path, key: str, reverse: bool) -> Iterator[Read]:
     with open_hdf5(path) as file:
-        dataset, name = file[key], f"{path}:{key}"
-        if dataset.is_virtual or dataset.external or not dataset.id.get_storage_size():
-            raise UnusableFileError(
-                f"{name} claims shape {dataset.shape}, but its values were never written, "
-                "or lie in other files. Import a file that holds them."
-            )
         with reading(path):
+            dataset, name = file[key], f"{path}:{key}"
+            if dataset.is_virtual or dataset.external or not dataset.id.get_storage_size():
+                raise UnusableFileError(
+                    f"{name} claims shape {dataset.shape}, but its values were never written, "
+                    "or lie in other files. Import a file that holds them."
+                )
             if dataset.chunks:
                 _check_all_written(dataset, name, reverse)
             stamp = FileStamp.of(path)
@@ -150,7 +170,7 @@ def _open(path: Path, key: str, reverse: bool) -> Iterator[Read]:
             index = index[::-1] if reverse else index
             with reading(path):
                 values = dataset[index] if mapped.memory is None else mapped.read_copy(index)
-            return np.asarray(values).T if reverse else np.asarray(values)
+            return as_numbers(values).T if reverse else as_numbers(values)
 
         yield read
 

@@ -17,6 +17,7 @@ from multiled.datasets._formats.file_array import (
     FileArray,
     Read,
     UnusableFileError,
+    check_frame_count,
     check_size_to_load,
     missing_frames_error,
     reading,
@@ -24,8 +25,10 @@ from multiled.datasets._formats.file_array import (
 from multiled.datasets._formats.frames import OpenFrames, stacked_frames
 from multiled.datasets._formats.hdf5 import (
     MATLAB_NUMBER_TYPES,
+    as_numbers,
     hdf5_arrays,
     holds_numbers,
+    number_type,
     open_hdf5,
 )
 from multiled.transforms._base.arrays import Array
@@ -91,6 +94,8 @@ def _version_5_arrays(path: Path) -> Iterator[FileArray]:
         # What a struct or a cell holds shows only inside it, and a logical array may be sparse.
         if kind in ("struct", "cell", "logical"):
             check_size_to_load(path, path.stat().st_size)
+            if kind != "logical":
+                check_frame_count(f"{path}:{name}", math.prod(shape))
             found = _load(path, name)
         elif kind in MATLAB_NUMBER_TYPES and 0 not in shape and not name.startswith("__"):
             found = {name: _Entry(shape, np.dtype(MATLAB_NUMBER_TYPES[kind]))}
@@ -151,10 +156,11 @@ def _version_7_lists(path: Path) -> list[FileArray]:
 
     def entry(item: Any) -> _Entry | None:
         is_numbers = isinstance(item, h5py.Dataset) and holds_numbers(item)
-        return _Entry(item.shape[::-1], item.dtype) if is_numbers else None
+        return _Entry(item.shape[::-1], number_type(item.dtype)) if is_numbers else None
 
     def visit(key: str, item: Any) -> None:
         if isinstance(item, h5py.Dataset) and h5py.check_ref_dtype(item.dtype) and key[0] != "#":
+            check_frame_count(f"{path}:{key}", item.size)
             entries = [entry(item.file[one]) if one else None for one in item[()].T.flat]
             open_frames = functools.partial(_open_version_7_list, path, key)
             arrays.extend(_frame_list(path, key, item.shape[::-1], entries, open_frames))
@@ -171,6 +177,6 @@ def _open_version_7_list(path: Path, key: str) -> Iterator[Callable[[int], Array
 
         def read(number: int) -> Array:
             with reading(path):
-                return np.asarray(file[references[number]][()].T)
+                return as_numbers(file[references[number]][()]).T
 
         yield read

@@ -10,70 +10,94 @@ from typing import Any
 
 from multiled.datasets._formats.file_array import FileArray, UnusableFileError, reading
 from multiled.datasets._formats.file_names import natural_order
-from multiled.datasets._formats.frames import Coordinates, indexed_frames
+from multiled.datasets._formats.frames import (
+    Coordinates,
+    counted_through,
+    indexed_frames,
+    listed_channels,
+)
 from multiled.datasets._formats.tiff import tiff_arrays
 
-_VERSION_2 = re.compile(
-    r"img_channel(?P<channel>\d+)_position(?P<position>\d+)_time(?P<time>\d+)_z(?P<z>\d+)\.tif"
-)
-_VERSION_1 = re.compile(r"img_(?P<time>\d{9})_(?P<channel>.*)_(?P<z>\d{3})\.tif")
+_AXES = ("position", "time", "z", "channel")
+# Version 2 names a page by the axes that its acquisition has, which may be any of the four.
+_AXIS_AND_NUMBER = re.compile(rf"_({'|'.join(_AXES)})([0-9]+)")
+_VERSION_2 = re.compile(rf"img(?:{_AXIS_AND_NUMBER.pattern})+\.tif")
+_VERSION_1 = re.compile(r"img_(?P<time>[0-9]{9})_(?P<channel>.*)_(?P<z>[0-9]{3})\.tif")
+_METADATA = "metadata.txt"
 # The summary comes first in metadata.txt. The rest can be huge, and is cut off by an abort.
 _SUMMARY_CHARACTERS = 2**23
 
 
-def micro_manager_files(folder: Path) -> list[Path]:
-    """Return the frames in a folder, or else in the folders of its positions."""
+def micro_manager_folder(folder: Path, others: set[Path]) -> list[FileArray]:
+    """Return an array for each position, from a folder's pages or those of its sub-folders."""
     for pattern in ("img_*.tif", "*/img_*.tif"):
-        if files := [path for path in folder.glob(pattern) if _coordinates(path)]:
-            return natural_order(files)
+        pages = [path for path in folder.glob(pattern) if _coordinates(path) and path not in others]
+        if pages:
+            return [] if _is_plain_series(folder, pages) else _arrays(folder, natural_order(pages))
     return []
 
 
-def micro_manager_arrays(folder: Path, files: Sequence[Path]) -> list[FileArray]:
-    """Return an array for each position."""
+def _is_plain_series(folder: Path, pages: Sequence[Path]) -> bool:
+    """Whether names such as img_position7.tif are all that hints at Micro-Manager."""
+    axes = {axis for path in pages for axis in _coordinates(path)}
+    return len(axes) == 1 and pages[0].parent == folder and not (folder / _METADATA).is_file()
+
+
+def _arrays(folder: Path, pages: Sequence[Path]) -> list[FileArray]:
     from natsort import natsorted
 
-    summary = _summary(files[0].parent / "metadata.txt")
-    channel_names = [str(name) for name in summary.get("ChNames", ())]
-    places = [_coordinates(path) for path in files]
-    has_subfolders = len({path.parent for path in files}) > 1
-    frames: dict[Coordinates, FileArray] = {}
-    for path, place in zip(files, places, strict=True):
-        if has_subfolders:
+    places = [_coordinates(path) for path in pages]
+    if len({path.parent for path in pages}) > 1:
+        for path, place in zip(pages, places, strict=True):
             place["position"] = path.parent.name
-        if isinstance(number := place["channel"], int) and number < len(channel_names):
-            place["channel"] = channel_names[number]
-        coordinates = tuple(place.get(axis, 0) for axis in ("position", "time", "z", "channel"))
-        if coordinates in frames:
-            raise UnusableFileError(f"{path} and {frames[coordinates]} are the same frame")
-        frames[coordinates] = tiff_arrays(path)[0]
-
-    positions, times, depths, channels = (set(values) for values in zip(*frames, strict=True))
-    unlisted = natsorted(channels - set(channel_names))
+    seen: dict[str, set[Any]] = {axis: {one.get(axis, 0) for one in places} for axis in _AXES}
+    if len(seen["position"]) == 1:
+        del seen["position"]
     values: dict[str, Sequence[int | str]] = {
-        "position": natsorted(positions),
-        "time": _counted(times),
-        "z": _counted(depths),
-        "channel": _counted(channels)
-        if all(isinstance(one, int) for one in channels)
-        else [*channel_names, *unlisted],
+        axis: counted_through(folder, found)
+        if axis != "position" and all(isinstance(one, int) for one in found)
+        else natsorted(found)
+        for axis, found in seen.items()
     }
-    if len(positions) == 1:
-        del values["position"]
-        frames = {coordinates[1:]: frame for coordinates, frame in frames.items()}
+    if any("channel" in place for place in places):
+        metadata = pages[0].parent / _METADATA
+        names = listed_channels(metadata, _summary(metadata))
+        values["channel"] = _name_channels(places, values["channel"], names)
+
+    frames: dict[Coordinates, FileArray] = {}
+    for path, place in zip(pages, places, strict=True):
+        coordinates = tuple(place.get(axis, 0) for axis in values)
+        if coordinates in frames:
+            raise UnusableFileError(
+                f"{path} and {frames[coordinates]} are the same frame. Remove one of them."
+            )
+        frames[coordinates] = tiff_arrays(path)[0]
     return indexed_frames(folder, values, frames, has_file_per_frame=True)
 
 
+def _name_channels(
+    places: Sequence[dict[str, int | str]], channels: Sequence[int | str], names: list[str]
+) -> Sequence[int | str]:
+    """Give each place its channel's name, if the summary names them all. Return the channels."""
+    if not isinstance(channels, range):  # version 1 has the names in those of its files
+        return list(dict.fromkeys([*names, *channels]))
+    if channels.stop > len(names):
+        return channels
+    if len(set(names)) < len(names):
+        return range(len(names))
+    for place in places:
+        place["channel"] = names[int(place.get("channel", 0))]
+    return names
+
+
 def _coordinates(path: Path) -> dict[str, int | str]:
-    if match := _VERSION_2.fullmatch(path.name):
-        return {axis: int(text) for axis, text in match.groupdict().items()}
+    """Return what a page's name says, or nothing if it is not named as one."""
+    if _VERSION_2.fullmatch(path.name):
+        pairs = _AXIS_AND_NUMBER.findall(path.name)
+        return {axis: int(text) for axis, text in pairs} if len(dict(pairs)) == len(pairs) else {}
     if match := _VERSION_1.fullmatch(path.name):
         return {"time": int(match["time"]), "z": int(match["z"]), "channel": match["channel"]}
     return {}
-
-
-def _counted(numbers: set[Any]) -> range:
-    return range(min(numbers), max(numbers) + 1)
 
 
 def _summary(path: Path) -> dict[str, Any]:

@@ -5,28 +5,51 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import json
 import math
+import struct
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from multiled.datasets._formats.description import Description
+from multiled.datasets._formats.description import Description, name_from_metadata
 from multiled.datasets._formats.file_array import (
     FileArray,
     UnusableFileError,
     check_frame_size,
+    check_size_to_load,
     reading,
 )
-from multiled.datasets._formats.frames import Coordinates, indexed_frames
+from multiled.datasets._formats.frames import (
+    Coordinates,
+    counted_through,
+    indexed_frames,
+    position_name,
+)
 from multiled.datasets._formats.stored_array import Index
-from multiled.datasets._formats.tiff_file import raising_tiff_errors
 from multiled.transforms._base.arrays import Array
 
 INDEX = "NDTiff.index"
-# The index's pixel types. All others are grey in 16 bits.
-_GREY_8, _RGB_8 = 0, 2
+# The index's pixel types. The others are grey in 16 bits, of which 10 to 16 are used.
+_GREY_8, _RGB_8, _PIXEL_TYPES = 0, 2, range(7)
+# What follows an entry's two texts. The last three numbers place the frame's own metadata.
+_ENTRY_NUMBERS = struct.Struct("<5I12x")
 _COUNTED_AXES = ("channel", "time", "z", "position")
+# The axes of a tiled scan, and how each is written in the name of a tile's position.
+_TILE_AXES = {"row": "Row", "column": "Col"}
+_CUT_OFF = "has an index that goes on after its end mark. The frames listed there are left out."
+
+
+class _Entry(NamedTuple):
+    place: dict[str, int | str]
+    file_name: str
+    offset: int
+    width: int
+    height: int
+    pixel_type: int
+    compression: int
 
 
 def index_of(folder: Path) -> Path | None:
@@ -35,51 +58,113 @@ def index_of(folder: Path) -> Path | None:
     return next((place for place in places if place.is_file()), None)
 
 
+def ndtiff_folder(folder: Path, others: set[Path]) -> list[FileArray]:
+    return ndtiff_arrays(folder, index) if (index := index_of(folder)) else []
+
+
 def ndtiff_arrays(path: Path, index: Path) -> list[FileArray]:
     """Return an array for each position. `path` is the file or folder that the user named."""
-    import tifffile
-
-    # The index, and not tifffile's series of it, since that drops the names of axes and channels.
-    with reading(index), raising_tiff_errors("read_ndtiff_index"):
-        entries = list(tifffile.read_ndtiff_index(index))
-    places = [entry[0] for entry in entries]
+    listed, has_more = _read_index(index)
+    # A frame that was taken again is listed again, and the last one counts.
+    entries = list({frozenset(entry.place.items()): entry for entry in listed}.values())
+    places = [entry.place for entry in entries]
     if not places or any(place.keys() != places[0].keys() for place in places):
         raise UnusableFileError(
             f"{index} must list at least one frame, and give all frames the same axes. "
             "Save the frames that belong together as a stack of their own."
         )
+    values = {axis: _values(index, axis, [place[axis] for place in places]) for axis in places[0]}
+    if values.keys() & _TILE_AXES:
+        _tiles_to_positions(index, places, values)
 
     def changes(axis: str) -> int:
         return sum(one[axis] != other[axis] for one, other in itertools.pairwise(places))
 
     # Slowest first, as they were acquired.
-    axes = sorted(places[0], key=changes)
+    values = {axis: values[axis] for axis in sorted(values, key=changes)}
     size_of = functools.cache(lambda file: file.stat().st_size if file.is_file() else 0)
     frames: dict[Coordinates, FileArray] = {}
-    for place, name, offset, width, height, pixel_type, compression, *_ in entries:
-        coordinates = tuple(place[axis] for axis in axes)
-        if compression or coordinates in frames:
-            problem = "is compressed, which cannot be read" if compression else "is listed twice"
-            raise UnusableFileError(f"{index}: the frame at {place} {problem}.")
-        frame = _frame(index.parent / Path(name).name, offset, (height, width), pixel_type)
-        if offset + math.prod(frame.shape) * frame.dtype.itemsize <= size_of(frame.path):
-            frames[coordinates] = frame
-    values = {axis: _values(axis, [place[axis] for place in places]) for axis in axes}
-    return indexed_frames(path, values, frames, has_file_per_frame=False)
+    for entry in entries:
+        frame = _frame(index, entry)
+        if entry.offset + math.prod(frame.shape) * frame.dtype.itemsize <= size_of(frame.path):
+            frames[tuple(entry.place[axis] for axis in values)] = frame
+    return indexed_frames(
+        path, values, frames, has_file_per_frame=False, caveats=(_CUT_OFF,) * has_more
+    )
 
 
-def _values(axis: str, seen: Sequence[int | str]) -> Sequence[int | str]:
+def _read_index(index: Path) -> tuple[list[_Entry], bool]:
+    """Return the entries, and whether anything but zeros follows them.
+
+    The writer sets room aside, and trims it only if the acquisition ends in order. tifffile takes
+    that room for damage, and its series drop the names of axes and channels.
+    """
+    check_size_to_load(index, index.stat().st_size)
+    content, at, entries = index.read_bytes(), 0, []
+    with reading(index):
+        while any(content[at : at + 4]):
+            texts = []
+            for _ in ("axes", "file name"):
+                (length,) = struct.unpack_from("<I", content, at)
+                texts.append(content[at + 4 : at + 4 + length].decode(errors="replace"))
+                at += 4 + length
+            numbers = _ENTRY_NUMBERS.unpack_from(content, at)
+            entries.append(_Entry(_place(index, texts[0]), texts[1], *numbers))
+            at += _ENTRY_NUMBERS.size
+    return entries, content.count(0, at) < len(content) - at
+
+
+def _place(index: Path, text: str) -> dict[str, int | str]:
+    place = json.loads(text, parse_constant=lambda _: None)
+    if not isinstance(place, dict) or any(type(v) not in (int, float, str) for v in place.values()):
+        raise UnusableFileError(
+            f"{index} is damaged: a frame needs a number or a name for each of its axes, and one "
+            f"has {text!r:.80}. Copy the file again."
+        )
+    return {
+        axis: name_from_metadata(value) if isinstance(value, str) else value
+        for axis, value in place.items()
+    }
+
+
+def _values(index: Path, axis: str, seen: Sequence[int | str]) -> Sequence[int | str]:
     """Return what an axis runs through: names as they first appear, and numbers ascending."""
     numbers = sorted({one for one in seen if isinstance(one, int)})
     if len(numbers) < len(distinct := dict.fromkeys(seen)):
         return list(distinct)
-    return range(numbers[0], numbers[-1] + 1) if axis in _COUNTED_AXES else numbers
+    return counted_through(index, numbers) if axis in _COUNTED_AXES else numbers
 
 
-def _frame(file: Path, offset: int, size: tuple[int, int], pixel_type: int) -> FileArray:
+def _tiles_to_positions(
+    index: Path, places: Sequence[dict[str, int | str]], values: dict[str, Sequence[int | str]]
+) -> None:
+    """Replace rows and columns by a position for each tile, since tiles need not fill a grid."""
+    axes = [axis for axis in ("position", *_TILE_AXES) if axis in values]
+    tiles: dict[Coordinates, str] = {}
+    for place in places:
+        tile = {axis: place.pop(axis) for axis in axes}
+        place["position"] = tiles[tuple(tile.values())] = "_".join(
+            position_name(value) if axis == "position" else f"{_TILE_AXES[axis]}{value}"
+            for axis, value in tile.items()
+        )
+    if len(set(tiles.values())) < len(tiles):
+        raise UnusableFileError(f"{index} is damaged: two of its tiles have one name")
+    orders = [values.pop(axis) for axis in axes]
+    in_order = sorted(tiles, key=lambda one: [a.index(b) for a, b in zip(orders, one, strict=True)])
+    values["position"] = [tiles[tile] for tile in in_order]
+
+
+def _frame(index_file: Path, entry: _Entry) -> FileArray:
+    if entry.compression or entry.pixel_type not in _PIXEL_TYPES:
+        raise UnusableFileError(
+            f"{index_file}: the frame at {entry.place} is compressed, or has an unknown type of "
+            "pixel, and cannot be read. Save the acquisition as OME-TIFF."
+        )
+    file, offset = index_file.parent / Path(entry.file_name).name, entry.offset
+    size = (entry.height, entry.width)
     check_frame_size(file, size)
-    shape = (*size, 3) if pixel_type == _RGB_8 else size
-    dtype = np.dtype("u1" if pixel_type in (_GREY_8, _RGB_8) else "<u2")
+    shape = (*size, 3) if entry.pixel_type == _RGB_8 else size
+    dtype = np.dtype("u1" if entry.pixel_type in (_GREY_8, _RGB_8) else "<u2")
 
     def read(index: Index) -> Array:
         with reading(file):

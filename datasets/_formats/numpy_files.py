@@ -7,7 +7,6 @@ import functools
 import math
 import shutil
 import tempfile
-import tokenize
 import zipfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -17,7 +16,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from multiled.datasets._formats.description import Description
-from multiled.datasets._formats.file_array import FileArray, Read, reading
+from multiled.datasets._formats.file_array import FileArray, Read, raise_if_system_error, reading
 from multiled.datasets._formats.python_arrays import MemoryArray
 from multiled.datasets._formats.stored_array import Index
 from multiled.datasets._runtime.output_files import check_room
@@ -90,7 +89,10 @@ def npy_header(file: IO[bytes], size: int, name: object) -> NpyHeader:
             if first_version
             else np.lib.format.read_array_header_2_0(file)
         )
-    except (ValueError, SyntaxError, tokenize.TokenError) as error:
+        if not all(type(size) is int and 0 <= size < 2**63 for size in shape) or dtype.shape:
+            raise ValueError(f"no array has the shape {shape} and the type {dtype}")
+    except Exception as error:  # the header is Python's syntax, and fails in as many ways
+        raise_if_system_error(error)
         raise InputError(
             f"{name} is not a .npy array; it may be truncated, or pickled, and a pickle is never "
             f"opened ({error}). Copy it again, or save it with numpy.save."
@@ -113,5 +115,6 @@ def map_npy(path: Path) -> Array:
             f"{path} holds pickled Python objects, which are never opened. "
             "Save an array of numbers with numpy.save."
         )
-    mapped: Array = np.load(path, mmap_mode="r", allow_pickle=False)
+    with reading(path):
+        mapped: Array = np.load(path, mmap_mode="r", allow_pickle=False)
     return mapped

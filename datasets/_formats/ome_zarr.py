@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from multiled.datasets._formats.description import Description
-from multiled.datasets._formats.file_array import FileArray, UnusableFileError, reading
+from multiled.datasets._formats.description import Description, name_from_metadata
+from multiled.datasets._formats.file_array import (
+    FileArray,
+    UnusableFileError,
+    check_size_to_load,
+    reading,
+)
 from multiled.datasets._formats.stored_array import Index
 from multiled.datasets._formats.tables import read_text
 from multiled.transforms._base.arrays import Array
@@ -22,12 +28,10 @@ _BY_TYPE = {"time": "T", "channel": "C"}
 _BY_NAME = {"t": "T", "c": "C", "z": "Z", "y": "Y", "x": "X"}
 
 
-def is_zarr(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in (*_ATTRIBUTE_FILES, ".zgroup", ".zarray"))
-
-
-def ome_zarr_arrays(folder: Path) -> list[FileArray]:
-    """Return an image at its full resolution, or each image of a plate as a position."""
+def ome_zarr_folder(folder: Path, others: set[Path]) -> list[FileArray]:
+    """Return an image at its full resolution, or each image of a plate or list as a position."""
+    if not any((folder / name).is_file() for name in (*_ATTRIBUTE_FILES, ".zgroup", ".zarray")):
+        return []
     with reading(folder):
         return [_image(folder, name) for name in _image_names(folder, "")]
 
@@ -57,7 +61,10 @@ def _image_names(root: Path, name: str) -> Iterator[str]:
     listed = attributes.get("plate", {}).get("wells") or attributes.get("well", {}).get("images")
     children = [entry["path"] for entry in listed or ()]
     if not children and "bioformats2raw.layout" in attributes:
-        children = sorted((one.name for one in folder.iterdir() if one.name.isdecimal()), key=int)
+        numbered = sorted((one.name for one in folder.iterdir() if one.name.isdecimal()), key=int)
+        children = _attributes(folder / "OME").get("series") or numbered
+    if not isinstance(children, list) or len(set(map(Path, children))) < len(children):
+        raise UnusableFileError(f"{folder} must list each image once, and lists {children!r:.200}")
     if not children or not all(child.strip("./") for child in children):
         raise UnusableFileError(
             f"{root} is incomplete: it lists {name}, which is missing or holds no image."
@@ -74,9 +81,14 @@ def _image(root: Path, name: str) -> FileArray:
     folder = _within(root, name, multiscale["datasets"][0]["path"])
     stored = _open(folder)
     shape, dtype = tuple(stored.shape), np.dtype(stored.dtype.numpy_dtype)
-    letters = [_letter(axis) for axis in multiscale.get("axes", "tczyx"[-len(shape) :])]
+    letters = _letters(multiscale.get("axes", "tczyx"[-len(shape) :]))
     if len(letters) != len(shape) or letters.count("Y") != 1 or letters.count("X") != 1:
-        raise UnusableFileError(f"{folder} has the shape {shape}, and the axes {''.join(letters)}")
+        raise UnusableFileError(
+            f"{folder} has the shape {shape}, and the axes {''.join(letters)}. Its metadata must "
+            "list each axis, and give two or three of them the type space."
+        )
+    chunk = stored.chunk_layout.read_chunk.shape
+    check_size_to_load(f"A chunk of {folder}", math.prod(chunk) * dtype.itemsize)
     # Axes of one place say nothing, and TIFF's series leave them out too.
     kept = [axis for axis, size in enumerate(shape) if size > 1 or letters[axis] in "YX"]
     axes = "".join(letters[axis] for axis in kept)
@@ -93,12 +105,10 @@ def _image(root: Path, name: str) -> FileArray:
     is_named = "C" in axes and all(labels) and len(labels) == shape[letters.index("C")]
     description = Description(
         axes=(axes,),
-        axis_values={axes.index("C"): list(map(str, labels))} if is_named else {},
+        axis_values={axes.index("C"): list(map(name_from_metadata, labels))} if is_named else {},
         position=name or None,
     )
-    sizes, chunks = (
-        [one[axis] for axis in kept] for one in (shape, stored.chunk_layout.read_chunk.shape)
-    )
+    sizes, chunks = ([one[axis] for axis in kept] for one in (shape, chunk))
     return FileArray(
         root,
         None,
@@ -110,9 +120,24 @@ def _image(root: Path, name: str) -> FileArray:
     )
 
 
-def _letter(axis: str | dict[str, str]) -> str:
-    named = {"name": axis} if isinstance(axis, str) else axis
-    return _BY_TYPE.get(named.get("type", "")) or _BY_NAME.get(named["name"].lower(), "Q")
+def _letters(listed: Sequence[str | dict[str, str]]) -> list[str]:
+    """Return each axis's letter. Its type tells, and its name only where the type does not."""
+    axes = [{"name": axis} if isinstance(axis, str) else axis for axis in listed]
+    letters = [
+        _BY_TYPE.get(axis.get("type", "")) or _BY_NAME.get(axis["name"].lower(), "Q")
+        for axis in axes
+    ]
+    space = [
+        number
+        for number, axis in enumerate(axes)
+        if axis.get("type") == "space" or letters[number] in "ZYX"
+    ]
+    # Space axes with other names are depth, rows and columns, in that order.
+    unnamed = [number for number in space if letters[number] not in "ZYX"]
+    unused = [letter for letter in "XYZ" if letter not in letters]
+    for number in reversed(unnamed):
+        letters[number] = unused.pop(0) if unused else "Q"
+    return letters
 
 
 def _open(folder: Path) -> Any:

@@ -17,6 +17,7 @@ from multiled.datasets._formats.description import AXIS_NAMES, Description
 from multiled.datasets._formats.file_array import (
     FileArray,
     UnusableFileError,
+    check_frame_count,
     check_frame_size,
     check_size_to_load,
     reading,
@@ -25,6 +26,7 @@ from multiled.datasets._formats.frames import check_complete, stacked_frames
 from multiled.datasets._formats.tiff_file import open_tiff
 from multiled.datasets._formats.tiff_metadata import SeriesNames, series_names
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.messages import first_few
 
 PALETTE_PASSED_OVER = "has a palette. The numbers in its pixels are taken, not their colours."
 _MIN_IS_WHITE, _RGB, _PALETTE = 0, 2, 3
@@ -44,7 +46,33 @@ class _Series(NamedTuple):
 
 def tiff_arrays(path: Path) -> list[FileArray]:
     """Return a file's array, or one for each stage position of its acquisition."""
-    with open_tiff(path) as tiff:
+    return _arrays(path, source=None)
+
+
+def companion_arrays(path: Path) -> list[FileArray]:
+    """Return the arrays of the TIFF files that a ``.companion.ome`` file describes."""
+    return _arrays(path, source=path)
+
+
+def companion_folder(folder: Path, others: set[Path]) -> list[FileArray]:
+    companions = sorted(
+        path
+        for path in folder.iterdir()
+        if path.name.lower().endswith(".companion.ome")
+        and not path.name.startswith(".")
+        and path not in others
+    )
+    if len(companions) > 1:
+        raise UnusableFileError(
+            f"{folder} holds several acquisitions: {first_few([one.name for one in companions], 5)}"
+            ". Pass those files as the sources."
+        )
+    return _arrays(companions[0], source=folder) if companions else []
+
+
+def _arrays(path: Path, source: Path | None) -> list[FileArray]:
+    """`source` is what the user named, if that is not one of the TIFF files."""
+    with open_tiff(path) as (tiff, companion):
         if (tiff.micromanager_metadata or {}).get("MajorVersion", 0) >= 2:
             if (index := ndtiff.index_of(path.parent)) is None:
                 raise UnusableFileError(
@@ -53,10 +81,17 @@ def tiff_arrays(path: Path) -> list[FileArray]:
                 )
             return ndtiff.ndtiff_arrays(path, index)
         found = _all_series(tiff, path)
-        return [_array(path, series, keeps_pages=len(found) > 1) for series in found]
+        if companion and tiff.series[0].kind != "ome":
+            raise UnusableFileError(
+                f"{companion} does not fit the TIFF files that it describes. Check that they "
+                "belong together."
+            )
+        return [_array(path, one, len(found) > 1, source, companion) for one in found]
 
 
-def _array(path: Path, series: _Series, keeps_pages: bool) -> FileArray:
+def _array(
+    path: Path, series: _Series, keeps_pages: bool, source: Path | None, companion: Path | None
+) -> FileArray:
     """Positions share one parse. A folder's many files would fill the memory with their pages."""
     keyframes = list({id(page.keyframe): page.keyframe for page in series.pages}.values())
     first = keyframes[0]
@@ -70,14 +105,20 @@ def _array(path: Path, series: _Series, keeps_pages: bool) -> FileArray:
             )
     files = tuple(dict.fromkeys(Path(one.parent.filehandle.path) for one in keyframes))
     caveats = [*series.description.caveats, *(one for key in keyframes for one in _caveats(key))]
+    description = dataclasses.replace(
+        series.description,
+        files=(*files, companion) if companion else files,
+        other_names=(files[0], companion) if companion else (),
+        caveats=tuple(dict.fromkeys(caveats)),
+    )
     return stacked_frames(
-        files[0] if series.description.position else path,
+        source or (files[0] if description.position else path),
         None,
         series.leading,
         first.shape,
         np.result_type(*{one.dtype for one in keyframes}),
         functools.partial(_open_pages, path, series if keeps_pages else None),
-        dataclasses.replace(series.description, files=files, caveats=tuple(dict.fromkeys(caveats))),
+        description,
     )
 
 
@@ -96,7 +137,7 @@ def _caveats(page: Any) -> Iterator[str]:
 @contextlib.contextmanager
 def _open_pages(path: Path, series: _Series | None) -> Iterator[Callable[[int], Array]]:
     if series is None:
-        with open_tiff(path) as tiff:
+        with open_tiff(path) as (tiff, _):
             series = _all_series(tiff, path)[0]
     with contextlib.ExitStack() as open_file:
 
@@ -109,7 +150,7 @@ def _open_pages(path: Path, series: _Series | None) -> Iterator[Callable[[int], 
                     handle.open()
                     open_file.callback(handle.close)
                 if not series.has_one_page:
-                    return np.asarray(page.asarray())
+                    return np.asarray(page.asarray()).reshape(page.shape)
                 handle.seek(page.dataoffsets[0] + number * page.nbytes)
                 values = handle.read_array(page.parent.byteorder + page.dtype.char, page.size)
                 return np.asarray(values).reshape(page.shape)
@@ -162,6 +203,7 @@ def _positions(series: Any, names: SeriesNames, has_others: bool, path: Path) ->
         letters = "Q" + letters[1:]  # ImageJ calls the frames of any plain stack slices
     letters = "".join(letter if letter in AXIS_NAMES else "Q" for letter in letters)
     position = names.positions[0] if has_others else None
+    check_frame_count(path, math.prod(leading))
     pages = [page] if series.is_truncated else list(series)
     if not series.is_truncated:
         _check_pages(f"{path}:{position}" if position else path, pages, letters, leading)

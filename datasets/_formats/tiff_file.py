@@ -4,35 +4,40 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
-from multiled.datasets._formats.file_array import UnusableFileError, reading
+from multiled.datasets._formats.file_array import UnusableFileError, check_frame_count, reading
+from multiled.datasets._formats.tiff_metadata import STACK_AXES
+from multiled.transforms._base.messages import first_few
 
 # Some versions of tifffile log these as errors. `tiff.py` refuses such a file later, when it can
 # list the frames that are missing.
 _MISSING_FRAMES = ("Missing data are filled", "OME series failed to read")
 
 
-class _RaiseErrors(logging.Handler):
-    def __init__(self, also: str) -> None:
-        super().__init__()
-        self._also = also
+class OpenTiff(NamedTuple):
+    tiff: Any
+    # The XML file that describes it, if there is one.
+    companion: Path | None
 
+
+class _RaiseErrors(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         message = record.getMessage()
         if any(words in message for words in _MISSING_FRAMES):
             return
-        if record.levelno >= logging.ERROR or self._also in message:
+        # After a broken chain of pages, tifffile would carry on with those before the break.
+        if record.levelno >= logging.ERROR or "page offset" in message:
             raise OSError(message)
 
 
 @contextlib.contextmanager
-def raising_tiff_errors(also: str) -> Iterator[None]:
-    """Raise the errors that tifffile only logs, and any warning that holds the words `also`."""
-    logger, handler = logging.getLogger("tifffile"), _RaiseErrors(also)
+def _raising_logged_errors() -> Iterator[None]:
+    logger, handler = logging.getLogger("tifffile"), _RaiseErrors()
     logger.addHandler(handler)
     try:
         yield
@@ -41,29 +46,58 @@ def raising_tiff_errors(also: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def open_tiff(path: Path) -> Iterator[Any]:
-    """Open a file, or the one that describes the set which it is a part of."""
+def open_tiff(path: Path) -> Iterator[OpenTiff]:
+    """Open a TIFF or a companion file. For a part of a set, open the file that describes it."""
     import tifffile
 
-    # After a broken chain of pages, tifffile would carry on with those before the break.
-    with reading(path), raising_tiff_errors("page offset"), contextlib.ExitStack() as opened:
-        tiff = opened.enter_context(tifffile.TiffFile(path))
-        if not tiff.is_mmstack and (master := _ome_master(tiff, path)):
-            tiff = opened.enter_context(
-                tifffile.TiffFile(path, omexml=master.read_text("utf-8"))
-                if master.suffix.lower() in (".ome", ".xml")
-                else tifffile.TiffFile(master)
-            )
-        yield tiff
+    with reading(path), _raising_logged_errors(), contextlib.ExitStack() as opened:
+        master, tiff = path, None
+        if not _is_companion(path):
+            tiff = opened.enter_context(tifffile.TiffFile(path))
+            master = _ome_master(tiff, path)
+        if _is_companion(master):
+            tiff = opened.enter_context(_described_by(master, None if tiff is None else path))
+        elif master != path:
+            tiff = opened.enter_context(tifffile.TiffFile(master))
+        _check_claimed_frames(tiff, master)
+        yield OpenTiff(tiff, master if _is_companion(master) else None)
 
 
-def _ome_master(tiff: Any, path: Path) -> Path | None:
-    """Return the file that has the OME description, if this one only points to it."""
-    if not tiff.is_ome or "BinaryOnly" not in tiff.ome_metadata:
-        return None
+def _is_companion(path: Path) -> bool:
+    return path.suffix.lower() in (".ome", ".xml")
+
+
+def _described_by(companion: Path, known_part: Path | None) -> Any:
+    """Open one file of a set, with the companion's description in place of its own."""
+    import tifffile
+
+    with reading(companion):
+        root = ElementTree.parse(companion).getroot()
+    files: dict[Path, None] = {}
+    for pointer in root.iterfind(".//{*}TiffData/{*}UUID"):
+        file = companion.parent / pointer.attrib["FileName"]
+        files[file] = None
+        # tifffile tells files apart by these texts, which some writers leave out or repeat.
+        pointer.text = pointer.attrib["FileName"] = str(file)
+    first = next((file for file in files if file.is_file()), known_part)
+    if first is None:
+        named = first_few([file.name for file in files], 5) or "none"
+        raise UnusableFileError(
+            f"{companion} only describes a set of TIFF files, and none of them is there. It "
+            f"names: {named}. Put it beside its files."
+        )
+    root.set("UUID", str(first))
+    xml = ElementTree.tostring(root, encoding="unicode")
+    return tifffile.TiffFile(first, omexml=xml, is_shaped=False, is_mmstack=False)
+
+
+def _ome_master(tiff: Any, path: Path) -> Path:
+    """Return the file that has the OME description, which this one may only point to."""
+    if tiff.is_mmstack or not tiff.is_ome or "BinaryOnly" not in tiff.ome_metadata:
+        return path
     pointer = ElementTree.fromstring(tiff.ome_metadata).find("{*}BinaryOnly")
     if pointer is None:
-        return None
+        return path
     master = path.with_name(Path(pointer.attrib["MetadataFile"]).name)
     if not master.is_file():
         raise UnusableFileError(
@@ -71,3 +105,29 @@ def _ome_master(tiff: Any, path: Path) -> Path | None:
             "Put it beside this one."
         )
     return master
+
+
+def _check_claimed_frames(tiff: Any, path: Path) -> None:
+    """Refuse absurd counts before tifffile makes a list with a place for each frame."""
+    if tiff.is_mmstack:
+        metadata = tiff.micromanager_metadata
+        summary, places = metadata.get("Summary", {}), metadata["IndexMap"]
+        counts = (
+            max(int(summary.get(key, 1)), int(places[:, column].max(initial=0)) + 1)
+            for column, key in enumerate(STACK_AXES.values())
+        )
+        check_frame_count(path, math.prod(counts))
+    elif tiff.is_ome:
+        root, page = ElementTree.fromstring(tiff.ome_metadata), tiff.pages.first
+        total = 0
+        for pixels in root.iterfind("{*}Image/{*}Pixels"):
+            planes = math.prod(abs(int(pixels.get(f"Size{axis}", 1))) for axis in "CZT")
+            area = math.prod(abs(int(pixels.get(f"Size{axis}", 1))) for axis in "YX")
+            # tifffile counts the pages that the pixels would fill.
+            total += planes * max(1, area // max(1, page.imagelength * page.imagewidth))
+            for part in pixels.iterfind("{*}TiffData"):
+                check_frame_count(path, int(part.get("PlaneCount", part.get("NumPlanes", 0))))
+        check_frame_count(path, total)
+        for axis in root.iterfind(".//{*}Modulo/*[@Start]"):
+            span = float(axis.attrib["End"]) - float(axis.attrib["Start"])
+            check_frame_count(path, span / float(axis.get("Step", 1)))

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from multiled.datasets._formats.file_array import missing_frames_error
-from multiled.datasets._formats.frames import check_complete, position_name
+from multiled.datasets._formats.frames import check_complete, listed_channels, position_name
 
 # The summary's counts, in the order of the columns of Micro-Manager's index map.
-_STACK_AXES = {"channel": "Channels", "depth": "Slices", "time": "Frames", "position": "Positions"}
+STACK_AXES = {"channel": "Channels", "depth": "Slices", "time": "Frames", "position": "Positions"}
 
 
 class SeriesNames(NamedTuple):
@@ -67,10 +67,10 @@ def _micro_manager_names(tiff: Any, path: Path) -> SeriesNames:
         places = {tuple(row) for row in tiff.micromanager_metadata["IndexMap"][:, :4].tolist()}
         planned = {
             axis: range(max(int(summary.get(key, 1)), 1 + max(one[column] for one in places)))
-            for column, (axis, key) in enumerate(_STACK_AXES.items())
+            for column, (axis, key) in enumerate(STACK_AXES.items())
         }
         check_complete(path, planned, places.__contains__, len(places))
     count = dict(zip(series.axes, series.shape, strict=True)).get("R", 1)
     listed = summary.get("StagePositions") or summary.get("InitialPositionList") or []
     labels = [one.get("Label") for one in listed] if len(listed) == count else [None] * count
-    return SeriesNames(_distinct(labels), [str(name) for name in summary.get("ChNames", ())])
+    return SeriesNames(_distinct(labels), listed_channels(path, summary))

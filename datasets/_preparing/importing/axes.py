@@ -92,12 +92,15 @@ def only_reading(
             f"{listing(arrays)}. For a file per LED, pass the folder that they are in. For more "
             f"axes, name each with {option('axes')}."
         )
+    if not any(one.array.is_real for one in readings):
+        real_numbers(readings[0].array)
     if in_color:
         readings = [one for one in readings if "S" in one.axes] or readings
     fitting = [one for one in readings if leds in (None, one.shape[1])]
     if not fitting:
         raise _wrong_count(path, arrays, readings, leds)
     fitting = [one for one in fitting if not one.array.description.is_gathered] or fitting
+    fitting = [one for one in fitting if one.array.is_real] or fitting
     if len(keys := dict.fromkeys(one.array for one in fitting)) > 1:
         raise InputError(
             f"{path} has several stacks. Choose one with {option('key')}: {listing(list(keys))}."

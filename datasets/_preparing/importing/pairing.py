@@ -19,9 +19,10 @@ _PIECES = re.compile(r"[0-9]+|[^\W\d_]+|.", re.DOTALL)
 
 
 def spellings_of_source(path: Path) -> list[Path]:
-    """Return a source's path in full, without its suffix, and without an ``.ome`` before that."""
+    """Return a source's path in full, and then without one after another of its suffixes."""
     bare = path if path.is_dir() and path.suffix.lower() != ".zarr" else path.with_suffix("")
-    return [path, bare, bare.with_suffix("") if bare.suffix.lower() == ".ome" else bare]
+    is_double = bare.suffix.lower() in (".ome", ".companion")
+    return [path, bare, bare.with_suffix("") if is_double else bare]
 
 
 def paired_with_folder(files: Sequence[Path], fields: Fields) -> tuple[list[int], str]:
@@ -87,6 +88,8 @@ def _source_names(fields: Fields) -> list[list[str]]:
         path, position = acquisition[0].path, acquisition[0].array.description.position
         stem = source.removesuffix(path.name) + spellings_of_source(path)[-1].name
         names.append([stem] if position is None else [f"{stem}:{position}", position, stem])
+        others = acquisition[0].array.description.other_names
+        names[-1] += [spellings_of_source(other)[-1].name for other in others]
     return names
 
 

@@ -9,19 +9,23 @@ from typing import Any
 import numpy as np
 
 from multiled.datasets._formats.file_array import FileArray
-from multiled.datasets._formats.lookup import arrays_in
+from multiled.datasets._formats.lookup import arrays_in, real_numbers
 from multiled.datasets._preparing.importing.positions import array_positions
 from multiled.datasets._preparing.importing.stacks import Stack
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError
 
 STACK_KEY = "ptychogram"
+_GREATEST_NUMBER = 1e12
 
 
 def _number(arrays: Sequence[FileArray], key: str) -> float:
     """Return NaN, which spreads to all that depends on it, for what the file lacks."""
     array = next((one for one in arrays if one.key == key and math.prod(one.shape) == 1), None)
-    return math.nan if array is None else float(array.load().item())
+    number = math.nan if array is None else float(real_numbers(array).load().item())
+    if abs(number) > _GREATEST_NUMBER:
+        raise InputError(f"{array} is {number:g}, which no microscope has. Correct or remove it.")
+    return number
 
 
 def orientation_of(arrays: Sequence[FileArray]) -> int:

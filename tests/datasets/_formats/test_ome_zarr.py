@@ -1,5 +1,6 @@
 """OME-Zarr, as the ome-zarr package writes it."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -79,3 +80,41 @@ def test_plain_zarr_is_refused():
     zarr.save_array("plain.zarr", np.ones((3, 4, 4)))
     with pytest.raises(ValueError, match="no OME-Zarr image or plate"):
         import_all("plain.zarr")
+
+
+@pytest.mark.parametrize("kind", ["0.4", "0.5"])
+def test_a_list_of_series_under_any_names(kind):
+    group, version = new_group(kind)
+    series, images = ["well B", "1", "deep/0"], counts(3, 4, 8, 10)
+    writer.add_metadata(group, {"bioformats2raw.layout": 3}, version)
+    writer.add_metadata(group.require_group("OME"), {"series": series}, version)
+    for name, values in zip(series, images, strict=True):
+        write_image(group.require_group(name), version, values, axes="cyx")
+    dataset = import_all("run.ome.zarr")
+    assert_array_equal(items(dataset)[0], images)
+    assert dataset.columns["position_name"].tolist() == series
+    shutil.rmtree("run.ome.zarr/well B")
+    with pytest.raises(ValueError, match="lists well B, which is missing"):
+        import_all("run.ome.zarr")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("plane", "row", "col"),
+        ("t", "r", "c"),
+        ("z", "height", "width"),
+        ("focus", "Y", "X"),
+        ("z", "x", "y"),
+    ],
+)
+def test_space_axes_under_any_names(names):
+    write_image(*new_group("0.4"), IMAGE)
+    attributes = json.loads(Path("run.ome.zarr/.zattrs").read_text())
+    axes = attributes["multiscales"][0]["axes"]
+    for axis, name in zip(axes, ("frame", "led", *names), strict=True):
+        axis["name"] = name
+    Path("run.ome.zarr/.zattrs").write_text(json.dumps(attributes))
+    dataset, fields = import_all("run.ome.zarr"), IMAGE.swapaxes(1, 2).reshape(6, 4, 8, 10)
+    assert_array_equal(items(dataset)[0], fields.swapaxes(2, 3) if names[2] == "y" else fields)
+    assert dataset.columns["depth"].tolist() == [0, 1, 2] * 2

@@ -1,6 +1,8 @@
 """A TIFF's own description wins over a guess."""
 
+import itertools
 import json
+import os
 import uuid
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from acquisitions import write_micro_manager_stack, write_ndtiff
 from numpy.testing import assert_array_equal
 from support import counts, import_all, items
 
-from multiled.datasets import get_dataset
+from multiled.datasets import UnusableFileError, get_dataset
 from multiled.transforms import SelectLeds
 
 # Positions, times, LEDs.
@@ -87,11 +89,15 @@ ACQUISITIONS = {
     "OME set, as one file": lambda: f"{ome_set()}/p1.ome.tif",
     "OME set, as all files": lambda: sorted(Path(ome_set()).iterdir()),
     "OME set with a companion": lambda: ome_set(companion=True),
+    "a companion": lambda: f"{ome_set(companion=True)}/a.companion.ome",
+    "a companion, by one file": lambda: f"{ome_set(companion=True)}/p1.ome.tif",
+    "a companion, and all files": lambda: sorted(Path(ome_set(companion=True)).iterdir()),
     "stacks, as their folder": micro_manager_stacks,
     "stacks, as all files": lambda: sorted(Path(micro_manager_stacks()).iterdir()),
     "single pages 1.4": lambda: micro_manager_folders(1),
     "single pages 2": lambda: micro_manager_folders(2),
     "NDTiff, as its folder": ndtiff,
+    "NDTiff, never trimmed": lambda: os.truncate(ndtiff() / "NDTiff.index", 2**20) or "nd",
     "NDTiff, as its file": lambda: ndtiff() / "run_NDTiffStack.tif",
 }
 
@@ -208,3 +214,130 @@ def test_real_ndtiff_acquisitions_equal_tifffiles_series(real_data, name, recwar
     expected = tifffile.imread(next(folder.rglob("*.tif")))
     found = items(import_all(folder))[0]
     assert_array_equal(found, expected if expected.ndim == 4 else expected[:, None])
+
+
+AXES = ("position", "time", "z", "channel")
+
+
+@pytest.mark.parametrize(
+    "axes",
+    [some for count in (1, 2, 3, 4) for some in itertools.combinations(AXES, count)]
+    + [("channel", "time"), ("z", "channel", "position")],
+    ids="_".join,
+)
+def test_micro_manager_pages_named_by_any_of_the_axes(axes):
+    sizes = [size if axis in axes else 1 for axis, size in zip(AXES, (2, 3, 2, 4), strict=True)]
+    run = counts(*sizes, 5, 7)
+    Path("mm").mkdir()
+    Path("mm/metadata.txt").write_text(json.dumps({"Summary": {"ChNames": NAMES}}))
+    for place in np.ndindex(*sizes):
+        numbers = dict(zip(AXES, place, strict=True))
+        name = "".join(f"_{axis}{numbers[axis]:0{9 if axis == 'time' else 3}}" for axis in axes)
+        tifffile.imwrite(f"mm/img{name}.tif", run[place])
+    if "channel" in axes or axes == ("position",):
+        dataset, leds = import_all("mm"), sizes[3]
+    else:
+        with pytest.warns(UserWarning, match="has no channel axis"):
+            dataset, leds = import_all("mm"), 2 if "z" in axes else 3
+    assert_array_equal(items(dataset)[0], run.reshape(-1, leds, 5, 7))
+    assert dataset.layout.channel_names == (tuple(NAMES) if "channel" in axes else None)
+
+
+@pytest.mark.parametrize("names", [None, ["Default"], ["LED"] * 4])
+def test_micro_manager_channels_that_the_summary_does_not_tell_apart(names):
+    Path("mm").mkdir()
+    Path("mm/metadata.txt").write_text(json.dumps({"Summary": {"ChNames": names}}))
+    for t, c in np.ndindex(2, 4):
+        tifffile.imwrite(f"mm/img_channel{c:03}_time{t:09}.tif", RUN[0, t, c])
+    assert_array_equal(items(import_all("mm"))[0], RUN[0])
+    Path("mm/img_channel002_time000000001.tif").unlink()
+    with pytest.raises(UnusableFileError, match="written: time 1, z 0, channel 2\\."):
+        import_all("mm")
+
+
+def test_a_users_own_numbered_names_are_not_micro_managers():
+    Path("own").mkdir()
+    for number, frame in enumerate(FIELDS[0]):
+        tifffile.imwrite(f"own/img_position{number}.tif", frame)
+    assert_array_equal(items(import_all("own"))[0], FIELDS[:1])
+
+
+def test_the_last_of_a_retaken_ndtiff_frame_counts():
+    frames = [({"time": t, "channel": NAMES[c]}, RUN[0, t, c]) for t, c in np.ndindex(2, 4)]
+    retaken = write_ndtiff(Path("nd"), [*frames, ({"channel": "Top", "time": 0}, RUN[1, 0, 0])])
+    expected = RUN[0].copy()
+    expected[0, 0] = RUN[1, 0, 0]
+    assert_array_equal(items(import_all(retaken))[0], expected)
+    with pytest.raises(UnusableFileError, match="written: time 0, channel Top\\."):
+        import_all(_cut_short(retaken / "run_NDTiffStack.tif", retaken))
+
+
+def test_entries_behind_zeros_in_an_ndtiff_index_are_not_dropped_in_silence():
+    index = ndtiff() / "NDTiff.index"
+    index.write_bytes(index.read_bytes() + bytes(8) + index.read_bytes())
+    with pytest.warns(UserWarning, match="goes on after its end mark"):
+        assert_array_equal(items(import_all("nd"))[0], FIELDS)
+
+
+@pytest.mark.parametrize(("more", "prefix"), [({}, ""), ({"position": 0}, "Pos0_")])
+def test_sparse_ndtiff_tiles_are_positions(more, prefix):
+    tiles = [(-1, 2), (0, 0), (10, 1)]
+    frames = [
+        ({"row": tiles[p][0], "column": tiles[p][1], "led": c, "time": t, **more}, RUN[p, t, c])
+        for p, t, c in itertools.product((2, 0, 1), range(2), range(4))
+    ]
+    dataset = import_all(write_ndtiff(Path("nd"), frames))
+    assert_array_equal(items(dataset)[0], FIELDS)
+    assert dataset.columns["position"].tolist() == [0, 0, 1, 1, 2, 2]
+    names = [prefix + name for name in ("Row-1_Col2", "Row0_Col0", "Row10_Col1")]
+    assert dataset.columns["position_name"].tolist()[::2] == names
+    with pytest.raises(UnusableFileError, match="Row0_Col0, time 1, led 3\\."):
+        import_all(write_ndtiff(Path("short"), frames[:-1]))
+
+
+def plain_files_with_companion(uuid_text="urn:uuid:{}"):
+    """A file for each frame, in an order that only the companion tells."""
+    Path("slide").mkdir()
+    parts = ""
+    for number, (t, c) in enumerate(reversed(list(np.ndindex(2, 4)))):
+        tifffile.imwrite(f"slide/{number}.tif", RUN[0, t, c])
+        parts += (
+            f'<TiffData FirstC="{c}" FirstT="{t}" IFD="0" PlaneCount="1">'
+            f'<UUID FileName="{number}.tif">{uuid_text.format(number)}</UUID></TiffData>'
+        )
+    Path("slide/run.companion.ome").write_text(
+        '<?xml version="1.0" encoding="ISO-8859-1"?>'
+        '<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06"><Image Name="5 \xb5m">'
+        '<Pixels DimensionOrder="XYCZT" Type="uint16" SizeX="7" SizeY="5" SizeC="4" SizeZ="1" '
+        f'SizeT="2">{parts}</Pixels></Image></OME>\n',
+        "latin-1",
+    )
+
+
+@pytest.mark.parametrize("uuid_text", ["urn:uuid:{}", "", "urn:uuid:0"])
+@pytest.mark.parametrize(
+    ("source", "name"), [("slide", "slide"), ("slide/run.companion.ome", "run")]
+)
+def test_a_companion_places_plain_tiffs(source, name, uuid_text):
+    plain_files_with_companion(uuid_text)
+    Path("labels.csv").write_text(f"source,label\n{name},1\n")
+    assert_array_equal(items(import_all(source, labels="labels.csv"))[0], RUN[0])
+
+
+def test_a_companion_without_its_files_or_beside_another():
+    plain_files_with_companion()
+    Path("slide/7.tif").unlink()
+    with pytest.raises(UnusableFileError, match="written: time 0, channel 0\\."):
+        import_all("slide")
+    Path("alone.companion.ome").write_bytes(Path("slide/run.companion.ome").read_bytes())
+    with pytest.raises(UnusableFileError, match="none of them is there. It names: 0.tif, 1.tif"):
+        import_all("alone.companion.ome")
+    Path("alone.companion.ome").rename("slide/second.companion.ome")
+    with pytest.raises(UnusableFileError, match="several acquisitions"):
+        import_all("slide")
+
+
+def test_labels_may_name_the_files_of_a_companions_positions():
+    Path("labels.csv").write_text("source,label\np2.ome.tif,1\np0,0\nset:Pos1,0\n")
+    dataset = import_all(ome_set(companion=True), labels="labels.csv")
+    assert dataset.labels.tolist() == [0, 0, 0, 0, 1, 1]
