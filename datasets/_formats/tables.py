@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import csv
 import io
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
@@ -13,11 +15,14 @@ from typing import NamedTuple
 from multiled.datasets._runtime.paths import existing_file
 from multiled.datasets._runtime.progress import size_text
 from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.messages import first_few, warn
 
 MAX_TEXT_BYTES = 64 * 10**6
 
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-"}
-_NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]{1,2})?")
+_NUMBER = re.compile(r"[+-]?([0-9]{1,200}([.,][0-9]*)?|[.,][0-9]+)([eE][+-]?[0-9]{1,2})?")
+# What a formula that failed leaves in its cell, in any language: #DIV/0!, #NAME?, #WERT!, Err:502.
+_FORMULA_ERROR = re.compile(r"#[^\s#]{2,20}[!?]|#{3,}|#N[/.]?[ABDV]|Err:[0-9]{3}", re.IGNORECASE)
 # Thousands that are told from decimals by a space, or by the other mark coming after them.
 _GROUPED = re.compile(
     r"[+-]?[0-9]{1,3}(?:( )[0-9]{3}(?: [0-9]{3})*(?:[.,][0-9]+)?"
@@ -41,12 +46,15 @@ def read_text(path: Path) -> str:
 
 def decoded(content: bytes, path: Path) -> str:
     try:
-        return content.decode("utf-8-sig")
+        text = content.decode("utf-8-sig")
+        if (at := content.find(0)) < 0:
+            return text
     except UnicodeDecodeError as error:
-        raise InputError(
-            f"{path} is not UTF-8 text (at byte {error.start}). Save it as UTF-8: in a "
-            'spreadsheet, as "CSV UTF-8".'
-        ) from None
+        at = error.start
+    raise InputError(
+        f"{path} is not UTF-8 text (at byte {at}). Save it as UTF-8: in a spreadsheet, as "
+        '"CSV UTF-8".'
+    )
 
 
 def heading(cell: str) -> str:
@@ -68,6 +76,32 @@ def is_missing(cell: str) -> bool:
     return cell.casefold() in _MISSING
 
 
+def is_formula_error(cell: str) -> bool:
+    return bool(_FORMULA_ERROR.fullmatch(cell))
+
+
+def stands_for_number(cell: str) -> bool:
+    """Whether a cell shows that its row holds data, and is no title or header."""
+    return is_number(cell) or is_formula_error(cell)
+
+
+def check_cell_count(path: Path, rows: int, columns: int) -> None:
+    """Refuse a table that would be huge once its short rows are filled up."""
+    if rows * columns > MAX_TEXT_BYTES:
+        raise InputError(
+            f"{path} has {rows} rows and {columns} columns, and the limit is {MAX_TEXT_BYTES} "
+            "cells. Remove the columns that are not needed."
+        )
+
+
+def stray_text(cells: Sequence[str]) -> list[int]:
+    """Return the rows of a column that hold text among numbers, or the error of a formula."""
+    is_stray = (
+        (lambda cell: not is_number(cell)) if any(map(is_number, cells)) else is_formula_error
+    )
+    return [row for row, cell in enumerate(cells) if is_stray(cell) and not is_missing(cell)]
+
+
 class Table:
     """Named columns of text."""
 
@@ -76,9 +110,10 @@ class Table:
     ) -> None:
         self.path, self.lines, self.has_header = path, [row.line for row in rows], has_header
         names = [heading(cell) for cell in header]
-        if twice := [name for name in names if name and names.count(name) > 1]:
+        if twice := [name for name, n in collections.Counter(names).items() if name and n > 1]:
             raise InputError(f"{path} has two columns named {twice[0]!r}. Rename one.")
         width = max(place for place, name in enumerate(names) if name) + 1
+        check_cell_count(path, len(rows), width)
         for row in rows:
             if any(row.cells[width:]):
                 raise InputError(
@@ -103,10 +138,15 @@ class Table:
     def has_numbers(self, name: str) -> bool:
         return any(map(is_number, self.columns[name]))
 
-    def first_text(self, name: str) -> int | None:
-        """Return the first row of a column that is neither a number nor missing."""
-        cells = enumerate(self.columns[name])
-        return next((row for row, cell in cells if not (is_number(cell) or is_missing(cell))), None)
+    def warn_of_text(self, name: str, rows: Sequence[int], outcome: str) -> None:
+        """Name the cells of a column that should be numbers, if there are any."""
+        cells = self.columns.get(name) or self.unnamed_columns[name]
+        if rows:
+            lines = first_few([str(self.lines[row]) for row in rows[1:]], 10)
+            warn(
+                f"{self.at(rows[0])}: {cells[rows[0]]!r} is no number, so column {name!r} "
+                f"{outcome}.{f' See also line {lines}.' if lines else ''}"
+            )
 
     def numbers(self, name: str, *, required: bool) -> list[float]:
         """Return a column as numbers, with NaN where one is missing and need not be there."""
@@ -120,7 +160,7 @@ class Table:
                 )
             if not is_number(cell) and (required or not is_missing(cell)):
                 raise InputError(f"{self.at(place)}: column {name!r} needs a number, got {cell!r}")
-            values.append(float(cell.replace(",", ".") if is_number(cell) else "nan"))
+            values.append(float(cell.replace(",", ".")) if is_number(cell) else math.nan)
         return values
 
 
@@ -149,18 +189,21 @@ def read_table(
                 # numpy.savetxt puts "# " before the header, which a space parts off as a cell.
                 is_mark = row.cells[0] == "#" and all(len(r.cells) < len(row.cells) for r in below)
                 return Table(path, row.cells[is_mark:], below)
+    first_line = next((line for line in text.splitlines() if line.strip()), "")
+    found = f"It starts with {first_line[:80]!r}."
     for rows in readings:
         for place, row in enumerate(rows):
             filled = [cell for cell in row.cells if cell]
             if names := implied_header(filled):
                 # A row just above that is as wide is a header that we don't know, or bad data.
                 if place and sum(map(bool, rows[place - 1].cells)) >= len(filled):
+                    above = rows[place - 1]
+                    found = f"Its line {above.line} is neither that nor data: {above.cells!r:.80}."
                     break
                 unused = iter(names)
                 header = [next(unused) if cell else "" for cell in row.cells]
                 return Table(path, header, rows[place:], has_header=False)
-    first_line = next((line for line in text.splitlines() if line.strip()), "")
-    raise InputError(f"{path} needs a header with {expected}. It starts with {first_line[:80]!r}.")
+    raise InputError(f"{path} needs a header with {expected}. {found}")
 
 
 def _rows(path: Path, text: str, separator: str) -> list[Row]:

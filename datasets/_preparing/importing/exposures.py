@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from multiled.datasets._formats.lookup import FORMATS, one_array, split_key
-from multiled.datasets._formats.tables import is_number, read_table, read_text
+from multiled.datasets._formats.tables import is_number, read_table, read_text, stands_for_number
 from multiled.datasets._preparing.importing.numbering import table_order
 from multiled.datasets._runtime.paths import PathLike
 from multiled.transforms._base.arrays import Array
@@ -58,7 +58,7 @@ def read_exposures(given: PathLike | Sequence[float]) -> Array:
 
 def _is_one_column(text: str) -> bool:
     lines = [line.strip() for line in text.splitlines() if line.strip()]
-    above = itertools.takewhile(lambda line: not is_number(line), lines)
+    above = itertools.takewhile(lambda line: not stands_for_number(line), lines)
     header = [*above][-1:]
     has_header = bool(header) and not re.search(r"[\t;,|]", header[0])
     return not re.search(r"[\t;|]", text) and (has_header or "," not in text)
@@ -71,7 +71,7 @@ def _from_text(path: Path) -> Array:
     table = read_table(
         path,
         lambda headings: any(map(_HEADING.fullmatch, headings)),
-        lambda cells: ["exposure"] if len(cells) == 1 and is_number(cells[0]) else None,
+        lambda cells: ["exposure"] if len(cells) == 1 and stands_for_number(cells[0]) else None,
         "a column named exposure, and optionally led_num",
         # A lone column has no separator, and its commas are decimal marks.
         separators="\t" if _is_one_column(text) else "\t;,|",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import itertools
 import re
 import unicodedata
 from pathlib import Path
@@ -11,7 +12,13 @@ from pathlib import Path
 import numpy as np
 
 from multiled.datasets._formats.lookup import FORMATS, one_array, split_key
-from multiled.datasets._formats.tables import Table, is_missing, read_table
+from multiled.datasets._formats.tables import (
+    Table,
+    is_formula_error,
+    is_missing,
+    read_table,
+    stray_text,
+)
 from multiled.datasets._preparing.importing.fields import Fields
 from multiled.datasets._preparing.importing.pairing import spellings_of_source
 from multiled.datasets._runtime.paths import PathLike
@@ -135,7 +142,8 @@ def _acquisitions_by_name(fields: Fields) -> dict[str, set[int]]:
             position = stack.array.description.position
             if position is not None:
                 by_name[_plain(position)].add(number)
-            for path in spellings_of_source(stack.path):
+            paths = (stack.path, *stack.array.description.other_names)
+            for path in itertools.chain.from_iterable(map(spellings_of_source, paths)):
                 for start in range(len(path.parts)):
                     name = Path(*path.parts[start:]).as_posix()
                     by_name[_plain(name)].add(number)
@@ -191,10 +199,10 @@ def _table_labels(table: Table, name: str, kind: str | None) -> FieldLabels:
 
     cells = table.columns[name]
     if table.has_numbers(name):
-        if (row := table.first_text(name)) is not None:
+        if rows := stray_text(cells):
             raise InputError(
-                f"{table.at(row)}: the label {cells[row]!r} is text, and others are numbers. "
-                "Make them all numbers, or all text, such as 'grade 1'."
+                f"{table.at(rows[0])}: the label {cells[rows[0]]!r} is text, and others are "
+                "numbers. Make them all numbers, or all text, such as 'grade 1'."
             )
         return _numbers_as_labels(np.array(table.numbers(name, required=True)), kind, table.path)
     if kind == "value":
@@ -202,8 +210,9 @@ def _table_labels(table: Table, name: str, kind: str | None) -> FieldLabels:
             f"{table.at(0)}: {option('label_kind', 'value')} needs numbers, got {cells[0]!r}"
         )
     # A lone "-" is a class where there is a "+".
+    has_plus = "+" in cells
     for row, cell in enumerate(cells):
-        if is_missing(cell) and not (cell == "-" and "+" in cells):
+        if (is_missing(cell) and not (cell == "-" and has_plus)) or is_formula_error(cell):
             raise InputError(f"{table.at(row)}, has no label: {cell!r}. Fill it in.")
     spellings = {as_category(cell): cell for cell in reversed(cells)}
     classes = natsorted(
@@ -216,10 +225,10 @@ def _table_labels(table: Table, name: str, kind: str | None) -> FieldLabels:
 
 def _column(table: Table, name: str) -> Array:
     cells = table.columns[name]
-    if not table.has_numbers(name) or any(map(_IDENTIFIER.fullmatch, cells)):
-        return np.array(cells, object)
-    if (row := table.first_text(name)) is not None:
-        warn(f"{table.at(row)}: {cells[row]!r} is no number, so column {name!r} is kept as text.")
+    are_names = any(map(_IDENTIFIER.fullmatch, cells))
+    strays = [row for row in stray_text(cells) if not are_names or is_formula_error(cells[row])]
+    table.warn_of_text(name, strays, "is kept as text")
+    if strays or are_names or not table.has_numbers(name):
         return np.array(cells, object)
     values = np.array(table.numbers(name, required=False))
     return (

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from multiled.datasets._formats.tables import Table, heading
+from multiled.datasets._formats.tables import Table, heading, stray_text
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
 
 _NAME_AND_NUMBER = re.compile(r"(\D+)([0-9]{1,9})")
-_WHOLE_NUMBER = re.compile(r"[+-]?[0-9]+([.]0*)?")
+_WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,200}([.]0*)?")
 _NUMBER = r"(?:no|nr|num|number|n|index|idx|id)"
 # The first that a table has gives the order. A frame's number says it outright, and a bare
 # number may only count the table's rows.
@@ -79,7 +79,7 @@ def order_and_addresses(
     # A frame's number says nothing of the board.
     own = numbering_heading([name for name in columns if not _HEADINGS[0].fullmatch(name)])
     addresses = None if own is None else np.array(columns[own]())[order]
-    is_usable = addresses is not None and (addresses % 1 == 0).all()
+    is_usable = addresses is not None and ((addresses % 1 == 0) & (abs(addresses) < 2**53)).all()
     return order, addresses.astype(np.int64) if addresses is not None and is_usable else None
 
 
@@ -92,7 +92,21 @@ def table_order(table: Table, headings: Sequence[str]) -> tuple[Array, Array | N
     def numbers(name: str) -> list[float]:
         return named[name] or table.numbers(name, required=True)
 
-    if numbering_heading(counting) is None:
+    # A column that is meant to give the order is never passed over for a bad cell.
+    meant = numbering_heading(
+        [name for name in headings if name in counting or _broken(table, name)]
+    )
+    if meant is not None and meant not in counting:
+        row = _broken(table, meant)[0]
+        raise InputError(
+            f"{table.at(row)}: column {meant!r} needs a number, got {table.columns[meant][row]!r}"
+        )
+    for name, column in (
+        {name: table.columns[name] for name in headings} | table.unnamed_columns
+    ).items():
+        if name != meant:
+            table.warn_of_text(name, stray_text(column), "is not used")
+    if meant is None:
         cells = {name: table.columns[name] for name in counting} | table.unnamed_columns
         whole = {
             name: named.get(name) or [float(cell) for cell in column]
@@ -102,6 +116,14 @@ def table_order(table: Table, headings: Sequence[str]) -> tuple[Array, Array | N
         check_unknown_columns(table.path, whole)
     readers = {name: functools.partial(numbers, name) for name in counting}
     return order_and_addresses(table.path, readers, len(table.lines))
+
+
+def _broken(table: Table, name: str) -> list[int]:
+    """Return the rows that keep a column from being numbers, or a series such as LED1, LED2."""
+    cells = table.columns[name]
+    odd = [row for row, cell in enumerate(cells) if not _NAME_AND_NUMBER.fullmatch(cell)]
+    rest = [cell for cell in cells if _NAME_AND_NUMBER.fullmatch(cell)]
+    return stray_text(cells) or (odd if len(rest) > len(odd) and _numbers_in_names(rest) else [])
 
 
 def _numbers_in_names(cells: list[str]) -> list[float]:

@@ -14,7 +14,15 @@ import numpy as np
 
 from multiled.datasets._formats.file_array import FileArray
 from multiled.datasets._formats.lookup import FORMATS, one_array, split_key
-from multiled.datasets._formats.tables import heading, is_number, read_table, read_text
+from multiled.datasets._formats.tables import (
+    check_cell_count,
+    heading,
+    is_number,
+    read_table,
+    read_text,
+    stands_for_number,
+    stray_text,
+)
 from multiled.datasets._preparing.importing.numbering import (
     check_unknown_columns,
     is_numbering,
@@ -26,7 +34,7 @@ from multiled.datasets._runtime.paths import PathLike
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of
 from multiled.transforms._base.errors import InputError
-from multiled.transforms._base.messages import warn
+from multiled.transforms._base.messages import first_few, warn
 from multiled.transforms._base.option_names import option
 from multiled.transforms._geometry.lattice import nearest_spacing
 
@@ -34,6 +42,8 @@ MM_PER_UNIT = {"mm": 1.0, "m": 1000.0, "cm": 10.0, "um": 0.001}
 _COORDINATE = re.compile(r"(?:(?:led|pos)_?)?([xyz])(?:_?[(\[]?(mm|m|cm|um|μm)[)\]]?)?")
 # LEDs of real boards lie 1 to 10 mm apart, and within about 100 mm of the axis.
 _LEAST_SPACING_MM, _GREATEST_REACH_MM = 0.9, 500
+# Beyond these, the arithmetic that finds the board's rows and columns would overflow.
+_GREATEST_NUMBER, _LEAST_SHARE_OF_REACH = 1e9, 1e-15
 _ILLUMINATE_KEY = "led_position_list_cartesian"
 
 
@@ -52,11 +62,9 @@ def read_positions(spec: PathLike, units: str | None) -> Positions:
         has_units = key == "encoder"
     elif path.suffix.lower() == ".json":
         (positions, addresses), has_units = _json_positions(path), False
-        positions = positions * MM_PER_UNIT[units or "mm"]
+        positions = _in_mm(path, positions, units or "mm")
     else:
         (positions, addresses), has_units = _table_positions(path, units)
-    if not np.isfinite(positions).all():
-        raise InputError(f"{spec} has a position that is not a finite number. Correct it.")
     _, first, counts = np.unique(positions, axis=0, return_index=True, return_counts=True)
     if (counts > 1).any():
         raise InputError(
@@ -64,6 +72,8 @@ def read_positions(spec: PathLike, units: str | None) -> Positions:
             "List each LED once, for one colour."
         )
     spacing, reach = nearest_spacing(positions[:, :2]), abs(positions).max()
+    if spacing < reach * _LEAST_SHARE_OF_REACH:
+        raise InputError(f"{spec} puts two LEDs {spacing:.3g} mm apart. List each LED once.")
     if not (units or has_units) and (spacing < _LEAST_SPACING_MM or reach > _GREATEST_REACH_MM):
         warn(
             f"{spec} is read as millimetres, which puts its LEDs {spacing:.3g} mm apart and up to "
@@ -75,14 +85,23 @@ def read_positions(spec: PathLike, units: str | None) -> Positions:
 
 def array_positions(array: FileArray, units: str | None) -> Array:
     shape = array.shape
-    if len(shape) != 2 or not {2, 3} & set(shape):
+    if len(shape) != 2 or not {2, 3} & set(shape) or 0 in shape:
         raise InputError(f"{array} must have shape (LEDs, 2 or 3) to be positions, got {shape}")
     positions = array.load().astype(np.float64)
     positions = positions if shape[1] in (2, 3) else positions.T
     if array.key == "encoder":  # PtyLab's: (row, column) in metres
-        return positions[:, 1::-1] * MM_PER_UNIT[units or "m"]
+        return _in_mm(array, positions[:, 1::-1], units or "m")
     _check_unnamed_columns(array, positions)
-    return positions * MM_PER_UNIT[units or "mm"]
+    return _in_mm(array, positions, units or "mm")
+
+
+def _in_mm(name: object, values: Array, unit: str) -> Array:
+    if len(absurd := values[~(abs(values) < _GREATEST_NUMBER)]):
+        raise InputError(
+            f"{name} has the position {absurd[0]:g}, and each must be a finite number below "
+            f"{_GREATEST_NUMBER:g}. Correct it."
+        )
+    return values * MM_PER_UNIT[unit]
 
 
 def _check_unnamed_columns(name: object, values: Array) -> None:
@@ -103,7 +122,9 @@ def _table_positions(path: Path, units: str | None) -> tuple[Positions, bool]:
         path,
         lambda headings: {"x", "y"} <= {match[1] for match in coordinates(headings)},
         lambda cells: (
-            "xyz"[: len(cells)] if len(cells) in (2, 3) and all(map(is_number, cells)) else None
+            "xyz"[: len(cells)]
+            if len(cells) in (2, 3) and all(map(stands_for_number, cells))
+            else None
         ),
         "the columns x and y, and optionally z and led_num",
         separators="\t;,| ",
@@ -118,8 +139,8 @@ def _table_positions(path: Path, units: str | None) -> tuple[Positions, bool]:
             )
         if match[1] != "xyz"[len(columns) : len(columns) + 1]:
             raise InputError(f"{path} has two columns for {match[1]}. Remove one.")
-        scale = MM_PER_UNIT[named or units or "mm"]
-        columns.append(np.array(table.numbers(match[0], required=True)) * scale)
+        numbers = np.array(table.numbers(match[0], required=True))
+        columns.append(_in_mm(path, numbers, named or units or "mm"))
     positions = np.stack(columns, axis=1)
     if not table.has_header:
         _check_unnamed_columns(path, positions)
@@ -141,9 +162,16 @@ def _json_positions(path: Path) -> Positions:
         return list(map(_json_number, values))
 
     keys = list(dict.fromkeys(key for led in leds for key in led))
+    check_cell_count(path, len(leds), len(keys))
     positions = np.stack([numbers(name) for name in ("xyz" if "z" in keys else "xy")], axis=1)
-    others = {key: [_json_number(led.get(key)) for led in leds] for key in keys if key not in "xyz"}
-    counting = [key for key, values in others.items() if not np.isnan(values).all()]
+    keys = [key for key in keys if key not in ("x", "y", "z")]
+    others = {key: [_json_number(led.get(key)) for led in leds] for key in keys}
+    strays = {key: stray_text([_json_cell(led.get(key)) for led in leds]) for key in keys}
+    counting = [key for key in keys if strays[key] or not np.isnan(others[key]).all()]
+    for key in keys:
+        if strays[key] and key != numbering_heading(counting):
+            entries = first_few([str(place + 1) for place in strays[key]], 10)
+            warn(f"{path}: entry {entries} of the LEDs has text for {key}, which is not used.")
     if numbering_heading(counting) is None:
         check_unknown_columns(
             path, {key: one for key, one in others.items() if np.isfinite(one).all()}
@@ -157,7 +185,12 @@ def _json_number(value: object) -> float:
     """Return a number, also one in quotes, and NaN for anything else."""
     if isinstance(value, str) and is_number(value.strip()) and "," not in value and value.isascii():
         return float(value)
-    return value if isinstance(value, float) else math.nan
+    return value if isinstance(value, float) and math.isfinite(value) else math.nan
+
+
+def _json_cell(value: object) -> str:
+    """Return a value as a table would have it."""
+    return str(value).strip() if isinstance(value, str | float) else ""
 
 
 def _json_leds(path: Path) -> list[dict[str, Any]]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from multiled.datasets._formats.tables import decoded
+from multiled.datasets._formats.tables import decoded, stands_for_number
 from multiled.datasets._runtime.paths import existing_file
 from multiled.datasets._runtime.progress import size_text
 from multiled.transforms._base.arrays import Array
@@ -110,9 +110,7 @@ def _csv_digits(path: Path, content: bytes) -> tuple[Array, Array]:
     rows: list[Array] = []
     for number, line in enumerate(decoded(content, path).splitlines(), 1):
         cells = re.findall(r"""[^\s,;|"']+""", line)
-        is_title = (
-            not rows and sum(cell.replace(".", "").isdigit() for cell in cells) <= len(cells) / 2
-        )
+        is_title = not rows and sum(map(stands_for_number, cells)) <= len(cells) / 2
         if is_title or not cells:
             continue
         try:
