@@ -31,6 +31,7 @@ from multiled.datasets._formats.hdf5 import (
     number_type,
     open_hdf5,
 )
+from multiled.datasets._formats.matlab_check import check_structure
 from multiled.transforms._base.arrays import Array
 
 # What the axes of a list of frames can be, by how many the list has and how many each entry.
@@ -88,6 +89,7 @@ def _version_5_arrays(path: Path) -> Iterator[FileArray]:
     from scipy.io import whosmat
 
     with reading(path):
+        check_structure(path)
         variables = whosmat(path)
     for name, shape, kind in variables:
         found: dict[str, Any] = {}

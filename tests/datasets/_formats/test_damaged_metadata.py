@@ -364,3 +364,14 @@ def test_an_absurd_count_in_a_micro_manager_stack():
     write_micro_manager_stack(Path("a.tif"), {(0, 0, 0, 0): RUN[0, 0]}, {"Frames": 2 * 10**9})
     with pytest.raises(InputError, match="claims 2000000000 frames"):
         import_data("a.tif", "o.h5")
+
+
+@pytest.mark.parametrize(("at", "byte"), [(145, 8), (184, 0), (184, 200), (191, 127)])
+def test_damage_that_would_crash_scipy(at, byte):
+    """The flag of a complex array, two unknown types of number, and a size of 2 GB."""
+    scipy.io.savemat("a.mat", {"a": RUN[0], "b": RUN[1]})
+    content = bytearray(Path("a.mat").read_bytes())
+    content[at] = byte
+    Path("a.mat").write_bytes(content)
+    with pytest.raises(InputError, match=r"a\.mat cannot be read.* at byte"):
+        import_data("a.mat", "o.h5", key="a", axes="CYX")
