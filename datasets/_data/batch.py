@@ -54,6 +54,14 @@ class Batch(_Pair):
             batch.extras = _LostExtras(extras) if type(extras) is _LostExtras else dict(extras)
         return batch
 
+    def __getstate__(self) -> dict[str, Any] | None:
+        # A batch that is made anew lacks extras again, so a pickle need name no private class.
+        return (
+            None
+            if vars(self) == {"extras": {}} and type(self.extras) is _LostExtras
+            else vars(self)
+        )
+
     def _replace(self, **changes: Any) -> Batch:
         return Batch(**{"x": self.x, "y": self.y, "extras": self.extras, **changes})
 

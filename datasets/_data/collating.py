@@ -13,7 +13,7 @@ from torch.utils.data import default_collate, get_worker_info
 
 from multiled.datasets._data.batch import Batch
 from multiled.datasets._data.destination import RecycledMemory
-from multiled.datasets._data.fetching import fetcher_is_extended
+from multiled.datasets._data.fetching import torch_asks_as_expected
 from multiled.datasets._data.pipeline import Pipeline
 from multiled.datasets._data.planned_batches import BatchJob, PlannedBatches, Recipe
 from multiled.datasets._runtime.helpers import Helpers
@@ -101,7 +101,7 @@ def collated(
     """Do the work of `LedDataset.collate`."""
     if type(samples) is UnreadSamples and samples.are_unread:
         return samples.as_batch(dtype, extras, fill_missing)
-    if not fetcher_is_extended():
+    if not torch_asks_as_expected():
         warn(
             f"The DataLoader of torch {torch.__version__} fetches in a way that multiled does not "
             "know, so collate gets its samples one by one, which is slow. Use Loader, or upgrade "

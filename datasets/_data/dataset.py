@@ -5,18 +5,18 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Mapping, Sequence
-from types import MethodType
+from sys import _getframe
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
-from torch.utils.data import Dataset, Subset
+from torch.utils.data import Dataset
 
 from multiled.datasets._data.batch import Batch
 from multiled.datasets._data.collating import Collator, UnreadSamples, collated
-from multiled.datasets._data.fetching import extend_torchs_fetcher
+from multiled.datasets._data.fetching import is_asked_directly
 from multiled.datasets._data.labels import Labels, as_columns, column_values
 from multiled.datasets._data.pipeline import Pipeline
 from multiled.datasets._data.sample_plot import plot_sample
@@ -147,11 +147,21 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
     def __len__(self) -> int:
         return len(self._pipeline.samples)
 
-    # There must be no __getitems__ beside this: fetching.py says why.
     def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
         (place,) = self._places([index]).tolist()
         x, y = self._pipeline.sample(self._epoch.get(), place)
         return x[0], y[0]
+
+    if not TYPE_CHECKING:  # which would take any misspelt attribute to exist
+
+        def __getattr__(self, name: str) -> Any:
+            """Where it is safe, offer ``__getitems__``, which leaves the work to `collate`."""
+            is_plain = name == "__getitems__" and type(self).__getitem__ is _OWN_GETITEM
+            if not (is_plain and is_asked_directly(self, _getframe(1))):
+                return object.__getattribute__(self, name)  # which raises the usual error
+            return lambda indices: UnreadSamples(
+                self._collator, self._epoch.get(), self._places(indices)
+            )
 
     def _places(self, indices: Sequence[int]) -> Array:
         count, numbers = len(self), list(map(operator.index, indices))
@@ -255,38 +265,6 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
 
 # Kept, so that one that a user puts in its place on the class is noticed too.
 _OWN_GETITEM = LedDataset.__getitem__
-
-
-def _fetch_samples(dataset: Any, indices: Sequence[int]) -> Sequence[Any] | None:
-    """Return a DataLoader's samples if they come from a `LedDataset`, and else None.
-
-    They are left unread, for `collate`, only if no code but ours and torch's would make them.
-    """
-    # __getitem__ is taken from the type, as ``dataset[i]`` does. A proxy can pretend all the rest.
-    inner, subsets, is_plain = dataset, [], True
-    while (subset := _subset_that_fetches_for(inner)) is not None:
-        is_plain &= subset is inner and type(inner).__getitem__ is Subset.__getitem__
-        subsets.append(subset)
-        inner = subset.dataset
-    if not isinstance(inner, LedDataset) or hasattr(inner, "__getitems__"):
-        return None
-    if not is_plain or type(inner).__getitem__ is not _OWN_GETITEM:
-        # Not left to torch, which would pass over a wrapper that forwards to a Subset.
-        return [dataset[index] for index in indices]
-    for subset in subsets:
-        indices = [subset.indices[index] for index in indices]
-    return UnreadSamples(inner._collator, inner._epoch.get(), inner._places(indices))  # noqa: SLF001
-
-
-def _subset_that_fetches_for(dataset: object) -> Any:
-    """Return the `Subset` whose stock ``__getitems__`` a data set has, as its own or forwarded."""
-    method = getattr(dataset, "__getitems__", None)
-    if isinstance(method, MethodType) and method.__func__ is Subset.__getitems__:
-        return method.__self__
-    return None
-
-
-extend_torchs_fetcher(_fetch_samples)
 
 
 # These two are the package's only way between a data set and its pipeline. They are no methods,

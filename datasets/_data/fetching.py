@@ -1,55 +1,47 @@
-"""Lets a stock DataLoader fetch a whole batch, where it is known whose samples it asks for.
+"""Tells when it is safe to give a stock DataLoader a whole batch at once.
 
-torch's own way, a ``__getitems__`` on the data set, cannot be made safe. A user's wrapper that
-forwards attributes hands it on, and the wrapper's ``__getitem__`` is then passed over. The data set
-cannot tell. Only the DataLoader's fetcher knows what it was given, so its ``fetch`` is extended
-here. The fetcher is private to torch. Without it, samples come one by one, with the same values.
+torch asks a data set for ``__getitems__``, and then passes over its ``__getitem__``. A user's
+wrapper that forwards attributes would hand ours on, and lose its own ``__getitem__``. So we offer
+it only to torch's own code, when that holds our data set itself. To any other caller, and under a
+torch that asks in another way, it is not there, and samples come one by one with the same values.
 """
 
 from __future__ import annotations
 
 import functools
-import sys
-from collections.abc import Callable, Sequence
+from sys import _getframe
+from types import FrameType
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 
-# Takes a DataLoader's data set and a batch's indices. None leaves the batch to torch.
-FetchSamples = Callable[[Any, Sequence[int]], Sequence[Any] | None]
-
-_has_fetched = False
+# Those of a DataLoader's fetcher and of Subset. Each keeps its data set as ``self.dataset``.
+_ASKING_MODULES = ("torch.utils.data._utils.fetch", "torch.utils.data.dataset")
 
 
-def extend_torchs_fetcher(fetch_samples: FetchSamples) -> None:
-    """Offer `fetch_samples` each batch of each DataLoader, before torch fetches it."""
-    fetcher_type = getattr(
-        sys.modules.get("torch.utils.data._utils.fetch"), "_MapDatasetFetcher", None
-    )
-    if fetcher_type is None or not hasattr(fetcher_type, "fetch"):
-        return
-    torchs_fetch = fetcher_type.fetch
-
-    @functools.wraps(torchs_fetch)
-    def fetch(fetcher: Any, *arguments: Any, **options: Any) -> Any:
-        global _has_fetched
-        match fetcher, arguments:
-            case object(dataset=dataset, collate_fn=collate, auto_collation=True), [indices]:
-                _has_fetched = True
-                samples = fetch_samples(dataset, indices)
-                if samples is not None:
-                    return collate(samples)
-        return torchs_fetch(fetcher, *arguments, **options)
-
-    fetcher_type.fetch = fetch
+def is_asked_directly(dataset: object, caller: FrameType) -> bool:
+    """Whether the caller is torch, about to fetch from this very data set."""
+    if caller.f_globals.get("__name__") not in _ASKING_MODULES:
+        return False
+    return getattr(caller.f_locals.get("self"), "dataset", None) is dataset
 
 
-def fetcher_is_extended() -> bool:
-    """Whether this torch's DataLoader comes by here. If none has so far, try one."""
-    if not _has_fetched:
-        one_sample: Any = [0]
-        with torch.device("cpu"):
-            # With a generator of its own, it draws none of the user's random numbers.
-            list(DataLoader(one_sample, generator=torch.Generator()))
-    return _has_fetched
+class _Probe(Dataset[int]):
+    was_asked_directly = False
+
+    def __getitem__(self, index: int) -> int:
+        return index
+
+    def __getattr__(self, name: str) -> Any:
+        self.was_asked_directly |= name == "__getitems__" and is_asked_directly(self, _getframe(1))
+        raise AttributeError(name)
+
+
+@functools.cache
+def torch_asks_as_expected() -> bool:
+    """Whether `is_asked_directly` recognises the DataLoader of this torch."""
+    with torch.device("cpu"):
+        # With a generator of its own, it draws none of the user's random numbers.
+        list(DataLoader(probe := _Probe(), sampler=[0], generator=torch.Generator()))
+    return probe.was_asked_directly

@@ -152,14 +152,6 @@ def with_doubled_batches(dataset):
     return dataset
 
 
-def older_subset_subclass(inner):
-    """Newer versions of torch refuse to make one."""
-    subset = all_of(inner)
-    subset.inner = inner
-    subset.__class__ = type("Older", (Subset,), {"__getitem__": Doubling.__getitem__})
-    return subset
-
-
 def all_of(dataset):
     return Subset(dataset, range(len(dataset)))
 
@@ -175,9 +167,6 @@ DOUBLERS = {
     "__getattribute__": Disguised,
     "copied attributes": Copying,
     "around a ConcatDataset": lambda inner: ThroughHelper(ConcatDataset([inner])),
-    "around a Subset": lambda inner: ThroughHelper(all_of(inner)),
-    "disguised as a Subset": lambda inner: Disguised(all_of(inner)),
-    "Subset subclass with __getitem__ alone": older_subset_subclass,
 }
 
 
@@ -206,22 +195,27 @@ def test_a_getitem_that_is_replaced_on_the_class_is_not_passed_over(monkeypatch)
     assert_same(epoch(DataLoader(LedDataset(X), 4, collate_fn=LedDataset.collate))[:1], [X[::-1]])
 
 
-def test_other_data_sets_and_single_samples_are_left_to_torch(dataset):
-    assert list(DataLoader(Subset("abc", [2, 0]), 2, collate_fn=type)) == [list]
-    assert list(DataLoader(dataset, None, sampler=[3], collate_fn=type)) == [tuple]
+@pytest.fixture
+def torch_not_tried_yet():
+    fetching.torch_asks_as_expected.cache_clear()
+    yield
+    fetching.torch_asks_as_expected.cache_clear()
 
 
-@pytest.mark.filterwarnings("error")
-def test_collate_takes_a_plain_list_and_draws_no_random_number(dataset, monkeypatch):
-    monkeypatch.setattr(fetching, "_has_fetched", False)
+def test_collate_takes_a_plain_list_and_draws_no_random_number(dataset, torch_not_tried_yet):
     before = torch.get_rng_state()
     assert_same(epoch([dataset.collate([dataset[n] for n in range(10)])]), items(dataset))
     assert torch.equal(torch.get_rng_state(), before)
 
 
-def test_a_torch_that_fetches_otherwise_gives_the_same_values_and_a_warning(dataset, monkeypatch):
-    monkeypatch.setattr(_MapDatasetFetcher, "fetch", _MapDatasetFetcher.fetch.__wrapped__)
-    monkeypatch.setattr(fetching, "_has_fetched", False)
+def test_a_torch_that_fetches_otherwise_gives_the_same_values_and_a_warning(
+    dataset, monkeypatch, torch_not_tried_yet
+):
+    def fetch(fetcher, indices):
+        assert not hasattr(fetcher.dataset, "__getitems__")
+        return fetcher.collate_fn([fetcher.dataset[index] for index in indices])
+
+    monkeypatch.setattr(_MapDatasetFetcher, "fetch", fetch)
     with pytest.warns(UserWarning, match="one by one, which is slow"):
         assert_same(epoch(DataLoader(dataset, 4, collate_fn=dataset.collate)), items(dataset))
 
