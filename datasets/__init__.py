@@ -23,6 +23,7 @@ from multiled.datasets._reports.info import info
 from multiled.datasets._reports.show import show
 from multiled.datasets._store.reader import DamagedStoreError
 from multiled.datasets._store.verify import verify
+from multiled.datasets._tasks import registry as _registry
 from multiled.datasets._tasks.api import get_dataset, make_loaders
 from multiled.datasets._tasks.downloading import download
 from multiled.datasets._tasks.opening import SimulatedDataWarning
@@ -67,6 +68,7 @@ __all__ = [
     "verify",
 ]
 _publish(__name__, __all__)
+_registry.register_public_sets(_public_sets.TASKS)
 
 if not TYPE_CHECKING:
     # Lightning is optional, and takes seconds to import.

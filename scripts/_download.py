@@ -1,6 +1,6 @@
 """``multiled download``."""
 
-from typing import Annotated, Any, cast
+from typing import Annotated
 
 import typer
 
@@ -16,4 +16,4 @@ def command(
     """Fetch a public task, and make it ready to load."""
     from multiled.datasets import download
 
-    tell(f"{task} is ready in {download(task, root, target=cast(Any, target))}")
+    tell(f"{task} is ready in {download(task, root, target=target)}")

@@ -13,7 +13,9 @@ from multiled.scripts._options import (
     Output,
     Pitch,
     PixelSize,
+    SplitSeed,
     Stride,
+    TestFraction,
     Tile,
     ValFraction,
     Wavelength,
@@ -29,8 +31,7 @@ def command(
         list[str],
         typer.Argument(
             metavar="SOURCE...",
-            help="Each a field of view, or an array of many: a folder of images, a TIFF "
-            "(also OME, ImageJ, Micro-Manager and NDTiff), OME-Zarr, MAT, HDF5, .npy or .npz.",
+            help="Each a field of view, or an array of many: a file, or a folder of images.",
         ),
     ],
     output: Output,
@@ -41,8 +42,8 @@ def command(
         ),
     ] = None,
     colors: Annotated[
-        int, option("--colors", "N", "Each N sources in a row are one field's colours.")
-    ] = 1,
+        int | None, option("--colors", "N", "Each N sources in a row are one field's colours.")
+    ] = None,
     key: Annotated[
         str | None, option("--key", "NAME", "Which array, if a file has several.")
     ] = None,
@@ -52,6 +53,10 @@ def command(
     ] = None,
     plane: Annotated[
         str | None, option("--plane", "NAME", "Of colour frames: red, green, blue or all.")
+    ] = None,
+    crop: Annotated[
+        str | None,
+        option("--crop", "TOP,LEFT,HEIGHT,WIDTH", "Read only this part of each frame, in pixels."),
     ] = None,
     grid: Annotated[str | None, option("--grid", "RxC", "The LED grid, such as 15x15.")] = None,
     order: Annotated[
@@ -100,13 +105,13 @@ def command(
     ] = None,
     tile: Tile = None,
     stride: Stride = None,
-    cover: Cover = False,
+    cover: Cover = None,
     dark: Annotated[
-        str | None, option("--dark", "FILE", "A dark frame to subtract, down to 0.")
+        str | None, option("--dark", "PATH", "A dark frame, or one for each LED, to subtract.")
     ] = None,
     flat: Annotated[
         str | None,
-        option("--flat", "FILE", "A blank slide's frame, or one for each LED, to divide by."),
+        option("--flat", "PATH", "A blank slide's frame, or one for each LED, to divide by."),
     ] = None,
     exposure: Annotated[
         str | None, option("--exposure", "FILE|LIST", "A number for each LED, to divide by.")
@@ -128,13 +133,11 @@ def command(
     ] = None,
     group: Group = None,
     val_fraction: ValFraction = None,
-    test_fraction: Annotated[
-        float, option("--test-fraction", "F", "The share for test; else none.")
-    ] = 0.0,
-    split_seed: Annotated[int, option("--split-seed", "S", "Fixes which fields are held out.")] = 0,
+    test_fraction: TestFraction = None,
+    split_seed: SplitSeed = None,
     dtype: Annotated[
-        str, option("--dtype", "TYPE", "For floats: float16 (default) or float32.")
-    ] = "float16",
+        str | None, option("--dtype", "TYPE", "For floats: float16 (default) or float32.")
+    ] = None,
     scale: Annotated[
         float | None, option("--scale", "S", "Record a factor that loaders multiply by.")
     ] = None,
@@ -144,7 +147,7 @@ def command(
     options = {
         **locals(),
         "sources": expanded(sources),
-        "targets": expanded(targets or []),
+        "targets": targets and expanded(targets),
         "wavelength": wavelengths(wavelength),
         "center": numbers("--center", center, "such as 7,7.2"),
     }

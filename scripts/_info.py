@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import typer
 
@@ -19,7 +19,7 @@ def command(
     """Describe a task or a store."""
     from multiled.datasets import info
 
-    facts = info(task, root, target=cast(Any, target))
+    facts = info(task, root, target=target)
     if as_json:
         print(json.dumps(facts, indent=2))
         return
@@ -37,6 +37,11 @@ def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
         "simulated data, not measurements" if facts["simulated"] else facts["origin"]["kind"],
     )
     yield "samples", f"{facts['samples']}: {pairs(facts['splits'])}"
+    if facts["fields"]:
+        sizes = (f"{one['count']} of {tuple(one['size'])}" for one in facts["fields"])
+        yield "fields", ", ".join(sizes)
+    if facts["group"]:
+        yield "split by", facts["group"]
     yield "stack", f"{tuple(facts['shape'])}, {facts['dtype']}"
     yield (
         "LEDs",
@@ -71,3 +76,30 @@ def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for name in ("levels", "columns"):
         if facts[name]:
             yield name, ", ".join(map(str, facts[name]))
+    for number, step in enumerate(facts["history"], 1):
+        yield "history" if number == 1 else "", f"{number}. {_step_text(step)}"
+
+
+def _step_text(step: dict[str, Any]) -> str:
+    def listed(values: dict[str, Any]) -> str:
+        said = {
+            name: one for name, one in values.items() if one not in (None, []) and one is not False
+        }
+        return ", ".join(f"{name} {_short(value)}" for name, value in said.items())
+
+    text = " ".join(filter(None, [step["step"], _short(step["inputs"], " ")]))
+    if step["output"]:
+        text += f" to {step['output']}"
+    if step["step"] == "reconstruct":
+        text += f", by version {step['method_version']} of the solver"
+    if settings := listed(step["settings"]):
+        text += f", with {settings}"
+    return f"{text}; found {listed(step['results'])}" if step["results"] else text
+
+
+def _short(value: Any, separator: str = ",") -> str:
+    from multiled.transforms._base.messages import first_few
+
+    if isinstance(value, list):
+        return first_few([_short(one) for one in value], 6, separator)
+    return f"{value:g}" if isinstance(value, float) else str(value)

@@ -56,9 +56,16 @@ Group = Annotated[
     option("--group", "COLUMN", "A column whose groups stay in one split."),
 ]
 ValFraction = Annotated[float | None, option("--val-fraction", "F", "The share for val; else 0.2.")]
-Cover = Annotated[bool, typer.Option("--cover", help="Add the tiles that reach the margins.")]
+TestFraction = Annotated[float | None, option("--test-fraction", "F", "The share for test.")]
+SplitSeed = Annotated[int | None, option("--split-seed", "S", "Fixes which fields are held out.")]
+Cover = Annotated[
+    bool | None,
+    typer.Option(
+        "--cover/--no-cover", help="Add the tiles that reach the margins.", show_default=False
+    ),
+]
 InputStore = Annotated[str, typer.Argument(metavar="IN.h5", help="A store, as import writes it.")]
 Target = Annotated[
     str | None,
-    option("--target", "NAME", "BSCCM's: class, class10, markers, fluorescence or phase."),
+    option("--target", "NAME", "Which labels, of a public set that has several."),
 ]

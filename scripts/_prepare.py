@@ -1,6 +1,6 @@
 """``multiled prepare``."""
 
-from typing import Annotated, Any, cast
+from typing import Annotated
 
 import typer
 
@@ -17,4 +17,4 @@ def command(
     """Turn a task's own files into a store with identical batches."""
     from multiled.datasets import prepare
 
-    tell(f"Wrote {prepare(task, root, target=cast(Any, target), force=force)}")
+    tell(f"Wrote {prepare(task, root, target=target, force=force)}")

@@ -9,7 +9,9 @@ from multiled.scripts._options import (
     Group,
     InputStore,
     Output,
+    SplitSeed,
     Stride,
+    TestFraction,
     Tile,
     ValFraction,
     option,
@@ -30,20 +32,16 @@ def command(
     ] = None,
     tile: Tile = None,
     stride: Stride = None,
-    cover: Cover = False,
+    cover: Cover = None,
     group: Group = None,
     val_fraction: ValFraction = None,
-    test_fraction: Annotated[
-        float | None, option("--test-fraction", "F", "The share for test; else none.")
-    ] = None,
-    split_seed: Annotated[
-        int | None, option("--split-seed", "S", "Fixes which fields are held out.")
-    ] = None,
+    test_fraction: TestFraction = None,
+    split_seed: SplitSeed = None,
     device: Annotated[str, option("--device", "NAME", "Such as cuda; else the CPU.")] = "cpu",
     force: Force = False,
 ) -> None:
     """Write a store whose labels are the reconstructed amplitude and phase."""
-    options = {**locals()}
+    options = {**locals(), "cover": bool(cover)}
     from multiled.datasets import info, reconstruct_store
 
     path = reconstruct_store(**options)

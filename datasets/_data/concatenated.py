@@ -42,7 +42,9 @@ class Concatenated(StoredArray):
         )
         if len(arrays) < len(self._sources) or not is_alike:
             return None
-        starts, strides = np.array([(one.ctypes.data, one.strides[0]) for one in arrays]).T
+        starts, strides = np.array(
+            [(one.ctypes.data, one.strides[0]) for one in arrays], np.int64
+        ).T
         return ScatteredSamples(arrays, starts[self._part] + self._row * strides[self._part])
 
     def __getstate__(self) -> dict[str, Any]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from multiled.datasets._data.labels import column_values, distinct_texts
@@ -51,28 +53,39 @@ def shows_one_place(samples: Samples) -> bool:
     return is_import and not column_groups(samples, place).any()
 
 
-def groups_to_keep(samples: Samples, column: str | None) -> Array:
-    """Return the smallest groups that divide none of the column's, and none that are recorded."""
+def linked_groups(groupings: Sequence[Array]) -> Array:
+    """Return the smallest groups that divide no group of any of these, each numbered from 0."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
+    groups, *others = groupings
+    for other in others:
+        # A graph of both kinds of group, in which each sample links its two.
+        ends = np.array([groups, other + groups.max() + 1], np.int32)  # scipy 1.11 takes no wider
+        size = ends.max() + 1
+        links = coo_array((np.ones(len(groups), bool), tuple(ends)), shape=(size, size))
+        groups = connected_components(links, directed=False)[1][groups]
+    return groups
+
+
+def groups_to_keep(samples: Samples, column: str | None) -> Array:
+    """Return the smallest groups that divide none of the column's, and none that are recorded."""
     if (chosen := column or samples.group) is None:
         return np.arange(len(samples))
     groups = column_groups(samples, chosen)
-    if column is None or samples.group is None or shows_one_place(samples):
+    recorded = [
+        name for name in (samples.group, *samples.other_groups) if name not in (None, chosen)
+    ]
+    if not recorded or shows_one_place(samples):
         return groups
-    # A graph of both kinds of group, in which each sample links its two.
-    recorded = column_groups(samples, samples.group) + groups.max() + 1
-    size = recorded.max() + 1
-    ends = np.array([groups, recorded], np.int32)  # scipy 1.11 takes no wider ones
-    links = coo_array((np.ones(len(groups), bool), tuple(ends)), shape=(size, size))
-    count, component = connected_components(links, directed=False)
-    if count == 1 and groups.any():
+    linked = linked_groups([groups, *(column_groups(samples, str(name)) for name in recorded)])
+    if groups.any() and not linked.any():
         raise InputError(
-            f"No split by {column!r} keeps the recorded groups of {samples.group!r} whole. "
-            f"Choose another group, or import again with {option_of_another_command('group')}."
+            f"No split by {chosen!r} keeps the recorded groups of "
+            f"{' and '.join(map(repr, recorded))} whole. Choose another group, or import again "
+            f"with {option_of_another_command('group')}."
         )
-    return np.asarray(component[groups])
+    return linked
 
 
 def check_tiles_apart(train: Samples, val: Samples) -> None:

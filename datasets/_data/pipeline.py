@@ -37,6 +37,7 @@ class Pipeline:
         _, _, height, width = samples.stacks.shape
         labels = samples.labels
         stored = BatchSpec(samples.layout, (height, width), labels.kind, labels.shape, brightness)
+        stored = stored._replace(off_axis_fields=samples.off_axis_fields())
         self._steps, spec = bind(
             self.transforms, stored, lambda steps: self._sample(steps, 0, 0, 0)
         )

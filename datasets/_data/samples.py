@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from multiled.datasets._data.concatenated import Concatenated
+from multiled.datasets._data.field_table import FieldTable
 from multiled.datasets._data.labels import Labels, column_values, joined_column
 from multiled.datasets._engine.source import Source
 from multiled.transforms._base.arrays import Array
@@ -35,11 +36,13 @@ class Samples:
     own_transforms: tuple[Function, ...] = ()
     # The column whose groups must stay whole if a recorded split is drawn anew.
     group: str | None = None
+    # Further such columns, which earlier steps or other parts of a merged store were split by.
+    other_groups: tuple[str, ...] = ()
     class_names: tuple[str, ...] | None = None
     # What each plane of an image label is, if that is recorded.
     label_planes: Sequence[str] | None = None
-    # The size of the whole fields that the samples are tiles of, if that is recorded.
-    frame: Sequence[int] | None = None
+    # The fields of view that the samples come from, if they are those of a store.
+    fields: FieldTable | None = None
     simulated: bool = False
     on_device: bool = False
 
@@ -57,7 +60,7 @@ class Samples:
         count = len(stacks)
         labels = Labels.none(count) if labels is None else labels
         layout = layout_for(stacks.shape[1], layout)
-        samples = cls(stacks, labels, layout, np.arange(count), **known)
+        samples = cls(stacks, labels, layout, np.arange(count, dtype=np.int64), **known)
         for part in (labels.source, *samples.columns.values()):
             if part.shape[:1] != (count,):
                 raise InputError(
@@ -82,7 +85,7 @@ class Samples:
     def extra(self, name: str, fill_missing: float | None) -> Array:
         """Return the column that a loader's `extras` names."""
         if name == "index":
-            return np.arange(len(self))
+            return np.arange(len(self), dtype=np.int64)
         values = column_values(self.columns, name, self.rows)
         if values.dtype.kind == "f" and (missing := np.isnan(values)).any():
             if fill_missing is None:
@@ -103,6 +106,10 @@ class Samples:
         with np.errstate(over="ignore"):
             return values.astype(self.stacks.dtype)
 
+    def off_axis_fields(self) -> list[str]:
+        """Name the fields for which the board lay far from where the layout has it."""
+        return [] if self.fields is None else self.fields.off_axis(self.rows, self.layout)
+
     def brightness(self) -> Brightness:
         return Brightness(self.probe, self.layout)
 
@@ -116,6 +123,7 @@ class TaskContents(NamedTuple):
     # Those of the store that the samples are read from, if there is one.
     path: Path | None = None
     format_version: int | None = None
+    history: Sequence[Mapping[str, Any]] = ()
 
 
 def check_alike(parts: Sequence[Samples]) -> None:
@@ -170,6 +178,7 @@ def joined(parts: Sequence[Samples]) -> Samples:
         stacks=join([part.stacks for part in parts]),
         labels=Labels(join([part.labels.as_returned for part in parts]), first.labels.kind),
         columns={name: Source(column(name), f"column {name!r}") for name in shared},
+        fields=None,
         simulated=any(part.simulated for part in parts),
         rows=np.arange(sum(map(len, parts))),
     )

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, Literal, overload
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,7 +19,11 @@ from multiled.transforms.optics._patches import taper
 _MOVE_PIXELS = (CenterCrop, Flip, RandomCrop, RandomDihedral, Rot90)
 
 
-def stitch(tiles: Any, dataset: LedDataset) -> Tensor:
+@overload
+def stitch(tiles: Any, dataset: LedDataset, *, as_list: Literal[False] = False) -> Tensor: ...
+@overload
+def stitch(tiles: Any, dataset: LedDataset, *, as_list: Literal[True]) -> list[Tensor]: ...
+def stitch(tiles: Any, dataset: LedDataset, *, as_list: bool = False) -> Tensor | list[Tensor]:
     """Put a picture for each of a data set's tiles, such as a model's output, into whole fields.
 
     Where tiles overlap, floats are blended, and whole numbers come from the tile whose middle is
@@ -31,12 +36,14 @@ def stitch(tiles: Any, dataset: LedDataset) -> Tensor:
         factor.
     dataset : LedDataset
         Imported or reconstructed with `tile`, and with no flip or crop.
+    as_list : bool
+        Return a list, in which each field has its own size.
 
     Returns
     -------
     (fields, ..., H, W) tensor of floats
         For the fields in ``dataset.columns["field"]``, in ascending order. What no tile covers is
-        NaN.
+        NaN. Fields of different sizes are padded with NaN, below and to the right, to the largest.
 
     Examples
     --------
@@ -67,14 +74,18 @@ def stitch(tiles: Any, dataset: LedDataset) -> Tensor:
             f"that, as (N, ..., h, w); got {tuple(tiles.shape)}"
         )
 
-    size = samples.frame or [
-        max(sides) for sides in zip(*(one.size for one in fields), strict=True)
-    ]
+    sizes = np.array([field.size for field in fields])
+    if samples.fields is not None:  # which also knows the margin that no tile covers
+        sizes = np.maximum(sizes, samples.fields.column("size")[[one.number for one in fields]])
+    sizes *= zoom
     height, width = tiles.shape[-2:]
     dtype = torch.promote_types(tiles.dtype, torch.float32)
-    weight = taper((height, width), 0, max(height, width) / 2).to(tiles.device)
-    out: Tensor = tiles.new_zeros(
-        len(fields), *tiles.shape[1:-2], *(zoom * s for s in size), dtype=dtype
+    weight = taper((height, width), 0, max(height, width) / 2, tiles.device)
+    planes = tiles.shape[1:-2]
+    out: Tensor | list[Tensor] = (
+        [tiles.new_zeros(*planes, *size, dtype=dtype) for size in sizes.tolist()]
+        if as_list
+        else tiles.new_zeros(len(fields), *planes, *sizes.max(axis=0).tolist(), dtype=dtype)
     )
     blends = tiles.is_floating_point() or tiles.is_complex()
     for picture, field in zip(out, fields, strict=True):

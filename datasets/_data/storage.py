@@ -58,20 +58,24 @@ def load(source: Source, title: str, progress: bool, dtype: np.dtype[Any]) -> Ar
     return loaded
 
 
-def streamed(source: Source, work: Callable[[tuple[slice, ...], Array], T]) -> Iterator[T]:
+def streamed(
+    source: Source, work: Callable[[tuple[slice, ...], Array], T], whole_frames: bool = False
+) -> Iterator[T]:
     """Yield the result of `work` on each block and its rounded values, in order, from threads."""
 
     def read(index: tuple[slice, ...]) -> T:
         return work(index, source.read(*index))
 
     with Workers(machine.thread_share()) as workers:
-        yield from workers.map(read, blocks(source))
+        yield from workers.map(read, blocks(source, whole_frames))
 
 
-def blocks(source: Source) -> Iterator[tuple[slice, ...]]:
+def blocks(source: Source, whole_frames: bool = False) -> Iterator[tuple[slice, ...]]:
     """Yield indices that cover a source in C order, each of a bounded number of bytes."""
     shape, itemsize = source.shape, source.array.dtype.itemsize
     limit = _LAZY_BLOCK_BYTES if source.array.memory is None else _BLOCK_BYTES
+    if whole_frames:
+        limit = max(limit, math.prod(shape[-2:]) * itemsize)
     axis = next(a for a in range(len(shape)) if math.prod(shape[a + 1 :]) * itemsize <= limit)
     step = limit // max(1, math.prod(shape[axis + 1 :]) * itemsize)
     for outer in np.ndindex(*shape[:axis]):

@@ -2,50 +2,112 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from multiled.datasets._data.field_table import FieldTable
 from multiled.datasets._data.labels import column_values
 from multiled.datasets._data.samples import Samples
 from multiled.datasets._data.splits import members_by_class
+from multiled.datasets._engine.source import Source
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._geometry.alignment import realigned
+from multiled.transforms._geometry.layout import LedLayout
 
 TILE_COLUMNS = ("field", "top", "left")
 
 
 class Field(NamedTuple):
+    number: int  # its row of the table of fields, if the samples have one
     members: Array  # its samples' places in the data set
     corners: Array  # (members, 2): their tops and lefts
     size: tuple[int, ...]  # as far as they reach
 
 
+def tile_places(columns: Mapping[str, Source], rows: Array) -> tuple[Array, Array] | None:
+    """Return some samples' fields, numbered from 0, and their corners; None if not recorded."""
+    if not set(TILE_COLUMNS) <= set(columns):
+        return None
+    field, *places = (column_values(columns, name, rows) for name in TILE_COLUMNS)
+    # A user's own columns may have these names, and mean something else.
+    if field.ndim != 1 or not all(_are_pixels(one) for one in places):
+        return None
+    return np.unique(field, return_inverse=True)[1], np.stack(places, axis=1).astype(np.int64)
+
+
+def _are_pixels(values: Array) -> bool:
+    return values.ndim == 1 and values.dtype.kind in "iuf" and bool((values >= 0).all())
+
+
+def evident_fields(columns: Mapping[str, Source], rows: Array, tile: Sequence[int]) -> FieldTable:
+    """Return the table of fields that some samples' columns show: as large as their tiles reach."""
+    if (places := tile_places(columns, rows)) is None:
+        return FieldTable.of_whole_samples(len(rows), tile)
+    of_sample, corners = places
+    sizes = np.zeros((of_sample.max() + 1, 2), np.int64)
+    np.maximum.at(sizes, of_sample, corners + tile)
+    return FieldTable.of(of_sample, {"size": sizes})
+
+
 def tiled_fields(samples: Samples) -> list[Field] | None:
     """Return the fields in ascending order; None if the samples do not record them."""
-    if not set(TILE_COLUMNS) <= set(samples.columns):
+    if (places := tile_places(samples.columns, samples.rows)) is None:
         return None
-    field, *places = (column_values(samples.columns, name, samples.rows) for name in TILE_COLUMNS)
-    corners, tile = np.stack(places, axis=1).astype(np.int64), samples.stacks.shape[2:]
+    (of_sample, corners), tile, numbers = places, samples.stacks.shape[2:], _numbers(samples)
     return [
-        Field(members, corners[members], tuple((corners[members].max(axis=0) + tile).tolist()))
-        for members in members_by_class(np.unique(field, return_inverse=True)[1])
+        Field(
+            int(numbers[members[0]]),
+            members,
+            corners[members],
+            tuple((corners[members].max(axis=0) + tile).tolist()),
+        )
+        for members in members_by_class(of_sample)
     ]
 
 
+def _numbers(samples: Samples) -> Array:
+    return samples.rows if samples.fields is None else samples.fields.of_sample.read()[samples.rows]
+
+
 def whole_pictures(samples: Samples) -> list[Field]:
-    """Return the fields if their tiles leave no gaps, and else each sample as a field."""
-    fields, tile = tiled_fields(samples), samples.stacks.shape[2:]
+    """Return each field whose tiles leave no gaps, and each other sample as a field of its own."""
+    tile, numbers = samples.stacks.shape[2:], _numbers(samples)
 
     def has_no_gaps(field: Field) -> bool:
         starts = [np.unique(along) for along in field.corners.T]
         steps = (np.diff(one, prepend=-side) for one, side in zip(starts, tile, strict=True))
-        is_grid = len(field.members) == len(starts[0]) * len(starts[1])
+        is_grid = len(np.unique(field.corners, axis=0)) == len(starts[0]) * len(starts[1])
         return is_grid and all(one.max() <= side for one, side in zip(steps, tile, strict=True))
 
-    if fields and len({field.size for field in fields}) == 1 and all(map(has_no_gaps, fields)):
-        return fields
-    return [Field(np.array([one]), np.zeros((1, 2), np.int64), tile) for one in range(len(samples))]
+    def each_alone(members: Array) -> list[Field]:
+        corner = np.zeros((1, 2), np.int64)
+        return [Field(int(numbers[one]), np.array([one]), corner, tile) for one in members]
+
+    if (fields := tiled_fields(samples)) is None:
+        return each_alone(np.arange(len(samples)))
+    return [
+        picture
+        for field in fields
+        for picture in ([field] if has_no_gaps(field) else each_alone(field.members))
+    ]
+
+
+def by_alignment(
+    samples: Samples, pictures: Sequence[Field]
+) -> list[tuple[LedLayout, list[Field]]]:
+    """Return each way in which the board lay, with the pictures that were taken so."""
+    if samples.fields is None or not samples.fields.has_own_alignments:
+        return [(samples.layout, list(pictures))]
+    alignments = samples.fields.alignments(samples.layout)
+    found: dict[bytes, tuple[LedLayout, list[Field]]] = {}
+    for picture in pictures:
+        own = {name: values[picture.number] for name, values in alignments.items()}
+        if (key := b"".join(one.tobytes() for one in own.values())) not in found:
+            found[key] = realigned(samples.layout, own), []
+        found[key][1].append(picture)
+    return list(found.values())
 
 
 class FieldStacks:

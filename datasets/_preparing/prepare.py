@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from multiled.datasets._data.concatenated import Concatenated
+from multiled.datasets._data.field_table import STEP_COLUMNS, FieldTable
 from multiled.datasets._data.samples import Samples, TaskContents, joined
 from multiled.datasets._data.splits import SPLITS
+from multiled.datasets._data.tiled_fields import evident_fields
 from multiled.datasets._engine.source import Source
-from multiled.datasets._preparing.copying import contents_of, write_copy
 from multiled.datasets._runtime.output_files import check_output
 from multiled.datasets._runtime.paths import PathLike
+from multiled.datasets._store.copying import blocks_of, contents_of
+from multiled.datasets._store.history import new_step
 from multiled.datasets._store.provenance import record
+from multiled.datasets._store.verify import refuse_damaged_stores
+from multiled.datasets._store.writer import ArrayWriter, write_store
 from multiled.datasets._tasks.locate import data_root, store_path
 from multiled.datasets._tasks.registry import require_task
 from multiled.datasets._tasks.task import Task
 from multiled.transforms._base.arrays import Array
-from multiled.transforms._base.choices import Target
 from multiled.transforms._base.errors import InputError, OptionError
 from multiled.transforms._base.messages import warn
 from multiled.transforms._base.option_names import subject
@@ -31,7 +36,7 @@ def prepare(
     task: str,
     root: PathLike | None = None,
     *,
-    target: Target | None = None,
+    target: str | None = None,
     force: bool = False,
     progress: bool = True,
 ) -> Path:
@@ -46,7 +51,8 @@ def prepare(
     root : path, optional
         The data's folder; else ``$MULTILED_DATA``, else ``./data``.
     target : str, optional
-        Which labels of BSCCM. Any but the default get ``<task>-<target>.h5``.
+        Which labels, of a public set that has several. Any but the default get
+        ``<task>-<target>.h5``.
     force : bool
         Replace the output if it exists.
     progress : bool
@@ -119,6 +125,7 @@ def _write(
         warn(f"Left out, since not every split has them: {names}")
     inputs |= dict.fromkeys(left_out)
     check_output(output, force, inputs)
+    refuse_damaged_stores(inputs, progress)
 
     labels = {
         level: [_label_rows(part) for part in one.values()] for level, one in label_parts.items()
@@ -138,9 +145,37 @@ def _write(
         for start, (split, part) in zip(starts, parts.items(), strict=False)
         if split in SPLITS
     }
-    contents = contents_of(all_samples, origin, splits)
-    stacks = [(part.stacks, part.rows) for part in parts.values()]
-    write_copy(output, contents, stacks, labels, force, progress)
+    step = new_step("prepare", inputs, output, {"task": found.name, "target": origin.get("target")})
+    contents = contents_of(all_samples, origin, [step], splits)
+    contents.fields = _fields(all_samples)
+    for level, pieces in labels.items():
+        together = Concatenated(pieces)
+        contents.labels[level] = together.shape[1:], together.dtype
+    with write_store(output, contents, force, progress) as (stack_writer, label_writers):
+        _copy_rows([(part.stacks, part.rows) for part in parts.values()], stack_writer)
+        for level, pieces in labels.items():
+            _copy_rows(pieces, label_writers[level])
+
+
+def _fields(samples: Samples) -> FieldTable:
+    if samples.fields is None:
+        return evident_fields(samples.columns, samples.rows, samples.stacks.shape[2:])
+    # The task serves a store, whose history is not this one's.
+    of_sample, columns = samples.fields.for_samples(samples.rows)
+    return FieldTable(
+        of_sample, {name: columns[name] for name in columns if name not in STEP_COLUMNS}
+    )
+
+
+def _copy_rows(pieces: Sequence[tuple[Source, Array]], writer: ArrayWriter) -> None:
+    """Write some rows of each of several sources, one after the other."""
+    first_row = 0
+    for source, rows in pieces:
+        if not np.array_equal(rows, np.arange(len(source))):
+            source = Source(Concatenated([(source, rows)]), source.name)
+        for (row, *within), values in blocks_of(source):
+            writer.put([first_row + row, *within], values)
+        first_row += len(rows)
 
 
 def _parts(opened: TaskContents) -> dict[str, Samples]:

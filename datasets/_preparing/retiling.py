@@ -1,96 +1,139 @@
-"""Cuts a store's samples into tiles, and keeps or redraws its splits."""
+"""Cuts a store's samples into tiles, and keeps its splits or draws them anew."""
 
 from __future__ import annotations
 
-import dataclasses
-import math
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from multiled.datasets._data.groups import PLACE_COLUMNS, groups_to_keep, shows_one_place
+from multiled.datasets._data.labels import column_values
 from multiled.datasets._data.samples import Samples
-from multiled.datasets._engine.source import Source
+from multiled.datasets._data.splits import SPLITS
+from multiled.datasets._data.tiled_fields import tile_places
 from multiled.datasets._formats.file_array import MAX_SAMPLES
 from multiled.datasets._formats.tables import heading
-from multiled.datasets._preparing.copying import copy_rows
-from multiled.datasets._preparing.importing.splitting import held_out_fractions, split_samples
+from multiled.datasets._preparing.importing.settings import given_options, with_defaults
+from multiled.datasets._preparing.importing.splitting import (
+    SplitOptions,
+    held_out_fractions,
+    split_samples,
+)
 from multiled.datasets._preparing.importing.tiles import Tiling
-from multiled.datasets._store.writer import ArrayWriter, StoreContents
+from multiled.datasets._store.writer import StoreContents
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.checks import spellings_of
 from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.messages import first_few, warn
 from multiled.transforms._base.option_names import option
 
-_BLOCK_VALUES = 2**21
 
-
-class NewSplits(NamedTuple):
-    """The import's; None where not given."""
-
-    group: str | None
-    val_fraction: float | None
-    test_fraction: float | None
-    split_seed: int | None
-
-
-def tiled_contents(
-    contents: StoreContents, samples: Samples, tiling: Tiling, options: NewSplits
-) -> StoreContents:
-    """Return what a store of these samples becomes once they are tiled."""
-    count, columns = len(samples) * len(tiling), dict(contents.columns)
-    if count > MAX_SAMPLES:
+def cut_into_tiles(contents: StoreContents, samples: Samples, tiling: Tiling) -> None:
+    """Change the description of a copy of these samples into that of their tiles."""
+    if not tiling.is_tiled:
+        return
+    if (count := len(samples) * len(tiling)) > MAX_SAMPLES:
         raise InputError(
             f"That makes {count} tiles, and the limit is {MAX_SAMPLES}. Check {option('stride')}."
         )
-    group = contents.group
-    if options.group is not None and group in (None, *PLACE_COLUMNS):
-        group = options.group if options.group in columns else heading(options.group)
-    if tiling.is_tiled:
-        columns.setdefault("field", np.arange(len(samples)))
-        columns = {name: np.repeat(one, len(tiling), axis=0) for name, one in columns.items()}
-        for name, corners in zip(("top", "left"), tiling.corners(), strict=True):
-            columns[name] = columns.get(name, 0) + np.tile(corners, len(samples))
-        group = group or "field"
-    return dataclasses.replace(
-        contents,
-        shape=(count, contents.shape[1], *tiling.size),
-        splits=_splits(contents, samples, tiling, options),
-        columns=columns,
-        group=group,
-        frame=contents.frame or (None if "top" in contents.columns else contents.shape[2:]),
-    )
+    columns = dict(contents.columns)
+    if tile_places(samples.columns, samples.rows) is None:
+        if taken := sorted({"field", "top", "left"} & set(columns)):
+            raise InputError(
+                f"{samples.stacks.name} has a column {taken[0]!r} of yours, and tiles need one of "
+                f"that name. Rename yours, or leave {option('tile')} out."
+            )
+        columns |= {"field": samples.rows, "top": 0 * samples.rows, "left": 0 * samples.rows}
+    rows = np.repeat(samples.rows, len(tiling))
+    columns = {name: values[rows] for name, values in columns.items()}
+    for name, corners in zip(("top", "left"), tiling.corners(), strict=True):
+        columns[name] = columns[name] + np.tile(corners, len(samples))
+    contents.shape, contents.columns = (count, contents.shape[1], *tiling.size), columns
+    contents.splits = {name: _tiles_of(one, tiling) for name, one in contents.splits.items()}
+    contents.fields = contents.fields and contents.fields.for_samples(rows)
+    contents.group = contents.group or "field"
 
 
-def _splits(
-    contents: StoreContents, samples: Samples, tiling: Tiling, options: NewSplits
+def split_anew_if_asked(
+    contents: StoreContents, samples: Samples, tiling: Tiling, options: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Draw the splits of the samples' tiles. Return the settings of that, if it was done."""
+    given = given_options(SplitOptions, options)
+    if "group" in given:
+        spellings = spellings_of(given["group"], samples.columns)
+        given["group"] = spellings[0] if len(spellings) == 1 else heading(given["group"])
+    if contents.splits and given.get("group") == samples.group:
+        given.pop("group", None)  # the recorded splits keep those groups whole already
+    if not given and (contents.splits or not tiling.is_tiled):
+        return {}
+
+    settings: SplitOptions = with_defaults(SplitOptions, given)
+    if "test" in contents.splits and "test_fraction" not in given:
+        test = np.unique(contents.splits["test"] // len(tiling))
+        contents.splits = _drawn_around_test(samples, test, tiling, settings)
+        replaced = {name: one for name, one in settings.items() if name != "test_fraction"}
+    else:
+        had_test, contents.splits = "test" in contents.splits, _drawn(samples, tiling, settings)
+        replaced = dict(settings)
+        if had_test:
+            warn(
+                f"{option('test_fraction')} replaces the test split of {samples.stacks.name}, so "
+                "samples that were held out may now be in train. Leave it out to keep that split."
+            )
+    if group := settings["group"]:
+        earlier = (samples.group, *samples.other_groups)
+        contents.other_groups = [
+            one for one in earlier if one and one not in (group, *PLACE_COLUMNS)
+        ]
+        contents.group = group
+    return replaced
+
+
+def _drawn(samples: Samples, tiling: Tiling, settings: SplitOptions) -> dict[str, Array]:
+    _refuse_regions(samples)
+    group = settings["group"]
+    one_place = len(samples) == 1 or (shows_one_place(samples) and group is None)
+    groups, fractions = groups_to_keep(samples, group), held_out_fractions(settings)
+    return split_samples(groups, one_place, tiling, fractions, settings["split_seed"])
+
+
+def _drawn_around_test(
+    samples: Samples, test: Array, tiling: Tiling, settings: SplitOptions
 ) -> dict[str, Array]:
-    if all(one is None for one in options) and (contents.splits or not tiling.is_tiled):
-        tiles = np.arange(len(tiling))
-        return {
-            name: (rows[:, None] * len(tiles) + tiles).ravel()
-            for name, rows in contents.splits.items()
-        }
-    one_place = len(samples) == 1 or (shows_one_place(samples) and options.group is None)
-    was_tiled = any(np.any(contents.columns.get(name)) for name in ("top", "left"))
-    if was_tiled and shows_one_place(samples):
+    """Return new train and val splits of the samples that are not in the recorded test split."""
+    _refuse_regions(samples)
+    groups, column = groups_to_keep(samples, settings["group"]), settings["group"] or samples.group
+    others = np.setdiff1d(samples.rows, test)
+    if len(leaking := others[np.isin(groups[others], groups[test])]):
+        names = dict.fromkeys(
+            map(str, column_values(samples.columns, str(column), leaking).tolist())
+        )
+        raise InputError(
+            f"The test split of {samples.stacks.name} stays as it is, but it shares these groups "
+            f"of {column!r} with the other samples: {first_few(list(names), 10)}. Leave the split "
+            f"options out, or pass {option('test_fraction')} to draw the test split anew too."
+        )
+    # The share for val is of all the samples, as in an import.
+    share_left = len(others) / len(samples)
+    fractions = {name: one / share_left for name, one in held_out_fractions(settings).items()}
+    if sum(fractions.values()) >= 1:
+        raise InputError(f"{option('val_fraction')} and the test split leave nothing for train")
+    own_groups = np.unique(groups[others], return_inverse=True)[1]
+    drawn = split_samples(own_groups, False, tiling, fractions, settings["split_seed"])
+    splits = {name: _tiles_of(others, tiling)[rows] for name, rows in drawn.items()}
+    splits["test"] = _tiles_of(test, tiling)
+    return {name: splits[name] for name in SPLITS if name in splits}
+
+
+def _refuse_regions(samples: Samples) -> None:
+    places = tile_places(samples.columns, samples.rows)
+    if places is not None and places[1].any() and shows_one_place(samples):
         raise InputError(
             f"The tiles of {samples.stacks.name} show one place, and its regions are already "
             f"split. Leave the split options out, or import it without {option('tile')}."
         )
-    fractions = held_out_fractions(options.val_fraction, options.test_fraction or 0)
-    groups = groups_to_keep(samples, options.group)
-    return split_samples(groups, one_place, tiling, fractions, options.split_seed or 0)
 
 
-def copy_tiles(stacks: Source, tiling: Tiling, writer: ArrayWriter) -> None:
-    """Write all of a source's stacks, cut into tiles."""
-    if not tiling.is_tiled:
-        copy_rows([(stacks, np.arange(len(stacks)))], writer)
-        return
-    planes = max(1, _BLOCK_VALUES // math.prod(stacks.shape[2:]))
-    for row in range(len(stacks)):
-        for channel in range(0, stacks.shape[1], planes):
-            values = stacks.read(slice(row, row + 1), slice(channel, channel + planes))
-            for sample, tiles in tiling.cut(row, values):
-                writer.put([sample, channel], tiles)
-            stacks.array.release()
+def _tiles_of(rows: Array, tiling: Tiling) -> Array:
+    return np.ravel(rows[:, None] * len(tiling) + np.arange(len(tiling)))

@@ -12,7 +12,6 @@ from multiled.datasets._data.samples import Samples
 from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._tasks.locate import data_root, locate
 from multiled.datasets._tasks.opening import SimulatedDataWarning, TaskData
-from multiled.transforms._base.choices import Target
 from multiled.transforms._geometry.layout import OPTICS
 from multiled.transforms._program.spec import NO_LABEL
 
@@ -21,7 +20,7 @@ _LARGEST_WITHOUT_SCALE = 10
 
 
 def info(
-    task: PathLike, root: PathLike | None = None, *, target: Target | None = None
+    task: PathLike, root: PathLike | None = None, *, target: str | None = None
 ) -> dict[str, Any]:
     """Say what a task or a store holds. It reads little of the stacks.
 
@@ -32,14 +31,15 @@ def info(
     root : path, optional
         The data's folder; else ``$MULTILED_DATA``, else ``./data``.
     target : str, optional
-        Which labels of BSCCM.
+        Which labels, of a public set that has several.
 
     Returns
     -------
     dict
         Plain data, as ``multiled info --json`` prints it. ``shape`` is a stack's (C, H, W).
         ``range`` is that of `x` before any scale, and ``suggested_scale`` brings large values to 1.
-        Unless ``range_is_exact``, both come from a few samples.
+        Unless ``range_is_exact``, both come from a few samples. ``history`` lists the steps
+        that made a store.
 
     Examples
     --------
@@ -97,8 +97,20 @@ def info(
             "center": layout.center and list(layout.center),
             **{name: np.asarray(getattr(layout, name)).tolist() for name in OPTICS},
         },
+        "group": shown.group,
+        "fields": _field_sizes(shown),
         "origin": origin,
+        "history": list(contents.history),
     }
+
+
+def _field_sizes(samples: Samples) -> list[dict[str, Any]] | None:
+    """Return how many fields there are of each size."""
+    if samples.fields is None:
+        return None
+    sizes, counts = np.unique(samples.fields.column("size"), axis=0, return_counts=True)
+    pairs = zip(sizes.tolist(), counts.tolist(), strict=True)
+    return [{"size": size, "count": count} for size, count in pairs]
 
 
 def _counts(classes: Any) -> dict[str, int]:

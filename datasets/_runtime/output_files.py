@@ -19,19 +19,31 @@ from multiled.transforms._base.option_names import option
 
 def check_output(path: Path, force: bool, inputs: Iterable[Path] = ()) -> None:
     """Refuse an output that would destroy something."""
-    if path.is_dir():
+    existing_folder(path)
+    # As it will be once its folders are made: new/../raw.npy is raw.npy, also while new is missing.
+    real = Path(os.path.realpath(path))
+    if real.is_dir():
         raise IsADirectoryError(f"{path} is a folder. Name a file to write.")
-    if not path.exists():
+    if not real.exists():
         return
-    if any(one.exists() and path.samefile(one) for one in inputs):
+    if any(_is_part_of(real, one) for one in inputs):
         raise InputError(f"{path} is also an input, and is never overwritten. Name another output.")
     if not force:
         raise _exists(path)
 
 
+def _is_part_of(file: Path, given: Path) -> bool:
+    """Whether a file is an input, or lies in an input's folder and is not named as stores are."""
+    if not given.is_dir():
+        return given.exists() and file.samefile(given)
+    return file.suffix.lower() not in (".h5", ".hdf5") and any(map(given.samefile, file.parents))
+
+
 def existing_folder(path: Path) -> Path:
     """Return the nearest folder above a path that is already there."""
-    return next(one for one in path.parents if one.exists())
+    if (folder := next((one for one in path.parents if one.exists()), None)) is None:
+        raise FileNotFoundError(f"{path} cannot be written, since {path.anchor} does not exist")
+    return folder
 
 
 def free_room(path: Path) -> int:

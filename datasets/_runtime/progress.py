@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any
 
-from multiled.transforms._base.messages import printable
+from multiled.transforms._base.messages import print_line, printable
 
 _SECONDS_IN_A_LOG = 60
 
@@ -15,7 +15,7 @@ def size_text(size: float) -> str:
     """Return a count of bytes as people read it."""
     from tqdm import tqdm
 
-    return str(tqdm.format_sizeof(size, "B"))
+    return str(tqdm.format_sizeof(min(size, sys.float_info.max), "B"))
 
 
 def progress_bar(total_bytes: int, title: str, shown: bool) -> Any:
@@ -29,12 +29,21 @@ def progress_bar(total_bytes: int, title: str, shown: bool) -> Any:
     is_watched = is_in_notebook or getattr(sys.stderr, "isatty", bool)()
     # A log file keeps every state of a bar.
     pace = {} if is_watched else dict.fromkeys(("mininterval", "maxinterval"), _SECONDS_IN_A_LOG)
-    is_hidden = not shown or os.environ.get("TQDM_DISABLE", "") not in ("", "0")
     return Bar(
         total=total_bytes,
         desc=printable(title),
         unit="B",
         unit_scale=True,
-        disable=is_hidden,
+        disable=_is_hidden(shown),
         **pace,
     )
+
+
+def remark(line: str, shown: bool) -> None:
+    """Say something that is no cause for a warning, where and when progress bars are shown."""
+    if not _is_hidden(shown):
+        print_line(line, sys.stderr)
+
+
+def _is_hidden(shown: bool) -> bool:
+    return not shown or os.environ.get("TQDM_DISABLE", "") not in ("", "0")

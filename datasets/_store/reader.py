@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from multiled.datasets._data.field_table import NOT_KNOWN, STEP_COLUMNS, FieldTable
 from multiled.datasets._data.labels import Labels
 from multiled.datasets._data.samples import Samples, TaskContents
 from multiled.datasets._engine.source import Source
@@ -17,10 +19,12 @@ from multiled.datasets._formats.hdf5 import H5_ERRORS, dataset_array, open_hdf5
 from multiled.datasets._formats.mapping import FileStamp
 from multiled.datasets._runtime.paths import existing_file
 from multiled.datasets._store import format as store_format
+from multiled.datasets._store.older_versions import upgraded_fields, upgraded_metadata
 from multiled.datasets._store.schema import Metadata
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.option_names import subject
+from multiled.transforms._geometry.alignment import FITTED, alignment_of
 
 DEFAULT_LEVEL = 2
 
@@ -49,24 +53,53 @@ class DamagedStoreError(InputError):
         return f"{self.args[0]} is damaged ({self.args[1]}). Restore a copy, or make it again."
 
 
+class OpenFile(NamedTuple):
+    file: Any  # h5py's
+    version: int
+    metadata: Metadata
+    frame: list[int] | None  # what version 2 has in place of the table of fields
+
+    @property
+    def small_datasets(self) -> list[str]:
+        """Those that have one checksum for the whole, but for the metadata."""
+        return [
+            *map(store_format.split_path, self.metadata.splits),
+            *map(store_format.column_path, self.metadata.columns),
+            *[store_format.SAMPLE_FIELDS] * (self.version >= 3),
+            *map(store_format.field_column_path, self.metadata.fields),
+        ]
+
+    @property
+    def large_datasets(self) -> list[str]:
+        """Those that have a checksum for each sample."""
+        return [store_format.STACKS, *map(store_format.labels_path, self.metadata.label_levels)]
+
+
 @contextlib.contextmanager
-def open_store(path: Path) -> Iterator[tuple[Any, Metadata]]:
-    """Yield a store's h5py file and its metadata."""
+def open_store(path: Path) -> Iterator[OpenFile]:
+    """Yield a store's open file. Whatever cannot be made sense of within counts as damage."""
     with open_hdf5(existing_file(path)) as file:
-        try:
-            _check_format(file, path)
+        with _as_damage(path):
+            recorded = file.attrs["format_version"] if _is_store(file) else None
+        version = _checked_version(recorded, path)
+        with _as_damage(path):
             if not store_format.is_intact(file[store_format.METADATA]):
-                raise DamagedStoreError(path, "its metadata does not match its checksum")
-            yield file, _metadata(file, path)
-        except H5_ERRORS as error:
-            raise_if_system_error(error)
-            raise DamagedStoreError(path, error) from None
+                raise InputError("its metadata does not match its checksum")
+            values, frame = json.loads(file[store_format.METADATA][()]), None
+            if version < 3:
+                values, frame = upgraded_metadata(values, version)
+            yield OpenFile(file, version, Metadata.from_plain_data(values), frame)
 
 
-def _metadata(file: Any, path: Path) -> Metadata:
+@contextlib.contextmanager
+def _as_damage(path: Path) -> Iterator[None]:
     try:
-        return Metadata.from_json(file[store_format.METADATA][()], file.attrs["format_version"])
-    except (ValueError, TypeError) as error:
+        yield
+    except DamagedStoreError:
+        raise
+    # h5py, json and numpy each have their own ways to refuse what no store holds.
+    except (*H5_ERRORS, ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
+        raise_if_system_error(error)
         raise DamagedStoreError(path, error) from None
 
 
@@ -84,17 +117,20 @@ def _is_store(file: Any) -> bool:
     )
 
 
-def _check_format(file: Any, path: Path) -> None:
-    if not _is_store(file):
+def _checked_version(version: Any, path: Path) -> int:
+    if version is None:
         raise InputError(
             f"{path} is an HDF5 file, but not a finished multiled store. "
             f"To make one of it, run: multiled import {path.name} -o OUT.h5"
         )
-    if (version := file.attrs["format_version"]) not in range(1, store_format.VERSION + 1):
+    if not isinstance(version, np.integer) or version < 1:
+        raise DamagedStoreError(path, f"its format version is {version}")
+    if version > store_format.VERSION:
         raise InputError(
             f"{path} has format version {version}, and this multiled reads up to "
             f"version {store_format.VERSION}. Upgrade multiled."
         )
+    return int(version)
 
 
 class Store:
@@ -102,53 +138,89 @@ class Store:
 
     def __init__(self, path: Path) -> None:
         self.path, stamp = path, FileStamp.of(existing_file(path))
-        with open_store(path) as (file, metadata):
+        with open_store(path) as opened:
+            file, self.version, metadata, _ = opened
             file_bytes = stamp.map()
 
-            def source(key: str, divisor: float = 1) -> Source:
+            def source(key: str, texts: list[str] | None = None, divisor: float = 1) -> Source:
                 name = str(path) if key == store_format.STACKS else f"{path}:{key}"
-                return Source(
-                    dataset_array(file[key], stamp, file_bytes, name), name, divisor=divisor
-                )
+                array = dataset_array(file[key], stamp, file_bytes, name)
+                values = array if texts is None else np.array(texts, object)[array.read()]
+                return Source(values, name, divisor=divisor)
 
             self.metadata = metadata
             self.levels: list[int] = metadata.levels
             self.origin: dict[str, Any] = metadata.origin
-            self._stacks = source(store_format.STACKS, metadata.divisor)
-            self._labels = {
-                level: source(store_format.labels_path(level)) for level in metadata.label_levels
+            # The stacks and each level's labels, and their checksums, by their dataset's name.
+            self.arrays = {
+                key: source(key, divisor=metadata.divisor if key == store_format.STACKS else 1)
+                for key in opened.large_datasets
             }
+            self.checksums = {key: source(store_format.checksums_path(key)) for key in self.arrays}
+            self._stacks = self.arrays[store_format.STACKS]
             self._columns = {
-                name: source(store_format.column_path(name)) for name in metadata.columns
+                name: source(store_format.column_path(name), metadata.long_texts.get(name))
+                for name in metadata.columns
             }
-            self._version = int(file.attrs["format_version"])
-            for name, texts in metadata.long_texts.items():
-                numbers = self._columns[name].array.read()
-                self._columns[name] = Source(np.array(texts, object)[numbers], f"{path}:{name}")
             self.splits = {
                 name: file[store_format.split_path(name)][()] for name in metadata.splits
             }
+            self._check_samples()
+            if self.version < 3:
+                self.fields = upgraded_fields(metadata, opened.frame, self._stacks, self._columns)
+            else:
+                columns = {
+                    name: source(store_format.field_column_path(name), texts)
+                    for name, texts in metadata.fields.items()
+                }
+                self.fields = FieldTable(source(store_format.SAMPLE_FIELDS), columns)
+                self._check_fields()
+
+    def _check_samples(self) -> None:
+        count, channels, _, _ = self._stacks.shape
+        parts = (*self.arrays.values(), *self.checksums.values(), *self._columns.values())
+        if any(part.shape[:1] != (count,) for part in parts):
+            raise InputError("its arrays differ in their number of samples")
+        if channels != len(self.metadata.layout):
+            raise InputError("its layout does not fit its stacks")
         used = np.concatenate([np.zeros(0, np.int64), *self.splits.values()])
-        if len(np.unique(used)) < len(used) or ((used < 0) | (used >= len(self._stacks))).any():
-            raise DamagedStoreError(path, "its splits overlap, or name samples that it lacks")
+        if len(np.unique(used)) < len(used) or not _are_rows(used, count):
+            raise InputError("its splits overlap, or name samples that it lacks")
+
+    def _check_fields(self) -> None:
+        fields, count = self.fields, self.fields.num_fields
+        shapes = {name: column.shape for name, column in fields.columns.items()}
+        known: dict[str, tuple[int, ...]] = {"size": (count, 2)}
+        if set(shapes) & set(FITTED):
+            alignment = alignment_of(self.metadata.layout)
+            known |= {name: (count, *value.shape) for name, value in alignment.items()}
+        steps = (fields.column(name) for name in STEP_COLUMNS if name in shapes)
+        if (
+            fields.of_sample.shape != (len(self._stacks),)
+            or not _are_rows(fields.of_sample.read(), count)
+            or any(shape[:1] != (count,) for shape in shapes.values())
+            or any(shapes.get(name) != shape for name, shape in known.items())
+            or not all(
+                _are_rows(one[one != NOT_KNOWN], len(self.metadata.history)) for one in steps
+            )
+        ):
+            raise InputError("its table of fields does not fit its samples or its history")
 
     @property
     def simulated(self) -> bool:
         return bool(self.origin["kind"] == "simulated")
 
-    def stack_checksums(self) -> Array:
-        with open_store(self.path) as (file, _):
-            return np.asarray(file[store_format.checksums_path(store_format.STACKS)])
-
     def contents(self, level: int | None) -> TaskContents:
         samples = self.samples(level)
         splits = {name: samples.subset(rows) for name, rows in self.splits.items()}
-        return TaskContents(samples, splits, self.origin, self.path, self._version)
+        return TaskContents(
+            samples, splits, self.origin, self.path, self.version, self.metadata.history
+        )
 
     def samples(self, level: int | None) -> Samples:
         """Return all samples, with the labels of a level."""
-        labels, metadata = self._labels.get(self._chosen_level(level)), self.metadata
-        names = metadata.class_names
+        labels = self.arrays.get(store_format.labels_path(self._chosen_level(level)))
+        metadata, names = self.metadata, self.metadata.class_names
         return Samples.of(
             self._stacks,
             None if labels is None else Labels(labels, metadata.label_kind),
@@ -159,7 +231,8 @@ class Store:
             class_names=None if names is None else tuple(names),
             simulated=self.simulated,
             label_planes=metadata.label_planes,
-            frame=metadata.frame,
+            other_groups=tuple(metadata.other_groups),
+            fields=self.fields,
         )
 
     def samples_of_any_level(self) -> Samples:
@@ -182,3 +255,7 @@ class Store:
                 f"{', '.join(map(str, self.levels))}."
             )
         return level
+
+
+def _are_rows(numbers: Array, count: int) -> bool:
+    return numbers.dtype.kind == "i" and bool(((numbers >= 0) & (numbers < count)).all())

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +12,8 @@ import xxhash
 from multiled.datasets._runtime.paths import PathLike, as_path
 from multiled.datasets._runtime.progress import progress_bar
 from multiled.datasets._store import format as store_format
-from multiled.datasets._store.reader import DamagedStoreError, open_store
+from multiled.datasets._store.reader import DamagedStoreError, is_store, open_store
+from multiled.transforms._base.messages import first_few
 
 _BLOCK_BYTES = 2**25
 
@@ -53,13 +56,9 @@ def verify(path: PathLike, *, progress: bool = True) -> Verification:
     True
     """
     path = as_path(path)
-    with open_store(path) as (file, metadata):
-        small = [
-            *map(store_format.split_path, metadata.splits),
-            *map(store_format.column_path, metadata.columns),
-        ]
-        parts = [name for name in small if not store_format.is_intact(file[name])]
-        per_sample = [store_format.STACKS, *map(store_format.labels_path, metadata.label_levels)]
+    with open_store(path) as opened:
+        file, per_sample = opened.file, opened.large_datasets
+        parts = [name for name in opened.small_datasets if not store_format.is_intact(file[name])]
         samples: set[int] = set()
         with progress_bar(
             sum(file[name].nbytes for name in per_sample), path.name, progress
@@ -74,13 +73,44 @@ def verify(path: PathLike, *, progress: bool = True) -> Verification:
     return Verification(sorted(samples), parts)
 
 
-def check_sample(path: Path, row: int) -> None:
-    """Raise if one sample's stack or labels do not match their checksums."""
-    with open_store(path) as (file, metadata):
-        for name in (store_format.STACKS, *map(store_format.labels_path, metadata.label_levels)):
-            expected = int(file[store_format.checksums_path(name)][row])
-            if store_format.checksum(file[name][row : row + 1]) != expected:
-                raise DamagedStoreError(path, f"sample {row} of {name} does not match its checksum")
+def require_intact(path: Path, progress: bool) -> None:
+    """Read a whole store, and refuse it if anything is damaged."""
+    if not (found := verify(path, progress=progress)):
+        raise damage_error(path, found.damaged_parts, found.damaged_samples)
+
+
+def refuse_damaged_stores(paths: Iterable[Path], progress: bool) -> None:
+    """Check the stores among some inputs, whose values a new store would vouch for."""
+    import h5py
+
+    for path in dict.fromkeys(paths):
+        if path.is_file() and h5py.is_hdf5(path) and is_store(path):
+            require_intact(path, progress)
+
+
+def check_small_datasets(path: Path) -> None:
+    """Raise if the splits, the columns or the table of fields do not match their checksums."""
+    with open_store(path) as opened:
+        damaged = [
+            one for one in opened.small_datasets if not store_format.is_intact(opened.file[one])
+        ]
+    if damaged:
+        raise damage_error(path, damaged, [])
+
+
+def check_samples(path: Path, rows: Iterable[int]) -> None:
+    """Raise if the stack or the labels of any of some samples do not match their checksums."""
+    with open_store(path) as opened:
+        for row, name in itertools.product(rows, opened.large_datasets):
+            expected = int(opened.file[store_format.checksums_path(name)][row])
+            if _checksum_by_planes(opened.file[name], row) != expected:
+                raise damage_error(path, [name], [row])
+
+
+def damage_error(path: Path, parts: list[str], samples: list[int]) -> DamagedStoreError:
+    listed = first_few([str(one) for one in samples], 20)
+    which = f"sample{'s' * (len(samples) > 1)} {listed} of " if samples else ""
+    return DamagedStoreError(path, f"the checksum does not match for {which}{', '.join(parts)}")
 
 
 def _row_checksums(dataset: Any, shown: Any) -> dict[int, int]:
@@ -96,11 +126,18 @@ def _row_checksums(dataset: Any, shown: Any) -> dict[int, int]:
                     {start + n: store_format.checksum(rows[n : n + 1]) for n in range(len(rows))}
                 )
             else:
-                hasher = xxhash.xxh3_64()
-                for plane in range(dataset.shape[1]):
-                    hasher.update(store_format.stored_bytes(dataset[start, plane]))
-                found[start] = hasher.intdigest()
+                found[start] = _checksum_by_planes(dataset, start)
         except OSError:  # a compressed chunk that no longer unpacks
             continue
         shown.update(row_bytes * min(step, len(dataset) - start))
     return found
+
+
+def _checksum_by_planes(dataset: Any, row: int) -> int:
+    """Return one row's checksum, without holding all of a large one."""
+    if dataset.nbytes // len(dataset) <= _BLOCK_BYTES:
+        return store_format.checksum(dataset[row : row + 1])
+    hasher = xxhash.xxh3_64()
+    for plane in range(dataset.shape[1]):
+        hasher.update(store_format.stored_bytes(dataset[row, plane]))
+    return hasher.intdigest()

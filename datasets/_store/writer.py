@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import xxhash
 
+from multiled.datasets._data.field_table import FieldTable
 from multiled.datasets._data.labels import distinct_texts
 from multiled.datasets._runtime.output_files import atomic_file, check_room
 from multiled.datasets._runtime.progress import progress_bar
 from multiled.datasets._store import format as store_format
+from multiled.datasets._store.history import Step
 from multiled.datasets._store.schema import Metadata
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._geometry.layout import LedLayout
@@ -27,25 +28,27 @@ _LONGEST_REPEATED_TEXT = 128
 
 @dataclasses.dataclass
 class StoreContents:
-    """All of a store but its stacks and labels. `origin` may be added to until they are written."""
+    """All of a store but its stacks and labels. It may be added to until those are written."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     layout: LedLayout
     origin: dict[str, Any]
+    history: list[Step]
     label_kind: str = NO_LABEL
     # The shape of one label and its type, by level; the key is None for labels without levels.
-    labels: Mapping[int | None, tuple[tuple[int, ...], np.dtype[Any]]] = dataclasses.field(
+    labels: dict[int | None, tuple[tuple[int, ...], np.dtype[Any]]] = dataclasses.field(
         default_factory=dict
     )
     splits: Mapping[str, Array] = dataclasses.field(default_factory=dict)
     columns: Mapping[str, Array] = dataclasses.field(default_factory=dict)
     group: str | None = None
+    other_groups: Sequence[str] = ()
     class_names: Sequence[str] | None = None
     divisor: float = 1.0
     scale: float = 1.0
     label_planes: Sequence[str] | None = None
-    frame: Sequence[int] | None = None  # of the whole fields that the samples are tiles of
+    fields: FieldTable | None = None  # None if each sample is a field, and no more is known
 
 
 class ArrayWriter:
@@ -53,8 +56,7 @@ class ArrayWriter:
 
     def __init__(self, dataset: Any, progress: Any) -> None:
         self._dataset, self._progress = dataset, progress
-        self._row_size = math.prod(dataset.shape[1:])
-        self._unfinished: dict[int, tuple[xxhash.xxh3_64, int]] = {}
+        self._rows = store_format.RowChecksums(dataset.shape)
         self.checksums = np.zeros(len(dataset), "<u8")
         self.rows_left = len(dataset)
 
@@ -64,14 +66,9 @@ class ArrayWriter:
         self._dataset[
             tuple(slice(at, at + n) for at, n in zip(start, block.shape, strict=False))
         ] = block
-        for row, values in enumerate(block.reshape(len(block), -1), start[0]):
-            hasher, size = self._unfinished.pop(row, (xxhash.xxh3_64(), 0))
-            hasher.update(store_format.stored_bytes(values))
-            if size + values.size < self._row_size:
-                self._unfinished[row] = hasher, size + values.size
-            else:
-                self.checksums[row] = hasher.intdigest()
-                self.rows_left -= 1
+        finished = self._rows.add(start[0], block)
+        self.checksums[list(finished)] = np.array(list(finished.values()), np.uint64)
+        self.rows_left -= len(finished)
         self._progress.update(block.nbytes)
 
 
@@ -128,6 +125,13 @@ def _small_arrays(contents: StoreContents) -> dict[str, Array]:
             else:
                 values, long_texts[name] = numbers, [one.decode() for one in encoded]
         arrays[store_format.column_path(name)] = values
+    fields = contents.fields or FieldTable.of_whole_samples(contents.shape[0], contents.shape[2:])
+    arrays[store_format.SAMPLE_FIELDS] = fields.of_sample.read().astype("<i8")
+    field_texts: dict[str, list[str] | None] = dict.fromkeys(fields.columns)
+    for name, values in fields.plain_columns().items():
+        if values.dtype.kind in "UO":
+            field_texts[name], values = distinct_texts(values)
+        arrays[store_format.field_column_path(name)] = values
     metadata = Metadata(
         layout=contents.layout,
         label_kind=contents.label_kind,
@@ -138,9 +142,11 @@ def _small_arrays(contents: StoreContents) -> dict[str, Array]:
         columns=list(contents.columns),
         long_texts=long_texts,
         group=contents.group,
-        frame=None if contents.frame is None else list(contents.frame),
+        other_groups=list(contents.other_groups),
+        fields=field_texts,
         divisor=contents.divisor,
         scale=contents.scale,
         origin=contents.origin,
+        history=contents.history,
     )
     return {store_format.METADATA: np.array(metadata.as_json()), **arrays}

@@ -59,7 +59,7 @@ def make_loaders(
     level : int, optional
         Which labels of HeLa, pan or a store; by default a store's only level, else 2.
     target : str, optional
-        Which labels of BSCCM.
+        Which labels, of a public set that has several.
     led_order : str, optional
         The order of the grid's channels, as in `LedLayout.grid`.
     layout : LedLayout, optional

@@ -13,11 +13,10 @@ from multiled.datasets._tasks.locate import data_root, locate, store_path
 from multiled.datasets._tasks.options import take
 from multiled.datasets._tasks.registry import find_task, require_task
 from multiled.datasets._tasks.task import Task, check_options
-from multiled.transforms._base.choices import Target
 
 
 def download(
-    task: str, root: PathLike | None = None, *, target: Target | None = None, progress: bool = True
+    task: str, root: PathLike | None = None, *, target: str | None = None, progress: bool = True
 ) -> Path:
     """Fetch a public task and make it ready to load, unless it is here.
 
@@ -31,7 +30,7 @@ def download(
     root : path, optional
         The data's folder; else ``$MULTILED_DATA``, else ``./data``.
     target : str, optional
-        Which labels of BSCCM.
+        Which labels, of a public set that has several.
     progress : bool
         Show progress bars.
 

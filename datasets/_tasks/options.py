@@ -11,7 +11,7 @@ from typing import Any, TypedDict
 import torch
 
 from multiled.datasets._tasks.task import Task
-from multiled.transforms._base.choices import LedOrder, Shard, ShiftMode, Storage, Target
+from multiled.transforms._base.choices import LedOrder, Shard, ShiftMode, Storage
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._program.binding import Transforms
 
@@ -35,7 +35,7 @@ class DataOptions(SplitOptions, total=False):
     shift_mode: ShiftMode
     random_shift: int
     level: int | str | None
-    target: Target | None
+    target: str | None
     led_order: LedOrder | None
     layout: LedLayout | None
     scale: float | None

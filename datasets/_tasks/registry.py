@@ -16,8 +16,15 @@ ENTRY_POINT_GROUP = "multiled.tasks"
 _TASKS: dict[str, Task] = {
     task.name: task for task in (malaria.TASK, mnist.TASK, hela.TASK, pan.TASK)
 }
-# These are built on the import and the optics, which add them. A user's task of the same name wins.
-PUBLIC_SETS: dict[str, Task] = {}
+_PUBLIC_SETS: dict[str, Task] = {}
+
+
+def register_public_sets(tasks: Iterable[Task]) -> None:
+    """Add the sets that are built on the import and the optics, which this layer cannot import.
+
+    A user's task of the same name wins.
+    """
+    _PUBLIC_SETS.update({task.name: task for task in tasks})
 
 
 def list_tasks() -> list[str]:
@@ -34,7 +41,7 @@ def list_tasks() -> list[str]:
     >>> "blood-smear" in list_tasks()
     True
     """
-    return sorted({*_TASKS, *PUBLIC_SETS, *(_key(entry.name) for entry in _entry_points())})
+    return sorted({*_TASKS, *_PUBLIC_SETS, *(_key(entry.name) for entry in _entry_points())})
 
 
 def register_task(
@@ -101,7 +108,7 @@ def installed_task(name: object) -> Task | None:
 
 
 def find_task(name: object) -> Task | None:
-    return registered_task(name) or installed_task(name) or PUBLIC_SETS.get(_key(name))
+    return registered_task(name) or installed_task(name) or _PUBLIC_SETS.get(_key(name))
 
 
 def require_task(name: object) -> Task:

@@ -1,10 +1,13 @@
 import pickle
+import pickletools
+import typing
 
 import numpy as np
 import pytest
 import torch
 from support import REPO, noise
 
+from multiled import datasets
 from multiled import transforms as t
 
 BOARD = t.LedLayout.grid(3, 3, orientation="right-down")
@@ -20,8 +23,9 @@ class AnyNumpyUnpickler(pickle.Unpickler):
 
 
 @pytest.mark.filterwarnings("ignore:You are using `torch.load`")  # torch 2.4, of its own pickles
-def test_what_release_0_1_0_pickled_still_loads():
-    with (REPO / "tests/data/transforms_0_1_0.pickle").open("rb") as file:
+@pytest.mark.parametrize("release", ["0_1_0", "0_2_0"])
+def test_what_a_release_pickled_still_loads(release):
+    with (REPO / f"tests/data/transforms_{release}.pickle").open("rb") as file:
         layout, layer, *saved = AnyNumpyUnpickler(file).load()
     new = [
         t.CenterCrop(2),
@@ -39,3 +43,28 @@ def test_what_release_0_1_0_pickled_still_loads():
         torch.testing.assert_close(
             old(x, y, layout=BOARD), same(x, y, layout=BOARD), rtol=0, atol=0
         )
+
+
+@pytest.mark.filterwarnings("ignore:You are using `torch.load`")
+def test_a_data_set_and_a_batch_of_0_2_0_still_load():
+    with (REPO / "tests/data/dataset_0_2_0.pickle").open("rb") as file:
+        dataset, batch = AnyNumpyUnpickler(file).load()
+    ((x, y),) = datasets.Loader(dataset, 2)
+    assert np.array_equal(x, np.arange(72).reshape(2, 9, 2, 2)[:, 3:]) and y.tolist() == [1, 0]
+    assert batch.extras == {"patient": ["A"]}
+
+
+def test_public_classes_pickle_under_their_public_module():
+    classes = [
+        offered
+        for package in (t, t.optics, datasets)
+        for name in package.__all__
+        if isinstance(offered := getattr(package, name), type)
+    ]
+    layers = [t.LearnedIllumination(BOARD), t.optics.Camera()]
+    made = [BOARD, t.Shift("N1"), t.Normalize(1, 2), datasets.DamagedStoreError("a.h5", "cut")]
+    content = pickle.dumps([classes, layers, made, datasets.Batch(torch.ones(1), torch.ones(1))])
+    named = {text for _, text, _ in pickletools.genops(content) if str(text).startswith("multiled")}
+    assert named == {"multiled.datasets", "multiled.transforms", "multiled.transforms.optics"}
+    assert pickle.loads(content)[0] == classes and pickle.loads(content)[2][0] == BOARD
+    assert typing.get_type_hints(t.LedLayout)["na"] == float | None

@@ -75,9 +75,10 @@ def places_mm(layout: LedLayout, needed_by: object) -> Array:
 
 
 def heights(layout: LedLayout) -> Array | float | None:
-    if layout.positions is not None and layout.positions.shape[1] == 3:
-        return layout.positions[:, 2]
-    return layout.height
+    """Return the LEDs' distances from the sample, as their angles show them."""
+    has_own = layout.positions is not None and layout.positions.shape[1] == 3
+    height = np.asarray(layout.positions)[:, 2] if has_own else layout.height
+    return None if height is None else height / (layout.board_scale or 1)
 
 
 def knows_bright_field(layout: LedLayout) -> bool:

@@ -12,6 +12,7 @@ from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.option_names import subject
 from multiled.transforms._geometry import coordinates
+from multiled.transforms._geometry.alignment import MOST_DEGREES, MOST_PITCHES
 from multiled.transforms._geometry.lattice import nearest_spacing
 from multiled.transforms._geometry.layout import PER_CHANNEL, LedLayout
 from multiled.transforms._geometry.orders import full_order_name
@@ -49,11 +50,11 @@ def nominal(layout: LedLayout) -> LedLayout:
         center = np.rint(2 * center) / 2
     elif layout.positions is not None:
         middle = layout.positions[:, :2].mean(axis=0)
-        center += middle * (abs(middle) <= nearest_spacing(layout.positions[:, :2]) / 4)
+        center += middle * (abs(middle) <= MOST_PITCHES * nearest_spacing(layout.positions[:, :2]))
     else:
         return layout
     rotation = layout.rotation or 0
-    if abs(rotation - (square := 45 * round(rotation / 45))) <= 2:
+    if abs(rotation - (square := 45 * round(rotation / 45))) <= MOST_DEGREES:
         rotation = square
     return layout.replace(center=center, rotation=rotation)
 

@@ -44,6 +44,7 @@ class LayoutOptions(TypedDict, total=False):
     pixel_size: float | None
     center: Sequence[float] | Array | None
     color_offsets: ArrayLike | None
+    board_scale: float | None
     addresses: ArrayLike | None
     channel_names: Sequence[str] | None
 
@@ -66,6 +67,8 @@ class LedLayout:
         Where the optical axis meets the board, as (row, col) on a grid, and else as (x, y) in mm.
     color_offsets : (colours, 2) array
         (x, y) in mm of each colour's emitter from its LED's place.
+    board_scale : float
+        How many times larger the board looks from the sample than its distances say.
     na : float
         The objective's numerical aperture.
     pitch, height : float
@@ -119,6 +122,7 @@ class LedLayout:
     orientation: Orientation | None = None
     rotation: float | None = None
     color_offsets: Array | None = None
+    board_scale: float | None = None
     na: float | None = None
     pitch: float | None = None
     height: float | None = None
@@ -425,7 +429,7 @@ class LedLayout:
 
     def __repr__(self) -> str:
         parts = [f"{self.num_leds} channels", f"colors={self.colors}"]
-        for name in ("board", "order", *OPTICS):
+        for name in ("board", "order", *OPTICS, "board_scale"):
             if (value := getattr(self, name)) is not None:
                 parts.append(f"{name}={value!r}")
         if self.rotation is not None and self.center is not None:

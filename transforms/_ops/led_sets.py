@@ -113,7 +113,10 @@ def bright_field(spec: BatchSpec, by: str | None, needed_by: object) -> Array:
         na = coordinates.aperture(spec.layout, needed_by)
         reach = np.hypot(*coordinates.sines(spec.layout, needed_by).T) / na
         by_na, is_clear = reach <= 1 + 1e-9, ~(abs(reach - 1) < _APERTURE_EDGE)
-        spec.check_order()
+        if by == "brightness":
+            spec.check_order()
+        else:
+            spec.check_axis(needed_by)
     measured = spec.measured_bright()
     if measured is not None:
         measured = measured & real_leds(spec)

@@ -79,7 +79,7 @@ class SelectLeds(Transform):
         ):
             if radius is not None:
                 keep &= np.hypot(*offsets(spec.board, self).T) <= radius + 1e-6
-                spec.check_order()
+                spec.check_axis(self)
         channels = channels[keep[channels]]
         if not len(channels):
             raise InputError(f"{self!r} leaves no LED of {spec.layout!r}. Loosen a condition.")

@@ -119,7 +119,7 @@ class _TurnStep(Rearrange):
 def _bind_turns(turns: list[int], spec: BatchSpec, needed_by: object) -> BoundSteps:
     board = nominal(spec.layout.leds or spec.layout)
     in_image = coordinates.places(board, needed_by) @ coordinates.board_to_image(board, needed_by).T
-    spec.check_order()
+    spec.check_axis(needed_by)
     sources = np.stack([_sources(turn, in_image, board, needed_by) for turn in turns])
     if (patterns := spec.layout.patterns) is not None:
         sources = np.stack([_pattern_sources(patterns, one, spec, needed_by) for one in sources])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple, get_args
 
 import numpy as np
@@ -9,7 +10,9 @@ import numpy as np
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.choices import LabelKind
 from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.messages import first_few, warn
 from multiled.transforms._geometry import coordinates
+from multiled.transforms._geometry.alignment import MOST_DEGREES, MOST_PITCHES
 from multiled.transforms._geometry.brightness import Brightness
 from multiled.transforms._geometry.derived_layouts import nominal, subset
 from multiled.transforms._geometry.layout import LedLayout
@@ -36,6 +39,8 @@ class BatchSpec(NamedTuple):
     unselected: LedLayout | None = None
     # What has made the channels unlike the board's own pictures, such as a selection of LEDs.
     unlike_board: str | None = None
+    # The fields for which the board lay far from where the layout has it, as messages name them.
+    off_axis_fields: Sequence[str] = ()
 
     @property
     def label_is_picture(self) -> bool:
@@ -88,10 +93,22 @@ class BatchSpec(NamedTuple):
         return cells
 
     def places(self, needed_by: object) -> Array:
-        """Return each channel's (x, y), with the declared order checked."""
+        """Return each channel's (x, y) from the optical axis, with that checked."""
         places = coordinates.places(self.board, needed_by)
-        self.check_order()
+        self.check_axis(needed_by)
         return places
+
+    def check_axis(self, needed_by: object) -> None:
+        """Warn if the LEDs did not lie around the optical axis as the layout says."""
+        self.check_order()
+        if self.off_axis_fields:
+            warn(
+                f"{needed_by} relies on the optical axis, and is wrong for the fields whose own "
+                f"centre is over {MOST_PITCHES} of a pitch from the layout's, or whose rotation is "
+                f"over {MOST_DEGREES} degrees from it ({len(self.off_axis_fields)} in all): "
+                f"{first_few(self.off_axis_fields, 20)}. Leave the transform out, or load those "
+                "fields from a store of their own."
+            )
 
     def check_order(self) -> None:
         if self.brightness is not None:

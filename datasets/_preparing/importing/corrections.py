@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypedDict
 
 import numpy as np
 
 from multiled.datasets._formats.file_array import FileArray, check_size_to_load
+from multiled.datasets._formats.folders import folder_arrays
 from multiled.datasets._formats.frames import looked_up
 from multiled.datasets._formats.lookup import one_array
+from multiled.datasets._preparing.importing.exposures import read_exposures
+from multiled.datasets._preparing.importing.settings import Setting
 from multiled.datasets._preparing.importing.stacks import FIELD_AXES, Stack
 from multiled.datasets._preparing.importing.values import finite
-from multiled.datasets._runtime.paths import PathLike
+from multiled.datasets._runtime.paths import PathLike, as_path
+from multiled.datasets._store.plain_types import NUMBER
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
@@ -22,25 +27,39 @@ from multiled.transforms._base.option_names import option
 _DIM_FRAME = 0.2
 
 
+class CorrectionOptions(TypedDict, total=False):
+    # These two belong to one acquisition, and are never handed on.
+    dark: PathLike | None
+    flat: PathLike | None
+    exposure: Annotated[PathLike | Sequence[float] | None, Setting([NUMBER])]
+
+
 class Corrections:
     """Gives ``max(x - dark, 0) / flat / exposure``, as far as each is given."""
 
     def __init__(
         self,
+        options: CorrectionOptions,
         acquisition: Sequence[Stack],
-        axes: str | None,
-        dark: PathLike | None,
-        flat: PathLike | None,
-        exposure: Array | None,
+        given_axes: str | None,
+        name_pattern: re.Pattern[str] | None,
     ) -> None:
-        colors, leds = len(acquisition), acquisition[0].shape[1]
+        dark, flat = options["dark"], options["flat"]
+        exposure = None if options["exposure"] is None else read_exposures(options["exposure"])
+        colors, leds, crop = len(acquisition), acquisition[0].shape[1], acquisition[0].crop
+        window = (..., *crop.window()) if crop else (...,)
         self._dark = self._flat = self._exposure = None
+        darks = [np.zeros(())] * colors
         if dark is not None:
-            self._dark = _reference_frames(one_array(dark), "dark frame", acquisition, axes)
+            darks = _reference_frames(dark, "dark frame", acquisition, given_axes, name_pattern)
+            self._dark = [frames[window] for frames in darks]
         if flat is not None:
-            frames = _reference_frames(one_array(flat), "flat frame", acquisition, axes)
-            darks = self._dark or [np.zeros(())] * colors
-            self._flat = [_flatness(*pair, flat) for pair in zip(frames, darks, strict=True)]
+            pairs = zip(
+                _reference_frames(flat, "flat frame", acquisition, given_axes, name_pattern),
+                darks,
+                strict=True,
+            )
+            self._flat = [_flatness(*pair, window, flat) for pair in pairs]
         if exposure is not None:
             if len(exposure) not in (leds, colors * leds):
                 raise InputError(
@@ -49,8 +68,8 @@ class Corrections:
                 )
             self._exposure = np.resize(exposure, (colors, leds, 1, 1))
         self.record = {
-            "dark": dark and Path(dark).name,
-            "flat": flat and Path(flat).name,
+            "dark": dark and as_path(dark).name,
+            "flat": flat and as_path(flat).name,
             "exposure": None if exposure is None else exposure.tolist(),
         }
 
@@ -69,10 +88,11 @@ class Corrections:
         return values
 
 
-def _flatness(flat: Array, dark: Array, name: object) -> Array:
+def _flatness(flat: Array, dark: Array, window: Any, name: object) -> Array:
     """Return a blank slide's frames as shares of their own means, so that LEDs stay as bright."""
     light = np.subtract(flat, dark, dtype=np.float32)
     means = light.mean(axis=(1, 2), keepdims=True, dtype=np.float64)
+    light = light[window]  # only now, so that a crop has the values that it has in the whole frame
     has_no_light = light.min(axis=(1, 2), keepdims=True) <= 0
     if (has_no_light & (means >= min(0, means.max()) + _DIM_FRAME * max(0, means.max()))).any():
         raise InputError(
@@ -85,10 +105,15 @@ def _flatness(flat: Array, dark: Array, name: object) -> Array:
 
 
 def _reference_frames(
-    array: FileArray, what: str, acquisition: Sequence[Stack], given_axes: str | None
+    spec: PathLike,
+    what: str,
+    acquisition: Sequence[Stack],
+    given_axes: str | None,
+    name_pattern: re.Pattern[str] | None,
 ) -> list[Array]:
     """Return, for each colour of an acquisition, one frame or one for each LED, as (c, H, W)."""
-    array, like = looked_up(array), acquisition[0]
+    like, is_folder = acquisition[0], as_path(spec).is_dir()
+    array = looked_up(_folder_frames(as_path(spec), name_pattern) if is_folder else one_array(spec))
     leds, size = like.shape[1], like.shape[2:]
     check_size_to_load(array, int(np.prod(array.shape, dtype=float)) * array.dtype.itemsize)
     for axes in _possible_axes(array, given_axes or like.axes, given_axes is not None):
@@ -101,6 +126,7 @@ def _reference_frames(
             f"The {what} {array} has shape {array.shape}. It must be {size}, as the frames "
             f"are, or a stack of {leds} of them."
         )
+    _check_same_leds(stack, like, what)
     frames = []
     with array.opened():
         for color, source in enumerate(acquisition):
@@ -108,6 +134,30 @@ def _reference_frames(
             values = stack._replace(plane=source.plane).read(slice(None), channels)[0]
             frames.append(finite(values, None, array))
     return frames
+
+
+def _folder_frames(folder: Path, pattern: re.Pattern[str] | None) -> FileArray:
+    """Return a folder's frames, in the order that the sources' would have."""
+    if pattern is not None and not any(pattern.search(path.name) for path in folder.iterdir()):
+        pattern = None  # as for a lone dark.tif
+    array, *others = folder_arrays(folder, pattern, set())
+    if others:
+        raise InputError(f"{folder} has {len(others) + 1} stage positions. Pass a folder with one.")
+    return array
+
+
+def _check_same_leds(reference: Stack, source: Stack, what: str) -> None:
+    """Refuse frames for each LED if their names show that they do not match the source's."""
+    ours, theirs = reference.array.description, source.array.description
+    names = [one.channel_names or [] for one in (reference, source)]
+    is_reordered = names[0] != names[1] and sorted(names[0]) == sorted(names[1])
+    has_other_cells = ours.cells and theirs.cells and list(ours.cells) != list(theirs.cells)
+    has_other_order = len({ours.named_order, theirs.named_order} - {None}) > 1
+    if reference.shape[1] > 1 and (is_reordered or has_other_cells or has_other_order):
+        raise InputError(
+            f"The {what}s in {reference.path} are named after other LEDs than the frames of "
+            f"{source.path}, or come in another order. Name them as those are named."
+        )
 
 
 def _possible_axes(array: FileArray, source_axes: str, are_given: bool) -> Iterator[str]:
@@ -121,6 +171,9 @@ def _possible_axes(array: FileArray, source_axes: str, are_given: bool) -> Itera
         for left_out in ("", FIELD_AXES, FIELD_AXES + "C")
     ]
     # A lone image knows its rows from its columns, whatever --axes says of the sources.
-    follows_source = are_given and any("C" in axes for axes in own)
+    # So do the files in a folder.
+    follows_source = (
+        are_given and not array.description.has_file_per_frame and any("C" in axes for axes in own)
+    )
     readings = [*as_source, *own] if follows_source else [*own, *as_source]
     return (axes for axes in (*readings, "YX", "CYX", "YXC") if len(axes) == len(array.shape))

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
-import os
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from multiled.datasets._data.field_table import NOT_KNOWN, FieldTable
 from multiled.datasets._preparing.importing.corrections import Corrections
+from multiled.datasets._preparing.importing.crop import Crop
 from multiled.datasets._preparing.importing.stacks import SPECIMEN_AXES, Stack
 from multiled.datasets._preparing.importing.values import finite
 from multiled.transforms._base.arrays import Array
@@ -56,8 +58,9 @@ class Fields:
                             f"{option('key')} takes one position of a file."
                         )
         self.counts = [acquisition[0].shape[0] for acquisition in acquisitions]
-        _, self._leds, height, width = first.shape
-        self.shape = (sum(self.counts), len(acquisitions[0]) * self._leds, height, width)
+        self._leds, self.camera_frame = first.shape[1], first.shape[2:]
+        self.crop = first.crop or Crop(0, 0, *self.camera_frame)
+        self.shape = (sum(self.counts), len(acquisitions[0]) * self._leds, *self.crop[2:])
         self.sources = _short_names([acquisition[0].path for acquisition in acquisitions])
         self.positions = [one[0].array.description.position for one in acquisitions]
         self.names = [
@@ -93,6 +96,19 @@ class Fields:
                 columns[name] = np.concatenate([stack.coordinates(letter) for stack in stacks])
         return columns
 
+    def table(self, tiles: int, has_labels: bool) -> FieldTable:
+        """Return the table of fields for a store in which each has so many tiles."""
+        count = self.shape[0]
+        columns = {
+            "source": self.per_field(np.array(self.names, object)),
+            "size": np.tile(self.shape[2:], (count, 1)),
+            "corner": np.tile(self.crop[:2], (count, 1)),
+            "camera_frame": np.tile(self.camera_frame, (count, 1)),
+            "imported_by": np.zeros(count, np.int64),
+            "labelled_by": np.full(count, 0 if has_labels else NOT_KNOWN),
+        }
+        return FieldTable.of(np.repeat(np.arange(count), tiles), columns)
+
     def blocks(self, warn_of_blanks: bool = False) -> Generator[FieldBlock, None, None]:
         """Yield all values, corrected. Each field's channels come in order."""
         blanks = _BlankFrames()
@@ -106,7 +122,8 @@ class Fields:
 
     def _parts(self) -> Iterator[tuple[int, int, Stack, slice, slice]]:
         """Yield each block's acquisition's first field, its colour, stack, fields and LEDs."""
-        planes = max(1, _BLOCK_VALUES // (self.shape[2] * self.shape[3]))
+        # By the whole frame, since some formats decode all of it before it is cropped.
+        planes = max(1, _BLOCK_VALUES // math.prod(self.camera_frame))
         together = max(1, planes // self._leds)
         first = 0
         for acquisition, count in zip(self.acquisitions, self.counts, strict=True):
@@ -163,5 +180,7 @@ def _short_names(paths: Sequence[Path]) -> list[str]:
     """Return file names, with as much of their folders as tells them apart."""
     if len({path.name for path in paths}) == len(set(paths)):
         return [path.name for path in paths]
-    common = os.path.commonpath(paths)
-    return [path.relative_to(common).as_posix() for path in paths]
+    # Not commonpath, which refuses paths on two drives.
+    levels = zip(*(path.parts for path in paths), strict=False)
+    shared = sum(1 for _ in itertools.takewhile(lambda names: len(set(names)) == 1, levels))
+    return [type(path)(*path.parts[shared:]).as_posix() for path in paths]

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
-from multiled.datasets._formats.file_names import CELL_PATTERN, compile_name_pattern, gives_cells
+from multiled.datasets._formats.file_names import CELL_PATTERN, gives_cells
 from multiled.datasets._preparing.importing.channel_names import with_channel_names
 from multiled.datasets._preparing.importing.dpc import (
     check_opposites,
@@ -24,6 +24,7 @@ from multiled.datasets._preparing.importing.stacks import Stack
 from multiled.datasets._runtime.paths import PathLike
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import finite_numbers, whole_number
+from multiled.transforms._base.choices import LedOrder, LengthUnit, Orientation
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
 from multiled.transforms._base.option_names import option, subject
@@ -39,23 +40,37 @@ from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._geometry.orders import ORDERS, full_order_name
 
 
+class OpticsOptions(TypedDict, total=False):
+    """These go to `LedLayout` as they are."""
+
+    na: float | None
+    pitch: float | None
+    height: float | None
+    wavelength: float | Sequence[float] | None
+    pixel_size: float | None
+    orientation: Orientation | None
+    center: Sequence[float] | None
+    rotation: float | None
+
+
+class GeometryOptions(OpticsOptions, total=False):
+    grid: str | Sequence[int] | None
+    order: LedOrder | None
+    positions: PathLike | None
+    units: LengthUnit | None
+    z_offset: float | None
+    dpc: bool
+    dpc_order: str | Sequence[str] | None
+
+
 class Geometry:
     """What the user said about the LEDs."""
 
-    def __init__(
-        self,
-        grid: str | Sequence[int] | None,
-        order: str | None,
-        name_pattern: str | None,
-        positions: PathLike | None,
-        units: str | None,
-        optics: dict[str, Any],
-        z_offset: float | None,
-        dpc: bool,
-        dpc_order: str | Sequence[str] | None,
-    ) -> None:
-        self.name_pattern = None if name_pattern is None else compile_name_pattern(name_pattern)
-        self._names_give_cells = self.name_pattern is not None and gives_cells(self.name_pattern)
+    def __init__(self, options: GeometryOptions, name_pattern: re.Pattern[str] | None) -> None:
+        grid, order, positions = options["grid"], options["order"], options["positions"]
+        units, z_offset = options["units"], options["z_offset"]
+        dpc, dpc_order = options["dpc"], options["dpc_order"]
+        self._names_give_cells = name_pattern is not None and gives_cells(name_pattern)
         if positions is not None and (grid or order or self._names_give_cells):
             raise InputError(
                 f"{option('positions')} places the LEDs by itself: leave out {option('grid')}, "
@@ -82,7 +97,11 @@ class Geometry:
                 f"{option('dpc_order')} goes with {option('dpc', True)}, and {option('dpc', True)} "
                 "not with rows and columns in names"
             )
-        self._optics = {name: value for name, value in optics.items() if value is not None}
+        self._optics = {
+            name: value
+            for name, value in options.items()
+            if name in OpticsOptions.__annotations__ and value is not None
+        }
 
     @property
     def channels(self) -> int | None:
@@ -236,9 +255,8 @@ def _parse_grid(grid: str | Sequence[int]) -> tuple[int, tuple[int, int]]:
 class KnownGeometry:
     """An older store's layout, in the place of a `Geometry`. A field has `colors` stacks."""
 
-    def __init__(self, layout: LedLayout, colors: int, name_pattern: str | None) -> None:
+    def __init__(self, layout: LedLayout, colors: int) -> None:
         self._layout, self.channels = layout, len(layout) // colors
-        self.name_pattern = None if name_pattern is None else compile_name_pattern(name_pattern)
         if len(layout) % colors:
             raise InputError(f"The older store's {len(layout)} channels are not {colors} colours")
 

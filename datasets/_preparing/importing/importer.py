@@ -3,124 +3,103 @@
 from __future__ import annotations
 
 import math
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Any
 
-import numpy as np
+from typing_extensions import Unpack
 
 from multiled.datasets._data.labels import joined_classes
 from multiled.datasets._engine.conversions import check_scale
 from multiled.datasets._formats.file_array import MAX_SAMPLES, FileArray
 from multiled.datasets._formats.lookup import split_key
 from multiled.datasets._formats.tables import heading
-from multiled.datasets._preparing.importing.axes import checked_axes
-from multiled.datasets._preparing.importing.corrections import Corrections
-from multiled.datasets._preparing.importing.exposures import exposure_file, read_exposures
+from multiled.datasets._preparing.importing.corrections import CorrectionOptions, Corrections
+from multiled.datasets._preparing.importing.exposures import exposure_file
 from multiled.datasets._preparing.importing.fields import Fields
-from multiled.datasets._preparing.importing.geometry import Geometry, KnownGeometry
+from multiled.datasets._preparing.importing.geometry import Geometry, GeometryOptions, KnownGeometry
 from multiled.datasets._preparing.importing.labels import FieldLabels, read_labels
+from multiled.datasets._preparing.importing.like import OlderStore
 from multiled.datasets._preparing.importing.orientation_check import checked_orientation
 from multiled.datasets._preparing.importing.passes import scan, write
-from multiled.datasets._preparing.importing.precedent import Precedent, recorded_settings
 from multiled.datasets._preparing.importing.report import ImportReport, report
 from multiled.datasets._preparing.importing.scratch import Scratch
-from multiled.datasets._preparing.importing.sources import SourceReader
+from multiled.datasets._preparing.importing.settings import (
+    given_options,
+    settings_of,
+    with_defaults,
+)
+from multiled.datasets._preparing.importing.sources import SourceOptions, SourceReader
 from multiled.datasets._preparing.importing.splitting import (
-    Division,
+    ImportSplits,
+    SplitOptions,
     held_out_fractions,
 )
 from multiled.datasets._preparing.importing.stacks import PLANES, Stack
-from multiled.datasets._preparing.importing.targets import Targets
-from multiled.datasets._preparing.importing.tiles import Tiling
-from multiled.datasets._preparing.importing.values import FLOAT_TYPES
+from multiled.datasets._preparing.importing.targets import LabelOptions, Targets, WantedLabels
+from multiled.datasets._preparing.importing.tiles import TileOptions, Tiling
+from multiled.datasets._preparing.importing.values import ValueOptions, checked_value_options
 from multiled.datasets._runtime.output_files import check_output, check_room
 from multiled.datasets._runtime.paths import PathLike, as_path, distinct_paths
+from multiled.datasets._store.history import as_plain, new_step
+from multiled.datasets._store.verify import refuse_damaged_stores
 from multiled.datasets._store.writer import StoreContents
-from multiled.datasets._tasks.task import as_level
-from multiled.transforms._base.checks import one_of, positive_number, whole_number
-from multiled.transforms._base.choices import (
-    Color,
-    LabelKind,
-    LedOrder,
-    LengthUnit,
-    Orientation,
-    StoredFloat,
-)
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.option_names import option
-from multiled.transforms._geometry.layout import MAX_CHANNELS, OPTICS
-from multiled.transforms._program.spec import LABEL_KINDS, PICTURE_KINDS
+from multiled.transforms._base.signatures import listing_options
+from multiled.transforms._geometry.layout import MAX_CHANNELS
+from multiled.transforms._program.spec import NO_LABEL
 
-_BOARD_OPTIONS = ("grid", "order", "positions", "units", "z_offset", "dpc", "dpc_order")
+
+class ImportOptions(
+    SourceOptions,
+    GeometryOptions,
+    CorrectionOptions,
+    ValueOptions,
+    LabelOptions,
+    TileOptions,
+    SplitOptions,
+    total=False,
+):
+    """All those of `import_data`."""
+
+    like: PathLike | None
 
 
+@listing_options(ImportOptions)
 def import_data(
     sources: PathLike | Sequence[PathLike],
     output: PathLike,
     *,
-    like: PathLike | None = None,
-    colors: int = 1,
-    key: str | None = None,
-    axes: str | None = None,
-    plane: Color | Literal["all"] | None = None,
-    grid: str | Sequence[int] | None = None,
-    order: LedOrder | None = None,
-    name_pattern: str | None = None,
-    positions: PathLike | None = None,
-    units: LengthUnit | None = None,
-    na: float | None = None,
-    pitch: float | None = None,
-    height: float | None = None,
-    wavelength: float | Sequence[float] | None = None,
-    pixel_size: float | None = None,
-    orientation: Orientation | None = None,
-    center: Sequence[float] | None = None,
-    rotation: float | None = None,
-    z_offset: float | None = None,
-    dpc: bool = False,
-    dpc_order: str | Sequence[str] | None = None,
-    tile: int | None = None,
-    stride: int | None = None,
-    cover: bool = False,
-    dark: PathLike | None = None,
-    flat: PathLike | None = None,
-    exposure: PathLike | Sequence[float] | None = None,
-    fill_nan: float | None = None,
-    labels: PathLike | None = None,
-    targets: PathLike | Sequence[PathLike] | None = None,
-    label_kind: LabelKind | None = None,
-    level: int | Sequence[int] | None = None,
-    group: str | None = None,
-    val_fraction: float | None = None,
-    test_fraction: float = 0.0,
-    split_seed: int = 0,
-    dtype: StoredFloat = "float16",
-    scale: float | None = None,
     force: bool = False,
     progress: bool = True,
+    **options: Unpack[ImportOptions],
 ) -> ImportReport:
     """Write a lab's own files to a store, in bounded memory.
+
+    An option that is left out, or None, has the value of the store that `like` names, or else its
+    default.
 
     Parameters
     ----------
     sources : path or list of paths
-        Each a field of view, or an array of many: a folder of images, a TIFF (also OME, ImageJ,
-        Micro-Manager and NDTiff), OME-Zarr, MAT, HDF5, ``.npy`` or ``.npz``.
+        Each a field of view, or an array of many: a file or a folder, in one of the formats that
+        the manual lists.
     output : path
         The store to write.
     like : path, optional
         A store whose geometry, settings, classes and groups' sides to take.
     colors : int
-        Each so many sources in a row are one field's colours.
+        Each so many sources in a row are one field's colours; 1 by default.
     key : str, optional
         Which array or position, if a file has several.
     axes : str, optional
         A letter for each axis, such as ``"YXC"`` or ``"TZCYX"``; C has the LEDs.
     plane : {"red", "green", "blue", "all"}, optional
         What to take of colour frames.
+    crop : (int, int, int, int) or str, optional
+        The top, left, height and width of the part of each frame to import. Dark and flat frames
+        and targets are given whole, and are cropped alike.
     grid : str or tuple of int, optional
         The LED grid, such as ``"15x15"``.
     order : str, optional
@@ -144,9 +123,9 @@ def import_data(
     cover : bool
         Add the tiles that reach the margins.
     dark : path, optional
-        A dark frame to subtract, down to 0.
+        A dark frame, or one for each LED, to subtract down to 0: a file or a folder.
     flat : path, optional
-        A blank slide's frame, or one for each LED, to divide by.
+        A blank slide's frame, or one for each LED, to divide by: a file or a folder.
     exposure : path or list of float, optional
         A number for each LED, to divide by.
     fill_nan : float, optional
@@ -164,9 +143,9 @@ def import_data(
     val_fraction, test_fraction : float
         The shares that are held out; 0.2 and 0 by default.
     split_seed : int
-        Fixes which fields those are.
+        Fixes which fields those are; 0 by default.
     dtype : {"float16", "float32"}
-        How values that are no whole numbers are stored.
+        How values that are no whole numbers are stored; float16 by default.
     scale : float, optional
         A factor to record, which loaders multiply by.
     force : bool
@@ -190,150 +169,140 @@ def import_data(
     >>> report.shape, report.splits
     ((20, 9, 8, 8), {'train': 16, 'val': 4})
     """
-    options, precedent = SimpleNamespace(**locals()), None
-    if like is not None:
-        precedent = Precedent(as_path(like))
-        vars(options).update(precedent.settings(vars(options)))
-    _check_options(options)
-    with Scratch(options.output) as scratch:
-        return _import(options, precedent, scratch)
-
-
-def _check_options(options: SimpleNamespace) -> None:
-    """Refuse what is wrong whatever the files hold, and bring each option into one form."""
-    options.sources, options.output = distinct_paths(options.sources), as_path(options.output)
-    if not options.sources:
+    paths, output = distinct_paths(sources), as_path(output)
+    if not paths:
         raise InputError("There is no source to import")
-    options.targets = _listed(options.targets)
-    options.level = sorted({as_level(one) for one in _listed(options.level)})
-    if options.level and not options.targets:
-        raise InputError(f"{option('level')} quantises {option('targets')}, and none were given")
-    if options.fill_nan is not None and not math.isfinite(options.fill_nan):
-        raise InputError(f"{option('fill_nan')} must be a finite number, got {options.fill_nan}")
-    options.colors = whole_number("colors", options.colors, 1)
-    options.dtype = one_of("dtype", options.dtype, FLOAT_TYPES)
-    options.scale = 1.0 if options.scale is None else positive_number("scale", options.scale)
-    options.axes = options.axes and checked_axes(options.axes)
-    options.group = options.group and heading(options.group)
-    options.plane = options.plane and one_of("plane", options.plane, (*PLANES, "all"))
-    if options.label_kind is not None:
-        given = options.label_kind, options.labels, options.targets, options.level
-        options.label_kind = _checked_kind(*given)
-
-
-def _geometry(options: SimpleNamespace, precedent: Precedent | None) -> Geometry | KnownGeometry:
-    given = {name: getattr(options, name) for name in (*OPTICS, "center", *_BOARD_OPTIONS)}
-    if precedent is None:
-        board = {name: given.pop(name) for name in _BOARD_OPTIONS}
-        return Geometry(name_pattern=options.name_pattern, optics=given, **board)
-    if named := [name for name, value in given.items() if value is not None and value is not False]:
-        raise InputError(
-            f"{option('like')} takes the whole geometry of {precedent.path}. Leave "
-            f"{option(named[0])} out."
-        )
-    colors = options.colors * (3 if options.plane == "all" else 1)
-    return KnownGeometry(precedent.layout, colors, options.name_pattern)
-
-
-def _fields(
-    options: SimpleNamespace, geometry: Geometry | KnownGeometry, scratch: Scratch
-) -> tuple[Fields, Corrections]:
-    specs = [options.like, options.positions, options.dark, options.flat, options.labels]
-    specs += [exposure_file(options.exposure), *options.targets]
-    others = {split_key(one)[0] for one in specs if one}
-    check_output(options.output, options.force, [*options.sources, *others])
-    exposures = None if options.exposure is None else read_exposures(options.exposure)
-    how = options.key, options.axes, options.plane, geometry.channels, geometry.name_pattern
-    acquisitions = SourceReader(*how, others, scratch).acquisitions(options.sources, options.colors)
-    corrections = Corrections(acquisitions[0], options.axes, options.dark, options.flat, exposures)
-    return Fields(acquisitions, corrections, options.fill_nan), corrections
-
-
-def _labels(
-    options: SimpleNamespace, fields: Fields, precedent: Precedent | None
-) -> tuple[FieldLabels, Targets | None]:
-    known, kind = FieldLabels(), options.label_kind
-    if options.labels is not None:
-        known = read_labels(options.labels, fields, options.group, bool(options.targets), kind)
-    if precedent and precedent.class_names and known.class_names and known.values is not None:
-        renumbered = joined_classes(precedent.class_names, known.values, known.class_names)
-        known.values, known.class_names = renumbered
-    if options.targets:
-        span = precedent.origin.get("quantised_range") if precedent else None
-        how = kind, options.level, options.dtype, options.fill_nan, span
-        return known, Targets(options.targets, fields, *how)
-    if kind and known.values is None:
-        raise InputError(
-            f"{option('label_kind')} describes the labels, and {options.labels} has none"
-        )
-    return known, None
+    given = given_options(ImportOptions, options)
+    older = OlderStore(as_path(given["like"])) if "like" in given else None
+    inherited = older.settings(settings_of(ImportOptions), given) if older else {}
+    options = with_defaults(ImportOptions, inherited | given)
+    with Scratch(output) as scratch:
+        return _import(paths, output, options, older, scratch, force, progress)
 
 
 def _import(
-    options: SimpleNamespace, precedent: Precedent | None, scratch: Scratch
+    paths: list[Path],
+    output: Path,
+    options: ImportOptions,
+    older: OlderStore | None,
+    scratch: Scratch,
+    force: bool,
+    progress: bool,
 ) -> ImportReport:
-    fractions = held_out_fractions(options.val_fraction, options.test_fraction)
-    geometry, output = _geometry(options, precedent), options.output
-    fields, corrections = _fields(options, geometry, scratch)
-    tiling = Tiling(fields.shape[2:], options.tile, options.stride, options.cover)
+    # First what is wrong whatever the files hold.
+    wanted, of_values = WantedLabels.of(options), checked_value_options(options)
+    options["group"] = options["group"] and heading(options["group"])
+    held_out_fractions(options)
+    files = _named_files(options, wanted)
+    others = {split_key(one)[0] for specs in files.values() for one in specs}
+    reader = SourceReader(options, others, scratch)
+    geometry = _geometry(options, reader, older)
+    check_output(output, force, [*paths, *others])
+
+    acquisitions = reader.acquisitions(paths, geometry.channels)
+    corrections = Corrections(options, acquisitions[0], reader.axes, reader.name_pattern)
+    fields = Fields(acquisitions, corrections, of_values["fill_nan"])
+    tiling = Tiling(fields.shape[2:], options)
     shape = _store_shape(fields, tiling)
     check_room(output, math.prod(shape))
-    layout = geometry.layout(fields.acquisitions, fields.probe)
-    known, images = _labels(options, fields, precedent)
-    division = Division(
-        fields, tiling, known.columns, options.group, fractions, options.split_seed, precedent
-    )
-    stacks = [stack for acquisition in fields.acquisitions for stack in acquisition]
+    layout = geometry.layout(acquisitions, fields.probe)
+    known, images = _labels(wanted, options["group"], of_values, fields, older)
+    splits = ImportSplits(fields, tiling, known.columns, options, older)
+    stacks = [stack for acquisition in acquisitions for stack in acquisition]
     arrays = [*(stack.array for stack in stacks), *(images.arrays if images else ())]
-    check_output(output, options.force, _files_of(arrays))
+    check_output(output, force, _files_of(arrays))
+    # Of an older store no sample is read, which may be far larger than this import.
+    read = (split_key(one)[0] for name in files if name != "like" for one in files[name])
+    refuse_damaged_stores([*paths, *read], progress)
 
-    values = scan(fields, division, options.dtype, options.progress)
-    check_scale("scale", options.scale, values.largest)
-    taken = {"exposure": corrections.record["exposure"], "label_kind": (images or known).kind}
+    values = scan(fields, splits, of_values["dtype"], progress)
+    check_scale("scale", scale := of_values["scale"] or 1, values.largest)
+    labels = images or known
+    as_taken: dict[str, Any] = {
+        **options,
+        **{name: [Path(one).name for one in specs] for name, specs in files.items()},
+        **corrections.record,
+        **of_values,
+        "crop": reader.crop,
+        "name_pattern": reader.name_pattern and reader.name_pattern.pattern,
+        "label_kind": labels.kind,
+        "level": wanted.levels,
+    }
     origin = {
         "kind": "imported",
         "sources": list(map(_source_record, stacks)),
         **corrections.record,
-        "fill_nan": options.fill_nan,
+        "fill_nan": of_values["fill_nan"],
         "range": [values.low, values.high],
-        "has_positions": division.has_positions,
-        "settings": recorded_settings(vars(options) | taken),
+        "has_positions": splits.has_positions,
+        "settings": {name: as_plain(as_taken[name]) for name in settings_of(ImportOptions)},
     }
     contents = StoreContents(
         shape,
         values.stored_type(),
         checked_orientation(layout, fields.probe),
         origin,
-        splits=division.splits,
-        columns=division.sample_columns(),
-        group=division.group,
-        scale=options.scale,
-        frame=fields.shape[2:],
+        [new_step("import", paths, output, as_taken)],
+        splits=splits.splits,
+        columns=splits.sample_columns(),
+        group=splits.group,
+        other_groups=splits.other_groups,
+        scale=scale,
+        fields=fields.table(len(tiling), has_labels=labels.kind != NO_LABEL),
     )
-    write(
-        output, contents, fields, tiling, values, images or known, options.force, options.progress
-    )
+    write(output, contents, fields, tiling, values, labels, force, progress)
     return report(output, contents, fields, tiling, values, images)
 
 
-def _checked_kind(
-    kind: str, labels: PathLike | None, targets: Sequence[PathLike], levels: Sequence[int]
-) -> str:
-    kind = one_of("label_kind", kind, LABEL_KINDS)
-    if kind in PICTURE_KINDS and not targets:
+def _named_files(options: ImportOptions, wanted: WantedLabels) -> dict[str, list[PathLike]]:
+    """Return the inputs besides the sources, by the option that names them."""
+    named: Mapping[str, PathLike | None] = {
+        "like": options["like"],
+        "positions": options["positions"],
+        "dark": options["dark"],
+        "flat": options["flat"],
+        "exposure": exposure_file(options["exposure"]),
+        "labels": wanted.table,
+    }
+    files = {name: [spec] for name, spec in named.items() if spec}
+    return files | ({"targets": wanted.targets} if wanted.targets else {})
+
+
+def _geometry(
+    options: ImportOptions, reader: SourceReader, older: OlderStore | None
+) -> Geometry | KnownGeometry:
+    if older is None:
+        return Geometry(options, reader.name_pattern)
+    for name, value in options.items():
+        if name in GeometryOptions.__annotations__ and value is not None and value is not False:
+            raise InputError(
+                f"{option('like')} takes the whole geometry of {older.path}. Leave {option(name)} "
+                "out."
+            )
+    return KnownGeometry(older.layout, reader.colors * (3 if reader.plane == "all" else 1))
+
+
+def _labels(
+    wanted: WantedLabels,
+    group: str | None,
+    options: ValueOptions,
+    fields: Fields,
+    older: OlderStore | None,
+) -> tuple[FieldLabels, Targets | None]:
+    known = FieldLabels()
+    if wanted.table is not None:
+        known = read_labels(wanted.table, fields, group, bool(wanted.targets), wanted.kind)
+    if older and older.class_names and known.class_names and known.values is not None:
+        renumbered = joined_classes(older.class_names, known.values, known.class_names)
+        known.values, known.class_names = renumbered
+    if wanted.targets:
+        span = older.origin.get("quantised_range") if older else None
+        return known, Targets(wanted, fields, options, span)
+    if wanted.kind and known.values is None:
         raise InputError(
-            f"{option('label_kind', kind)} describes {option('targets')}, and none were given"
+            f"{option('label_kind')} describes the labels, and {wanted.table} has none"
         )
-    if kind not in PICTURE_KINDS and (targets or labels is None):
-        raise InputError(
-            f"{option('label_kind', kind)} describes {option('labels')}, given without "
-            f"{option('targets')}"
-        )
-    if kind == "mask" and levels:
-        raise InputError(
-            f"{option('level')} quantises images, and a mask is never rounded. Leave one out."
-        )
-    return kind
+    return known, None
 
 
 def _store_shape(fields: Fields, tiling: Tiling) -> tuple[int, ...]:
@@ -359,8 +328,3 @@ def _source_record(stack: Stack) -> dict[str, Any]:
 
 def _files_of(arrays: Sequence[FileArray]) -> Iterator[Path]:
     return (file for array in arrays for file in (array.path, *array.description.files))
-
-
-def _listed(value: Any) -> list[Any]:
-    single = isinstance(value, str | os.PathLike | int | np.integer)
-    return [] if value is None else [value] if single else list(value)

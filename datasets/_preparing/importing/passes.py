@@ -9,7 +9,7 @@ import numpy as np
 
 from multiled.datasets._preparing.importing.fields import Fields
 from multiled.datasets._preparing.importing.labels import FieldLabels
-from multiled.datasets._preparing.importing.splitting import Division, Thumbnails
+from multiled.datasets._preparing.importing.splitting import ImportSplits, Thumbnails
 from multiled.datasets._preparing.importing.targets import Targets
 from multiled.datasets._preparing.importing.tiles import Tiling
 from multiled.datasets._preparing.importing.values import ValueRange
@@ -17,7 +17,7 @@ from multiled.datasets._runtime.progress import progress_bar
 from multiled.datasets._store.writer import StoreContents, write_store
 
 
-def scan(fields: Fields, division: Division, float_type: str, progress: bool) -> ValueRange:
+def scan(fields: Fields, splits: ImportSplits, float_type: str, progress: bool) -> ValueRange:
     """Return the values' range. Warn of blank frames, and of one picture in two splits."""
     values, thumbnails = ValueRange(float_type), Thumbnails(fields.shape)
     itemsize = fields.acquisitions[0][0].array.dtype.itemsize
@@ -26,7 +26,7 @@ def scan(fields: Fields, division: Division, float_type: str, progress: bool) ->
             values.add(block.values, block.stack.array)
             thumbnails.add(block)
             shown.update(block.values.size * itemsize)
-    division.warn_of_twins(thumbnails)
+    splits.warn_of_twins(thumbnails)
     return values
 
 

@@ -53,6 +53,12 @@ def report(
     count = contents.shape[0]
     splits = {split: len(rows) for split, rows in contents.splits.items()}
     lines = [*_sources(fields, targets), f"LEDs: {contents.layout!r}"]
+    if fields.shape[2:] != fields.camera_frame:
+        (top, left, height, width), (rows, cols) = fields.crop, fields.camera_frame
+        lines.append(
+            f"Crop: {height} x {width} pixels from row {top} and column {left} of frames of "
+            f"{rows} x {cols}"
+        )
     if any(tiling.margin):
         rows, cols = tiling.margin
         lines.append(

@@ -40,7 +40,7 @@ class Scratch(contextlib.ExitStack):
         array = stack.array
         if not (reads_all_planes or _is_slow_by_frames(stack)):
             return stack
-        size = math.prod(array.shape) * array.dtype.itemsize
+        size = math.prod(map(len, _wanted(stack))) * array.dtype.itemsize
         kept: list[_Copy] = []
 
         @contextlib.contextmanager
@@ -61,6 +61,14 @@ class Scratch(contextlib.ExitStack):
 
     def _new_file(self) -> IO[bytes]:
         return tempfile.TemporaryFile(dir=existing_folder(self._output))
+
+
+def _wanted(stack: Stack) -> list[range]:
+    """Return the part of each of the array's axes that is imported."""
+    window = stack.stored_window()
+    return [
+        range(size)[window.get(axis, slice(None))] for axis, size in enumerate(stack.array.shape)
+    ]
 
 
 def _is_slow_by_frames(stack: Stack) -> bool:
@@ -89,7 +97,7 @@ class _Copy:
         check_size_to_load(f"A chunk of {array}", math.prod(self._block) * array.dtype.itemsize)
         # Each block's place in the file and its shape there, by its corner.
         self._places: dict[tuple[int, ...], tuple[int, tuple[int, ...]]] = {}
-        corners = self._corners([range(size) for size in array.shape])
+        corners = self._corners(_wanted(stack))
         with array.opened() as read:
             for corner in sorted(corners, key=lambda corner: [corner[axis] for axis in stored]):
                 index = tuple(map(slice, corner, np.add(corner, self._block).tolist()))

@@ -2,44 +2,63 @@
 
 from __future__ import annotations
 
-import dataclasses
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Annotated, Literal, TypedDict
 
 from multiled.datasets._formats.file_array import FileArray, check_frame_size
+from multiled.datasets._formats.file_names import compile_name_pattern
 from multiled.datasets._formats.folders import folder_arrays
 from multiled.datasets._formats.hdf5 import hdf5_arrays
 from multiled.datasets._formats.lookup import FORMATS, arrays_in, by_key, real_numbers
 from multiled.datasets._preparing.importing import ptylab
-from multiled.datasets._preparing.importing.axes import only_reading
+from multiled.datasets._preparing.importing.axes import checked_axes, only_reading
+from multiled.datasets._preparing.importing.crop import Crop
 from multiled.datasets._preparing.importing.scratch import Scratch
+from multiled.datasets._preparing.importing.settings import Setting
 from multiled.datasets._preparing.importing.stacks import PLANES, Stack
 from multiled.datasets._store.reader import is_store
+from multiled.transforms._base.checks import one_of, whole_number
+from multiled.transforms._base.choices import Color
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
 from multiled.transforms._base.option_names import option
 
 
-@dataclasses.dataclass
+class SourceOptions(TypedDict, total=False):
+    colors: Annotated[int, Setting(int, default=1)]
+    key: Annotated[str | None, Setting(str)]
+    axes: Annotated[str | None, Setting(str)]
+    plane: Annotated[Color | Literal["all"] | None, Setting(str)]
+    name_pattern: Annotated[str | None, Setting(str)]
+    crop: Annotated[str | Sequence[int] | None, Setting([int])]
+
+
 class SourceReader:
-    """How the user wants sources read. `leds` is the count that the geometry expects, if any."""
+    """Reads sources as the user asks. `other_inputs` are files that are no frames."""
 
-    key: str | None
-    axes: str | None
-    plane: str | None
-    leds: int | None
-    name_pattern: re.Pattern[str] | None
-    other_inputs: set[Path]
-    scratch: Scratch
+    def __init__(self, options: SourceOptions, other_inputs: set[Path], scratch: Scratch) -> None:
+        axes, plane, pattern, crop = (
+            options["axes"],
+            options["plane"],
+            options["name_pattern"],
+            options["crop"],
+        )
+        self.colors, self.key = whole_number("colors", options["colors"], 1), options["key"]
+        self.axes = checked_axes(axes) if axes else None
+        self.plane = one_of("plane", plane, (*PLANES, "all")) if plane else None
+        self.name_pattern = None if pattern is None else compile_name_pattern(pattern)
+        self.crop = None if crop is None else Crop.parse(crop)
+        self.other_inputs, self.scratch = other_inputs, scratch
 
-    def acquisitions(self, paths: Sequence[Path], colors: int) -> list[list[Stack]]:
-        """Read the sources' headers. Each `colors` sources in a row show the same places."""
+    def acquisitions(self, paths: Sequence[Path], leds: int | None) -> list[list[Stack]]:
+        """Read the sources' headers. `leds` is the count that the geometry expects, if any."""
+        colors = self.colors  # so many sources in a row show the same places
         sources: list[list[Stack]] = []
         in_a_set: set[Path] = set()
         for path in paths:
             if path.resolve() not in in_a_set:  # any one file of a set stands for all of them
-                sources.append(self._positions(path))
+                sources.append(self._positions(path, leds))
                 if not path.is_dir():
                     files = (file for one in sources[-1] for file in one.array.description.files)
                     in_a_set.update(file.resolve() for file in set(files))
@@ -59,7 +78,7 @@ class SourceReader:
                 acquisitions.append([plane for stack in stacks for plane in self._planes(stack)])
         return acquisitions
 
-    def _positions(self, path: Path) -> list[Stack]:
+    def _positions(self, path: Path, leds: int | None) -> list[Stack]:
         """Return a source's stack, or one for each of its stage positions."""
         if path.is_dir():
             arrays = folder_arrays(path, self.name_pattern, self.other_inputs)
@@ -80,16 +99,21 @@ class SourceReader:
             candidates = [by_key(path, arrays, self.key)]
         are_positions = any(array.description.position for array in candidates)
         choices = [[array] for array in candidates] if are_positions else [candidates]
-        return [self._stack(path, choice, arrays) for choice in choices]
+        return [self._stack(path, choice, arrays, leds) for choice in choices]
 
-    def _stack(self, path: Path, candidates: list[FileArray], all_arrays: list[FileArray]) -> Stack:
-        stack = only_reading(path, candidates, self.axes, self.leds, self.plane is not None)
+    def _stack(
+        self, path: Path, candidates: list[FileArray], all_arrays: list[FileArray], leds: int | None
+    ) -> Stack:
+        stack = only_reading(path, candidates, self.axes, leds, self.plane is not None)
         real_numbers(stack.array)
         check_frame_size(stack.array, stack.shape[2:])
         if 0 in stack.array.shape:
             raise InputError(f"{stack.array} is empty: its shape is {stack.array.shape}")
         if stack.array.key == ptylab.STACK_KEY:
             stack = stack._replace(orientation=ptylab.orientation_of(all_arrays))
+        if self.crop is not None:
+            self.crop.check_fits(stack.shape[2:], stack.array)
+            stack = stack._replace(crop=self.crop)
         return self.scratch.by_frames(stack, reads_all_planes=self.plane == "all")
 
     def _planes(self, stack: Stack) -> list[Stack]:

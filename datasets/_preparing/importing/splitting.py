@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
+from typing import Annotated, TypedDict
 
 import numpy as np
 
-from multiled.datasets._data.groups import group_numbers
+from multiled.datasets._data.groups import group_numbers, linked_groups
 from multiled.datasets._data.splits import SPLITS, VAL_FRACTION, cut, fraction, shuffled
 from multiled.datasets._preparing.importing.fields import FieldBlock, Fields
-from multiled.datasets._preparing.importing.precedent import Precedent
+from multiled.datasets._preparing.importing.like import OlderStore
+from multiled.datasets._preparing.importing.settings import Setting
 from multiled.datasets._preparing.importing.tiles import Tiling
+from multiled.datasets._store.plain_types import NUMBER
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
@@ -22,10 +25,17 @@ _THUMBNAIL_SIDE = 16
 _SAME_PICTURE = 0.99
 
 
-def held_out_fractions(val: float | None, test: float) -> dict[str, float]:
+class SplitOptions(TypedDict, total=False):
+    group: Annotated[str | None, Setting(str)]
+    val_fraction: Annotated[float | None, Setting(NUMBER, default=VAL_FRACTION)]
+    test_fraction: Annotated[float, Setting(NUMBER, default=0.0)]
+    split_seed: Annotated[int, Setting(int, default=0)]
+
+
+def held_out_fractions(options: SplitOptions) -> dict[str, float]:
     fractions = {
-        "test": fraction("test_fraction", test),
-        "val": VAL_FRACTION if val is None else fraction("val_fraction", val),
+        "test": fraction("test_fraction", options["test_fraction"]),
+        "val": fraction("val_fraction", options["val_fraction"]),
     }
     if sum(fractions.values()) >= 1:
         raise InputError(
@@ -34,7 +44,7 @@ def held_out_fractions(val: float | None, test: float) -> dict[str, float]:
     return {split: share for split, share in fractions.items() if share}
 
 
-class Division:
+class ImportSplits:
     """An import's columns, and its splits. `given` are the user's columns, for each field."""
 
     def __init__(
@@ -42,11 +52,14 @@ class Division:
         fields: Fields,
         tiling: Tiling,
         given: Mapping[str, Array],
-        group: str | None,
-        fractions: Mapping[str, float],
-        seed: int,
-        precedent: Precedent | None,
+        options: SplitOptions,
+        older: OlderStore | None,
     ) -> None:
+        group, seed, fractions = (
+            options["group"],
+            options["split_seed"],
+            held_out_fractions(options),
+        )
         own = fields.columns()
         if taken := sorted(set(given) & {*own, "top", "left", "index"}):
             raise InputError(
@@ -61,15 +74,19 @@ class Division:
                 f"{option('group', group)} is no column of {option('labels')}. There are: "
                 f"{', '.join(choices)}."
             )
-        groups = group_numbers(self._columns[self.group], self.group)
+        # An older store may have been split by several columns, and all of them still hold.
+        inherited = older.groups if older and self.group in older.groups else []
+        self.other_groups = [one for one in inherited if one != self.group and one in choices]
+        kept_whole = {name: self._columns[name] for name in (self.group, *self.other_groups)}
+        groups = linked_groups([group_numbers(one, name) for name, one in kept_whole.items()])
         self._show_one_place = not (own[place].any() or groups.any())
         self.has_positions = place == "position"
-        sides = precedent.sides_of(self.group, self._columns[self.group]) if precedent else []
         by_region = self._show_one_place and len(tiling) > 1 and self.group == place
-        if precedent is None or by_region:
+        if older is None or by_region:
             self.splits = split_samples(groups, self._show_one_place, tiling, fractions, seed)
         else:
-            self.splits = precedent.split(groups, sides, len(tiling), fractions, seed)
+            sides = older.sides_of(groups, kept_whole)
+            self.splits = older.split(groups, sides, len(tiling), fractions, seed)
 
     def sample_columns(self) -> dict[str, Array]:
         """Return each sample's origin, and the user's columns."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from multiled.datasets._formats.file_array import FileArray
 from multiled.datasets._formats.stored_array import Index
+from multiled.datasets._preparing.importing.crop import Crop
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.choices import Color
 from multiled.transforms._base.errors import InputError
@@ -30,6 +31,7 @@ class Stack(NamedTuple):
     axes: str
     plane: int | None = None  # of a colour camera's frames; None for grey ones
     orientation: int = 0
+    crop: Crop | None = None  # what is read of each frame; `shape` has the whole
 
     @property
     def path(self) -> Path:
@@ -93,6 +95,19 @@ class Stack(NamedTuple):
         flips = ((2, _FLIP_ROWS), (3, _FLIP_COLS))
         return np.flip(values, tuple(axis for axis, flip in flips if self.orientation & flip))
 
+    def stored_window(self) -> dict[int, slice]:
+        """Return the crop along the array's own axes, before any flip or transpose."""
+        window = {}
+        if self.crop is not None:
+            letters = "XY" if self.orientation & _TRANSPOSE else "YX"
+            spans = zip(letters, self.crop.window(), (_FLIP_ROWS, _FLIP_COLS), strict=True)
+            for letter, span, flip in spans:
+                axis = self.axes.index(letter)
+                side = self.array.shape[axis]
+                is_flipped = self.orientation & flip
+                window[axis] = slice(side - span.stop, side - span.start) if is_flipped else span
+        return window
+
     def _indices(self, fields: range, channels: range) -> list[list[Index]]:
         """Return the parts of the array that hold these, as rows of fields by runs of channels."""
 
@@ -102,9 +117,12 @@ class Stack(NamedTuple):
                 for run in _runs(numbers, self.sizes(letters))
             ]
 
+        window = self.stored_window()
         return [
             [
-                tuple((some | lit).get(axis, slice(None)) for axis in range(len(self.axes)))
+                tuple(
+                    (some | lit | window).get(axis, slice(None)) for axis in range(len(self.axes))
+                )
                 for lit in runs(channels, "C")
             ]
             for some in runs(fields, FIELD_AXES)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Annotated, Any, NamedTuple, TypedDict
 
 import numpy as np
 import torch
@@ -15,18 +16,75 @@ from multiled.datasets._formats.lookup import one_array, split_key
 from multiled.datasets._formats.tiff import PALETTE_PASSED_OVER
 from multiled.datasets._preparing.importing.fields import Fields
 from multiled.datasets._preparing.importing.pairing import paired_as_listed, paired_with_folder
+from multiled.datasets._preparing.importing.settings import Setting
 from multiled.datasets._preparing.importing.sources import warn_of_caveats
 from multiled.datasets._preparing.importing.stacks import is_grey
 from multiled.datasets._preparing.importing.tiles import Tiling
-from multiled.datasets._preparing.importing.values import ValueRange, finite
+from multiled.datasets._preparing.importing.values import ValueOptions, ValueRange, finite
 from multiled.datasets._runtime.paths import PathLike, as_path
 from multiled.datasets._store.writer import ArrayWriter
+from multiled.datasets._tasks.task import as_level
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.checks import one_of
+from multiled.transforms._base.choices import LabelKind
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
 from multiled.transforms._base.option_names import option
 from multiled.transforms._ops.quantize import QuantizeStep
 from multiled.transforms._program.image_labels import label_frame
+from multiled.transforms._program.spec import LABEL_KINDS, PICTURE_KINDS
+
+
+class LabelOptions(TypedDict, total=False):
+    labels: PathLike | None
+    targets: PathLike | Sequence[PathLike] | None
+    label_kind: Annotated[LabelKind | None, Setting(str)]
+    level: Annotated[int | Sequence[int] | None, Setting([int])]
+
+
+class WantedLabels(NamedTuple):
+    """`LabelOptions` that are seen to go together, each in one form."""
+
+    table: PathLike | None
+    targets: list[PathLike]
+    kind: str | None
+    levels: list[int]
+
+    @classmethod
+    def of(cls, options: LabelOptions) -> WantedLabels:
+        labels, targets, kind = (
+            options["labels"],
+            _listed(options["targets"]),
+            options["label_kind"],
+        )
+        levels = sorted({as_level(one) for one in _listed(options["level"])})
+        if levels and not targets:
+            raise InputError(
+                f"{option('level')} quantises {option('targets')}, and none were given"
+            )
+        if kind is not None:
+            kind = one_of("label_kind", kind, LABEL_KINDS)
+            if kind in PICTURE_KINDS and not targets:
+                raise InputError(
+                    f"{option('label_kind', kind)} describes {option('targets')}, and none were "
+                    "given"
+                )
+            if kind not in PICTURE_KINDS and (targets or labels is None):
+                raise InputError(
+                    f"{option('label_kind', kind)} describes {option('labels')}, given without "
+                    f"{option('targets')}"
+                )
+            if kind == "mask" and levels:
+                raise InputError(
+                    f"{option('level')} quantises images, and a mask is never rounded. Leave one "
+                    "out."
+                )
+        return cls(labels, targets, kind, levels)
+
+
+def _listed(value: Any) -> list[Any]:
+    single = isinstance(value, str | os.PathLike | int | np.integer)
+    return [] if value is None else [value] if single else list(value)
 
 
 class Targets:
@@ -34,14 +92,14 @@ class Targets:
 
     def __init__(
         self,
-        specs: Sequence[PathLike],
+        wanted: WantedLabels,
         fields: Fields,
-        kind: str | None,
-        levels: Sequence[int],
-        float_type: str,
-        fill_nan: float | None,
+        options: ValueOptions,
         quantised_range: Sequence[float] | None,
     ) -> None:
+        specs: Sequence[PathLike] = wanted.targets
+        kind, levels = wanted.kind, wanted.levels
+        float_type, fill_nan = options["dtype"], options["fill_nan"]
         if len(specs) == 1 and as_path(specs[0]).is_dir():
             specs = files = of_the_best_kind(image_files(as_path(specs[0])))
             order, self.pairing = paired_with_folder(files, fields)
@@ -54,9 +112,10 @@ class Targets:
             self.arrays = list(map(looked_up, self.arrays))
         warn_of_caveats(self.arrays, but_for=PALETTE_PASSED_OVER)
 
-        self._shape = _one_shape(self.arrays, fields.shape[2:])
+        self._shape = _one_shape(self.arrays, fields.camera_frame)
         _check_counts(self.arrays, fields)
-        self._zoom = self._shape[-1] // fields.shape[3]
+        self._zoom = self._shape[-1] // fields.camera_frame[1]
+        self._window = fields.crop.window(self._zoom)
         self._levels, self._float_type, self._fill_nan = levels, np.dtype(float_type), fill_nan
         self.values = ValueRange(float_type, keeps_integers=self.kind == "mask")
         for array, image in self._images():
@@ -96,6 +155,7 @@ class Targets:
             with array.opened():
                 for part in parts:
                     image = array.read(part).reshape(*self._shape, -1)
+                    image = image[(..., *self._window, slice(None))]
                     if not is_grey(image):
                         raise InputError(
                             f"The target {array} is a colour image. Save it as grey, or, if its "
@@ -117,7 +177,8 @@ def _one_shape(arrays: Sequence[FileArray], frame: tuple[int, ...]) -> tuple[int
         if fit is None or fit.channels_last or shape != shapes[0]:
             raise InputError(
                 f"The target {array} has shape {array.shape}. All targets must have one size: the "
-                f"frames' {frame[0]} x {frame[1]}, or a whole multiple of it."
+                f"frames' {frame[0]} x {frame[1]}, or a whole multiple of it, also where those are "
+                "cropped."
             )
         check_frame_size(array, shape)
     return shapes[0]

@@ -4,13 +4,21 @@ from __future__ import annotations
 
 import bisect
 from collections.abc import Iterator, Mapping
+from typing import Annotated, TypedDict
 
 import numpy as np
 
+from multiled.datasets._preparing.importing.settings import Setting
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import whole_number
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.option_names import option
+
+
+class TileOptions(TypedDict, total=False):
+    tile: Annotated[int | None, Setting(int)]
+    stride: Annotated[int | None, Setting(int)]
+    cover: Annotated[bool, Setting((bool, int), default=False)]
 
 
 class Tiling:
@@ -19,9 +27,8 @@ class Tiling:
     With `cover`, a last row and column of tiles lie against the frame's far edges.
     """
 
-    def __init__(
-        self, frame: tuple[int, ...], tile: int | None, stride: int | None, cover: bool = False
-    ) -> None:
+    def __init__(self, frame: tuple[int, ...], options: TileOptions) -> None:
+        tile, stride, cover = options["tile"], options["stride"], options["cover"]
         if tile is None and stride is not None:
             raise InputError(
                 f"{option('stride')} is the step between tiles, and needs {option('tile')}"

@@ -3,18 +3,36 @@
 from __future__ import annotations
 
 import math
-from typing import Any, get_args
+from typing import Annotated, Any, TypedDict, get_args
 
 import numpy as np
 
 from multiled.datasets._engine.conversions import HALF_MAX, convert_into, to_half
+from multiled.datasets._preparing.importing.settings import Setting
+from multiled.datasets._store.plain_types import NUMBER
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.checks import finite_numbers, one_of, positive_number
 from multiled.transforms._base.choices import StoredFloat
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
 from multiled.transforms._base.option_names import option
 
 FLOAT_TYPES = get_args(StoredFloat)
+
+
+class ValueOptions(TypedDict, total=False):
+    fill_nan: Annotated[float | None, Setting(NUMBER)]
+    dtype: Annotated[StoredFloat, Setting(str, default="float16")]
+    scale: Annotated[float | None, Setting(NUMBER, default=1.0)]
+
+
+def checked_value_options(options: ValueOptions) -> ValueOptions:
+    fill_nan = options["fill_nan"]
+    return ValueOptions(
+        fill_nan=None if fill_nan is None else float(finite_numbers("fill_nan", fill_nan, ())),
+        dtype=one_of("dtype", options["dtype"], FLOAT_TYPES),
+        scale=positive_number("scale", options["scale"]),
+    )
 
 
 def finite(values: Array, fill_nan: float | None, name: object) -> Array:

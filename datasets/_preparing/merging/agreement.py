@@ -1,51 +1,33 @@
-"""What stores must agree on before they are merged."""
+"""What stores must agree on before they are merged, and what is worth a warning."""
 
 from __future__ import annotations
 
 import collections
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
-from multiled.datasets._data.groups import PLACE_COLUMNS, group_key, group_numbers
-from multiled.datasets._data.samples import Samples
-from multiled.datasets._data.splits import SplitRule
-from multiled.datasets._store.reader import Store
-from multiled.transforms._base.arrays import Array
+from multiled.datasets._data.field_table import NOT_KNOWN
+from multiled.datasets._store import format as store_format
+from multiled.datasets._store.history import Step
+from multiled.datasets._store.input_store import InputStore
 from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.hashing import fingerprint
 from multiled.transforms._base.messages import first_few, warn
 from multiled.transforms._base.option_names import option_of_another_command
-from multiled.transforms._geometry.layout import geometry_of
+from multiled.transforms._geometry.alignment import alignment_of, realigned
+from multiled.transforms._geometry.layout import LedLayout, geometry_of
+
+# In mm. Moving measured positions to another centre rounds them.
+_SAME_PLACE = 1e-6
 
 
-class Part(NamedTuple):
-    """A store, with the splits that it is served in."""
-
-    store: Store
-    samples: Samples
-    splits: Mapping[str, Array]
-
-    @classmethod
-    def of(cls, store: Store) -> Part:
-        samples = store.samples_of_any_level()
-        drawn = {} if store.splits else SplitRule().apply(samples)
-        splits = {**store.splits, **{name: one.rows for name, one in drawn.items() if len(one)}}
-        return cls(store, samples, splits)
-
-    def sides(self) -> Array:
-        """Return each sample's split; empty text for one that is in none."""
-        sides = np.full(len(self.samples), "", "U5")
-        for name, rows in self.splits.items():
-            sides[rows] = name
-        return sides
-
-
-def _traits(part: Part) -> dict[str, Any]:
-    samples, origin = part.samples, part.store.origin
+def _traits(part: InputStore, first_layout: LedLayout) -> dict[str, Any]:
+    samples, origin = part.samples, part.origin
     return {
         "the shape of a stack": samples.stacks.shape[1:],
-        **{f"the layout's {name}": value for name, value in geometry_of(samples.layout).items()},
+        **_layout_traits(samples.layout, first_layout),
         "the scale": (samples.scale, samples.stacks.divisor),
         "the kind of label": samples.labels.public_kind,
         "the shape of a label": samples.labels.shape,
@@ -58,72 +40,110 @@ def _traits(part: Part) -> dict[str, Any]:
     }
 
 
-def check_traits(parts: Sequence[Part]) -> None:
-    first, expected = parts[0], _traits(parts[0])
+def _layout_traits(layout: LedLayout, first: LedLayout) -> dict[str, Any]:
+    """Return all that is known of a layout but how its board lay, which may drift."""
+    alignment, own = alignment_of(first), alignment_of(layout)
+    if own["color_offsets"].shape == alignment["color_offsets"].shape:
+        layout = realigned(layout, alignment)
+    geometry = geometry_of(layout)
+    board = geometry.pop("leds", {})
+    return {
+        **{f"the layout's {name}": value for name, value in geometry.items()},
+        **{f"the board's {name}": value for name, value in board.items()},
+    }
+
+
+def _are_same(name: str, first: Any, other: Any) -> bool:
+    if name.endswith(("positions", "pitch")) and first and np.shape(first) == np.shape(other or []):
+        return bool(np.allclose(first, other, rtol=0, atol=_SAME_PLACE, equal_nan=True))
+    return bool(first == other)
+
+
+def check_traits(parts: Sequence[InputStore]) -> None:
+    first, layout = parts[0], parts[0].samples.layout
+    expected = _traits(first, layout)
+    named = next((part for part in parts if part.samples.layout.channel_names), first)
     for part in parts[1:]:
-        found = _traits(part)
+        found = _traits(part, layout)
         differences = [
             f"{name} ({str(expected.get(name))[:60]} against {str(found.get(name))[:60]})"
             for name in {**expected, **found}
-            if expected.get(name) != found.get(name)
+            if not _are_same(name, expected.get(name), found.get(name))
         ]
-        names = [one.samples.layout.channel_names for one in (first, part)]
+        other = first if differences else named
+        names = [one.samples.layout.channel_names for one in (other, part)]
         if all(names) and names[0] != names[1]:
             differences.append(f"the channels' names ({names[0]} against {names[1]})")
         if differences:
             raise InputError(
-                f"{first.store.path} and {part.store.path} cannot be merged, since they differ in "
+                f"{other.path} and {part.path} cannot be merged, since they differ in "
                 f"{'; '.join(differences)}. Import the newer with the older as "
                 f"{option_of_another_command('like')}."
             )
 
 
-def own_groups(parts: Sequence[Part]) -> list[str]:
-    """Return the users' columns, such as the patient, that any of the stores was split by."""
-    columns = dict.fromkeys(part.samples.group for part in parts)
-    return [name for name in columns if name is not None and name not in PLACE_COLUMNS]
-
-
-def check_groups(parts: Sequence[Part], column: str, values: Array) -> None:
-    """Refuse groups that two stores have on different sides. `values` are all stores' in a row."""
-    if lacking := [part for part in parts if column not in part.samples.columns]:
-        raise InputError(
-            f"{lacking[0].store.path} has no column {column!r}, by which another store is split, "
-            "so a group could land on both sides. Import it again with that column."
-        )
-    has_numbers = any(part.samples.columns[column].dtype.kind in "iuf" for part in parts)
-    keys = np.array([group_key(one, has_numbers) for one in values.tolist()], object)
-    groups, sides = group_numbers(keys, column), np.concatenate([one.sides() for one in parts])
-    owners = np.repeat(np.arange(len(parts)), [len(part.samples) for part in parts])
-    places: dict[int, set[tuple[str, int]]] = collections.defaultdict(set)
-    for group, side, owner in set(
-        zip(groups.tolist(), sides.tolist(), owners.tolist(), strict=True)
-    ):
-        if side:
-            places[group].add((side, owner))
-    divided = [
-        f"{values[np.argmax(groups == group)]} ("
-        + ", ".join(f"{side} in {parts[owner].store.path.name}" for side, owner in sorted(found))
-        + ")"
-        for group, found in sorted(places.items())
-        if all(len(set(one)) > 1 for one in zip(*found, strict=True))
+def warn_of_differences(parts: Sequence[InputStore]) -> None:
+    """Warn of what a model could tell the stores apart by, although they can be merged."""
+    corrections = [
+        (part, _corrections(step))
+        for part in parts
+        for step in part.history
+        if step["step"] == "import"
     ]
-    if divided:
-        raise InputError(
-            f"These groups of {column!r} would land on both sides: {first_few(divided, 10, '; ')}. "
-            f"Import the newer store with the older as {option_of_another_command('like')}, which "
-            "puts a known group where it already is."
+    if listed := _disagreement(corrections):
+        warn(
+            f"The stores were corrected differently, so their values may not be comparable: "
+            f"{listed}. Import them with the same corrections."
         )
+    if listed := _disagreement((part, one) for part in parts for one in _solver_versions(part)):
+        warn(
+            f"The labels come from different versions of the solver: {listed}. Run multiled "
+            "reconstruct on the merged store to give them all the same."
+        )
+    _warn_of_copies(parts)
 
 
-def warn_of_copies(parts: Sequence[Part]) -> None:
+def _corrections(step: Step) -> str:
+    """Say how an import corrected its frames. Each day has dark and flat frames of its own."""
+    settings = step["settings"]
+    used = [f"a {name} frame" for name in ("dark", "flat") if settings.get(name)]
+    if isinstance(times := settings.get("exposure"), list) and any(one != 1 for one in times):
+        used.append(f"the exposures {_short_text(times)}")
+    return " and ".join(used) or "no correction"
+
+
+def _short_text(times: list[Any]) -> str:
+    """Return a text that is the same just for the same exposures."""
+    listed = first_few([str(one) for one in times], 9)
+    return listed if len(times) <= 9 else f"{listed} {fingerprint(np.array(times))}"
+
+
+def _solver_versions(part: InputStore) -> list[str]:
+    if "labelled_by" not in part.store.fields.columns:
+        return []
+    numbers = np.unique(part.store.fields.column("labelled_by"))
+    steps = [part.history[number] for number in numbers[numbers != NOT_KNOWN]]
+    return [f"version {one['method_version']}" for one in steps if one["step"] == "reconstruct"]
+
+
+def _disagreement(found: Iterable[tuple[InputStore, str]]) -> str | None:
+    """Say which stores have which of some descriptions, unless there is just one of those."""
+    stores: dict[str, dict[str, None]] = collections.defaultdict(dict)
+    for part, description in found:
+        stores[description][part.path.name] = None
+    listed = [f"{what} in {first_few(list(names), 5)}" for what, names in stores.items()]
+    return first_few(listed, 10, "; ") if len(listed) > 1 else None
+
+
+def _warn_of_copies(parts: Sequence[InputStore]) -> None:
     """Warn if a store has the very same stacks as an earlier one."""
-    seen = np.zeros(0, np.uint64)
-    for part in parts:
-        checksums = part.store.stack_checksums()
-        if count := np.count_nonzero(np.isin(checksums, seen)):
+    checksums = [part.store.checksums[store_format.STACKS].read() for part in parts]
+    owners = np.repeat(np.arange(len(parts)), list(map(len, checksums)))
+    _, firsts, kinds = np.unique(np.concatenate(checksums), return_index=True, return_inverse=True)
+    counts = np.bincount(owners[owners[firsts[kinds]] < owners], minlength=len(parts))
+    for part, count in zip(parts, counts, strict=True):
+        if count:
             warn(
-                f"{count} samples of {part.store.path} are copies of an earlier store's. If they "
+                f"{count} samples of {part.path} are copies of an earlier store's. If they "
                 "are in different splits, scores will be too good."
             )
-        seen = np.union1d(seen, checksums)

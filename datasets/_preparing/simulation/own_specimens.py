@@ -18,6 +18,8 @@ from multiled.datasets._formats.stored_array import StoredArray
 from multiled.datasets._preparing.field_labels import as_label, plane_names
 from multiled.datasets._preparing.simulation.camera import recorded
 from multiled.datasets._runtime.output_files import check_output
+from multiled.datasets._store.history import new_step
+from multiled.datasets._store.verify import refuse_damaged_stores
 from multiled.datasets._store.writer import StoreContents, write_store
 from multiled.transforms._base.checks import whole_number
 from multiled.transforms._base.errors import InputError
@@ -41,6 +43,7 @@ def simulate_specimens(
     """Write the store. The arguments are those of `simulate`."""
     files = [split_key(one)[0] for one in (specimens, labels) if isinstance(one, str | os.PathLike)]
     check_output(output, force, files)
+    refuse_damaged_stores(files, progress)
     fields, microscope = _array(specimens, "specimens"), Microscope(layout, "simulate")
     colors, fine = layout.colors, fields.shape[-2:]
     if (
@@ -70,7 +73,8 @@ def simulate_specimens(
 
     shape = (count, len(layout), *(side // upsample for side in fine))
     origin = {"kind": "simulated", "task": output.stem, "seed": seed, "digits": None}
-    contents = StoreContents(shape, np.dtype(np.float16), layout, origin)
+    step = new_step("simulate", files, output, {"task": output.stem, "seed": seed})
+    contents = StoreContents(shape, np.dtype(np.float16), layout, origin, [step])
     if given is None:
         contents.label_kind, contents.label_planes = "image", plane_names(layout, "simulated")
         contents.labels = {None: ((2 * colors, *fine), np.dtype(np.float32))}

@@ -20,6 +20,7 @@ from multiled.datasets._runtime.machine import thread_share
 from multiled.datasets._runtime.output_files import check_output
 from multiled.datasets._runtime.paths import PathLike, as_path
 from multiled.datasets._runtime.threads import Workers
+from multiled.datasets._store.history import new_step
 from multiled.datasets._store.reader import Store
 from multiled.datasets._store.writer import StoreContents, write_store
 from multiled.datasets._tasks.fluorescence import LEVELS
@@ -95,7 +96,9 @@ def simulate(
     >>> info(simulate("malaria", "data", samples=4))["shape"]
     [96, 28, 28]
     """
+    inputs = [] if source is None else [as_path(source), labels_beside(as_path(source))]
     if layout is not None and not isinstance(layout, LedLayout):
+        inputs.append(as_path(layout))
         layout = Store(as_path(layout)).metadata.layout
     if specimens is not None:
         if layout is None or source is not None:
@@ -106,6 +109,7 @@ def simulate(
         if not task or Path(task).name != task:
             raise InputError(f"task names the store, and cannot be a path; got {task!r}")
         output, seed = store_path(task, data_root(root)), whole_number("seed", seed)
+        check_output(output, force, inputs)
         simulate_specimens(output, layout, specimens, labels, samples, size, seed, force, progress)
         return output
     if labels is not None:
@@ -125,9 +129,7 @@ def simulate(
         )
     if source is not None and task != "mnist":
         raise InputError(f"{subject('source')} is a file of digits, and does not apply to {task}")
-    check_output(
-        output, force, [] if source is None else [as_path(source), labels_beside(as_path(source))]
-    )
+    check_output(output, force, inputs)
 
     random = np.random.default_rng(seed)
     classes, digits = random.permutation(count) % (scene.classes or 1), None
@@ -147,9 +149,9 @@ def simulate(
         "seed": seed,
         "digits": source and as_path(source).name,
     }
-    contents = StoreContents(
-        (count, len(scene.layout), side, side), half, scene.layout, origin, divisor=scene.divisor
-    )
+    step = new_step("simulate", inputs[:1], output, {"task": task, "seed": seed})
+    shape = (count, len(scene.layout), side, side)
+    contents = StoreContents(shape, half, scene.layout, origin, [step], divisor=scene.divisor)
     if scene.classes:
         contents.label_kind, contents.labels = "class", {None: ((), np.dtype(np.int64))}
     else:

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from multiled.datasets._formats.file_array import UnusableFileError, reading
+from multiled.datasets._formats.tables import stray_text
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.messages import warn
 
 KEY, DATA_PATH = "global_index", "data_path"
 FIELD_OF_VIEW = (DATA_PATH, "fov_center_x", "fov_center_y")
@@ -47,10 +49,23 @@ def read_columns(
         )
         table = csv.read_csv(io.BytesIO(content), convert_options=options)
         columns = {one: _as_array(table[one]) for one in table.column_names}
+    for column, cells in columns.items():
+        if cells.dtype == object and column not in FIELD_OF_VIEW:
+            _warn_of_stray_text(name, column, list(map(str, cells)))
     keys = columns[KEY]
     if keys.dtype.kind != "i" or not np.diff(np.sort(keys)).all():
         raise UnusableFileError(f"{name} needs a different whole {KEY} in each row")
     return columns
+
+
+def _warn_of_stray_text(name: str, column: str, cells: list[str]) -> None:
+    distinct = list(dict.fromkeys(cells))
+    if strays := stray_text(distinct):
+        cell = distinct[strays[0]]
+        warn(
+            f"{name}, row {cells.index(cell) + 1} below the header: {cell!r} is no number, so "
+            f"column {column!r} is read as text."
+        )
 
 
 def read_index(name: str, content: bytes) -> dict[str, Array]:

@@ -13,7 +13,7 @@ from torch import Tensor
 from multiled.datasets._data import sample_plot
 from multiled.datasets._data.dataset import pipeline_of
 from multiled.datasets._reports.explorer.catalog import Opened, Remarks
-from multiled.datasets._store.verify import check_sample
+from multiled.datasets._store.verify import check_samples
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.choices import Pattern, ShiftMode
 from multiled.transforms._base.errors import InputError
@@ -95,7 +95,7 @@ def _sample(opened: Opened, index: int) -> tuple[Tensor, Tensor, BatchSpec]:
     if opened.dataset is None:
         raise InputError(opened.description)
     if opened.contents is not None and opened.contents.path is not None:
-        check_sample(opened.contents.path, int(opened.dataset.indices[index]))
+        check_samples(opened.contents.path, [int(opened.dataset.indices[index])])
     x, y = opened.dataset[index]
     return x, y, spec_for_stacks(x[None], opened.dataset.layout)
 

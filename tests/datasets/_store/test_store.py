@@ -98,7 +98,7 @@ def test_the_schema_lists_all_that_a_layout_holds():
 def test_plain_h5py_reads_it_as_documented(store):
     path, x = store
     with h5py.File(path) as file:
-        assert (file.attrs["format"], file.attrs["format_version"]) == (b"multiled", 2)
+        assert (file.attrs["format"], file.attrs["format_version"]) == (b"multiled", 3)
         assert file["x"].chunks is None and file["x"].id.get_offset() % 4096 == 0
         assert_same([file["x"][()], file["y"][()]], [x, np.arange(10) % 2])
         assert file["checksums/x"][3] == xxhash.xxh3_64_intdigest(x[3].tobytes())
@@ -219,11 +219,11 @@ def test_files_that_are_no_store_of_ours(store, tmp_path):
     with h5py.File(tmp_path / "other.h5", "w") as file:
         file["x"] = [1]
     with h5py.File(path, "r+") as file:
-        file.attrs["format_version"] = 3
+        file.attrs["format_version"] = 4
     for name, message in (
         ("short", "truncated"),
         ("other", "multiled import"),
-        ("s", "version 3.*Upgrade"),
+        ("s", "version 4.*Upgrade"),
     ):
         with pytest.raises(ValueError, match=rf"{name}\.h5 .*{message}"):
             make_loaders(f"{name}.h5", batch_size=1)

@@ -85,3 +85,8 @@ def test_led_order_keeps_all_the_rest():
 def test_bad_settings(make):
     with pytest.raises(ValueError, match="must|needs"):
         make()
+
+
+def test_a_boards_scale_widens_its_angles():
+    board = LedLayout.grid(3, 3, orientation="right-down", board_scale=1.05, **OPTICS)
+    assert_allclose(board.directions, sines(grid_places(3, 3, pitch=4.2)), atol=1e-12)

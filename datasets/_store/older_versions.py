@@ -1,0 +1,87 @@
+"""Works out what stores of format versions 1 and 2 do not record. Their files are never changed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from multiled.datasets._data.field_table import NOT_KNOWN, FieldTable
+from multiled.datasets._data.labels import column_values
+from multiled.datasets._data.tiled_fields import evident_fields
+from multiled.datasets._engine.source import Source
+from multiled.datasets._store.history import Step
+from multiled.datasets._store.plain_types import NULL
+from multiled.datasets._store.schema import Metadata, check_keys, check_origin
+
+_ADDED_IN_VERSION_2: dict[str, Any] = {"label_planes": None, "long_texts": {}, "frame": None}
+_FIRST_STEPS = {"imported": "import", "prepared": "prepare", "simulated": "simulate"}
+
+
+def upgraded_metadata(values: Any, version: int) -> tuple[dict[str, Any], list[int] | None]:
+    """Return the metadata with today's keys, and the size of its largest field if it has that."""
+    check_keys("its metadata", values, {"frame": ([int], NULL), ...: object}, required={"origin"})
+    check_origin(values["origin"])
+    values = {**_ADDED_IN_VERSION_2, **values} if version == 1 else dict(values)
+    frame = values.pop("frame", None)
+    history = list(_steps(values["origin"]))
+    return {**values, "other_groups": [], "fields": {}, "history": history}, frame
+
+
+def _steps(origin: Mapping[str, Any]) -> Iterator[Step]:
+    """Yield the steps that an origin tells of. It knows only the last of each kind."""
+
+    def step(name: str, inputs: list[Any], settings: Mapping[str, Any], **results: Any) -> Step:
+        return Step(
+            step=name,
+            inputs=[str(one) for one in inputs if one],
+            output=None,
+            settings={key: value for key, value in settings.items() if value is not None},
+            results=results,
+            method_version=1,
+            multiled_version=None,
+        )
+
+    parts = origin.get("stores", ())
+    for part in parts:
+        yield from _steps(part)
+    if parts:
+        yield step("merge", [part.get("name") for part in parts], {})
+    else:
+        sources = [one.get("name") or one.get("path") for one in origin.get("sources", ())]
+        own = {name: origin.get(name) for name in ("dark", "flat", "exposure", "task", "seed")}
+        name = _FIRST_STEPS.get(origin["kind"], origin["kind"])
+        yield step(name, sources, {**origin.get("settings", {}), **own})
+    if "calibration" in origin:
+        yield step("calibrate", [], {}, confidence=origin["calibration"]["confidence"])
+    made = origin.get("reconstruction")
+    # A merged store has a copy of its first part's record.
+    if made and not (parts and made == parts[0].get("reconstruction")):
+        settings = {key: value for key, value in made.items() if key not in ("source", "residual")}
+        yield step("reconstruct", [made.get("source")], settings, residual=made.get("residual"))
+
+
+def upgraded_fields(
+    metadata: Metadata, frame: list[int] | None, stacks: Source, columns: Mapping[str, Source]
+) -> FieldTable:
+    """Return the table of fields, as far as the samples' columns show it."""
+    table, known = evident_fields(columns, np.arange(len(stacks)), stacks.shape[2:]), {}
+    if frame is not None:
+        # It takes in the margin that no tile covers. A merged store has only the largest.
+        sizes = table.column("size")
+        is_known = sizes == sizes.max(axis=0) if "stores" in metadata.origin else True
+        known["size"] = np.where(is_known, np.maximum(frame, sizes), sizes)
+
+    def steps_named(name: str) -> list[int]:
+        return [number for number, one in enumerate(metadata.history) if one["step"] == name]
+
+    if imports := steps_named("import"):
+        step = imports[0] if len(imports) == 1 else NOT_KNOWN
+        known["imported_by"] = np.full(table.num_fields, step)
+    if imports and "source" in columns:
+        _, firsts = np.unique(table.of_sample.read(), return_index=True)
+        known["source"] = column_values(columns, "source", firsts).astype(object)
+    if solves := steps_named("reconstruct"):
+        known["labelled_by"] = np.full(table.num_fields, solves[-1])
+    return table.with_columns(known)
