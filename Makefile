@@ -4,7 +4,7 @@ TORCH ?= torch
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: test test-cuda lint docs demo bench bench-optics bench-bsccm bench-peers bench-cuda
+.PHONY: test test-slow test-cuda lint docs demo bench bench-optics bench-bsccm bench-peers bench-cuda
 
 $(VENV)/installed: setup.cfg setup.py
 	$(PYTHON) -m venv $(VENV)
@@ -16,8 +16,13 @@ $(VENV)/installed-%: $(VENV)/installed
 	touch $@
 
 # Threads that spin while they wait would take the other worker's core.
+PYTEST_ON_TWO_CORES := OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2 --dist worksteal
+
 test: $(VENV)/installed-test
-	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2 --dist worksteal
+	$(PYTEST_ON_TWO_CORES) -m "not slow"
+
+test-slow: $(VENV)/installed-test
+	$(PYTEST_ON_TWO_CORES) -m slow
 
 test-cuda: $(VENV)/installed-test
 	$(BIN)/pytest -m cuda

@@ -1,12 +1,16 @@
 import contextlib
+import gc
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 from loopback import Server
 
+from multiled.datasets import download
 from multiled.datasets._data import planned_batches
 from multiled.datasets._downloads import transfer
 from multiled.datasets._engine import torch_executor
@@ -28,6 +32,10 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     kernel()  # once, before the workers start, and outside any test's time or output
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all that torch and Lightning have imported
 
 
 def pytest_runtest_setup(item):
@@ -63,6 +71,18 @@ def real_data():
     if not _REAL_DATA:
         pytest.skip("MULTILED_REAL_DATA is not set to the folder of real acquisitions")
     return _REAL_DATA
+
+
+@pytest.fixture
+def downloaded_smear(real_data, tmp_path_factory):
+    """Give the test its own data/blood-smear.h5, which is reconstructed once for all workers."""
+    folder = tmp_path_factory.getbasetemp()
+    root = (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "shared-smear"
+    with FileLock(root.with_suffix(".lock")), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MULTILED_MIRROR", str(real_data))
+        download("blood-smear", root, progress=False)
+    Path("data").mkdir()
+    return Path(shutil.copy(root / "blood-smear.h5", "data"))
 
 
 @pytest.fixture

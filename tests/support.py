@@ -7,6 +7,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pytest
 import torch
 from numpy.testing import assert_array_equal
 
@@ -182,6 +183,8 @@ def run_python(*arguments, expect=0, timeout=240):
 
 def torchrun(*arguments, expect=0, ranks=2):
     """Run ranks that meet on a free loopback port."""
+    if sys.platform == "win32":
+        pytest.skip("torchrun needs libuv, which torch's builds for Windows lack")
     meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     with mock.patch.dict(
         os.environ, GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo"

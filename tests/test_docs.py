@@ -54,12 +54,12 @@ def test_a_pages_code_runs(page, simulated, cli):
     run_code(page, cli)
 
 
-def test_the_readme_on_real_data(real_data, cli, monkeypatch):
-    monkeypatch.setenv("MULTILED_MIRROR", str(real_data))
+@pytest.mark.slow
+def test_the_readme_on_real_data(real_data, downloaded_smear, cli):
     Path("my_slide").mkdir()
     frames = loadmat(real_data / "blood_rgb_spiral/bloodsmear_green.mat")["imlow_HDR"]
     for led in range(225):
-        tifffile.imwrite(f"my_slide/led{led}.tif", frames[:, :, led])
+        tifffile.imwrite(f"my_slide/led{led}.tif", frames[32:96, 32:96, led])
     names = run_code(README, cli)
     assert [tuple(one.shape) for one in next(iter(names["train"]))] == [
         (4, 630, 32, 32),

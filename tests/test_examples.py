@@ -8,7 +8,7 @@ import imageio.v3 as iio
 import pytest
 from support import REPO, torchrun
 
-from multiled.datasets import download, simulate
+from multiled.datasets import simulate
 
 
 @pytest.fixture
@@ -28,9 +28,8 @@ def test_learned_illumination(example):
     assert out.count("Simulated") == 2 and iio.imread("multiled-demo/learned_mnist.png").std() > 0
 
 
-def test_few_leds(example, real_data, monkeypatch):
-    monkeypatch.setenv("MULTILED_MIRROR", str(real_data))
-    download("blood-smear", progress=False)
+@pytest.mark.slow
+def test_few_leds(example, downloaded_smear):
     out = example("few_leds.py", "--steps", 25, "--seeds", 1)
     rows = re.findall(r"^(.+?) +(-?[\d.]+) \+- \S+ +(-?[\d.]+) \+-", out, re.M)
     phase = {name: float(correlation) for name, _, correlation in rows}
@@ -58,7 +57,7 @@ def test_the_gpu_benchmark_runs_on_the_cpu(monkeypatch, capsys):
     assert len(rates) == 13 and all(float(one.replace(",", "")) for row in rates for one in row)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="torchrun needs libuv on Windows")
+@pytest.mark.slow
 def test_the_torchrun_script_learns_and_goes_on_from_its_checkpoint(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     simulate("mnist", samples=305)

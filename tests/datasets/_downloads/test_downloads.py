@@ -42,7 +42,7 @@ def server(serve, monkeypatch):
 
 def fetched(size=None):
     digest = ("sha256", hashlib.sha256(BODY).hexdigest())
-    file = RemoteFile("http://127.0.0.1:1", "a/b.bin", "b.bin", size or len(BODY), digest)
+    file = RemoteFile("", "a/b.bin", "b.bin", size or len(BODY), digest)
     return fetch_all([file], Path("out").absolute(), progress=False)[0].read_bytes()
 
 
@@ -193,13 +193,21 @@ def test_a_disk_that_is_too_small_is_refused_before_any_request(server):
     assert not server.requests
 
 
+def residual(name):
+    return info(name)["origin"]["reconstruction"]["residual"]
+
+
 @pytest.mark.parametrize(
     ("name", "shapes"),
-    [("blood-smear", [(675, 32, 32), (6, 128, 128)]), ("dpc-star", [(4, 60, 60), (2, 60, 60)])],
+    [
+        pytest.param("blood-smear", [(675, 32, 32), (6, 128, 128)], marks=pytest.mark.slow),
+        ("dpc-star", [(4, 60, 60), (2, 60, 60)]),
+    ],
 )
-@pytest.mark.slow
-def test_one_call_gives_real_labelled_batches(server, real_data, capsys, name, shapes):
+def test_one_call_gives_real_labelled_batches(server, real_data, capsys, monkeypatch, name, shapes):
     (task,) = [one for one in acquisitions.TASKS if one.name == name]
+    if name == "blood-smear":  # the next test judges its whole reconstruction
+        monkeypatch.setitem(task.reconstructing, "iterations", 1)
     server.files = {
         f"/{one.path}": next(real_data.rglob(one.name)).read_bytes() for one in task.files
     }
@@ -213,7 +221,12 @@ def test_one_call_gives_real_labelled_batches(server, real_data, capsys, name, s
     assert (
         len(server.requests) == len(task.files) and capsys.readouterr().err.count("licence:") == 1
     )
-    assert info(name)["origin"]["reconstruction"]["residual"] < 0.1
+    assert name == "blood-smear" or residual(name) < 0.1
+
+
+@pytest.mark.slow
+def test_the_downloaded_smear_fits_its_frames(downloaded_smear):
+    assert residual("blood-smear") < 0.1
 
 
 @pytest.mark.slow

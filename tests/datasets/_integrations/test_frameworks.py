@@ -1,13 +1,12 @@
 """Real processes on loopback, under plain DDP, Lightning and Accelerate."""
 
 import json
-import sys
 from pathlib import Path
 
 import pytest
 from support import torchrun
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="torchrun needs libuv on Windows")
+pytestmark = pytest.mark.slow
 
 
 def run(script, *arguments, ranks=2):

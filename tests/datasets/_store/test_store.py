@@ -6,6 +6,7 @@ import os
 import pickle
 import shutil
 import sys
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -272,34 +273,48 @@ def test_a_second_writer_that_finishes_first_is_not_overwritten(store, tmp_path,
     assert not list(tmp_path.glob(".*"))
 
 
-FAILING_IMPORT = """
+# One process imports torch, and forks a child for each failure. Each has its own folder.
+FAILING_IMPORTS = """
 import os, resource, signal, sys
 from multiled.datasets._store import writer
 from multiled.scripts import main
-if sys.argv[1].startswith("SIG"):
-    put = writer.ArrayWriter.put
-    number = getattr(signal, sys.argv[1])
-    writer.ArrayWriter.put = lambda *arguments: (put(*arguments), os.kill(os.getpid(), number))
-else:
-    resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[1]),) * 2)
-main(["import", "x.npy", "-o", "s.h5", "--axes", "NYXC", "--force"])
+
+def import_with(failure):
+    os.chdir(failure)
+    os.dup2(os.open("stderr.txt", os.O_WRONLY | os.O_CREAT), 2)
+    if failure.startswith("SIG"):
+        put, number = writer.ArrayWriter.put, getattr(signal, failure)
+        writer.ArrayWriter.put = lambda *arguments: (put(*arguments), os.kill(os.getpid(), number))
+    else:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (int(failure),) * 2)
+    main(["import", "../x.npy", "-o", "s.h5", "--axes", "NYXC", "--force"])
+
+for failure in sys.argv[1:]:
+    if not os.fork():
+        import_with(failure)
+        break
+    print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
 """
 
 
 @posix_only
-@pytest.mark.parametrize("failure", ["SIGKILL", "SIGTERM", 9000, 40_000])
-def test_a_kill_or_a_full_disk_leaves_the_older_store_and_no_false_one(store, tmp_path, failure):
-    before = store[0].read_bytes()
-    result = run_python("-c", FAILING_IMPORT, failure, expect=None)
-    assert result.returncode != 0 and "Traceback" not in result.stderr
-    assert store[0].read_bytes() == before
-    left = list(tmp_path.glob(".*.partial"))
-    assert len(left) == (failure == "SIGKILL")
-    for partial in left:
-        with pytest.raises(ValueError, match="not a"):
-            get_dataset(partial)
-    if isinstance(failure, int):
-        assert result.returncode == 1 and "s.h5 was not written" in result.stderr
+def test_a_kill_or_a_full_disk_leaves_the_older_store_and_no_false_one(store):
+    failures = ["SIGKILL", "SIGTERM", "9000", "40000"]
+    for failure in failures:
+        Path(failure).mkdir()
+        shutil.copy(store[0], Path(failure, "s.h5"))
+    statuses = map(int, run_python("-c", FAILING_IMPORTS, *failures).stdout.split())
+    for failure, status in zip(failures, statuses, strict=True):
+        stderr = Path(failure, "stderr.txt").read_text()
+        assert status != 0 and "Traceback" not in stderr, failure
+        assert Path(failure, "s.h5").read_bytes() == store[0].read_bytes(), failure
+        left = list(Path(failure).glob(".*.partial"))
+        assert len(left) == (failure == "SIGKILL"), failure
+        for partial in left:
+            with pytest.raises(ValueError, match="not a"):
+                get_dataset(partial)
+        if failure.isdigit():
+            assert status == 1 and "s.h5 was not written" in stderr, failure
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows does not let a mapped file change")
