@@ -168,6 +168,11 @@ def assert_serves(loader, x, y):
     assert_same(found, (x[order], y[order]))
 
 
+def slow(*values):
+    """Return one case of a parametrized test, marked slow."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def run_python(*arguments, expect=0, timeout=240):
     result = subprocess.run(
         [sys.executable, *map(str, arguments)],

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import tifffile
 from scipy.io import loadmat
-from support import REPO, lit_board, noise
+from support import REPO, lit_board, noise, slow
 
 import multiled.datasets
 import multiled.transforms
@@ -21,6 +21,9 @@ PAGES = [*sorted(REPO.glob("*.md")), *MANUAL]
 
 def blocks(page):
     return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+
+
+WITH_CODE = [page for page in MANUAL if "python" in dict(blocks(page))]
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +43,9 @@ def write_slides():
 
 @pytest.mark.filterwarnings("ignore:.*holds simulated data", "ignore::DeprecationWarning")
 @pytest.mark.parametrize(
-    "page", [page for page in MANUAL if "python" in dict(blocks(page))], ids=lambda page: page.name
+    "page",
+    [slow(page) if page.name == "explorer.md" else page for page in WITH_CODE],
+    ids=lambda page: page.name,
 )
 def test_a_pages_code_runs(page, simulated, cli):
     text = page.read_text(encoding="utf-8")

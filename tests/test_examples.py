@@ -21,6 +21,7 @@ def example(monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_learned_illumination(example):
     out = example("learned_illumination.py", "--samples", 20, "--epochs", 3, "--seeds", 2)
     scores = [float(score) for score in re.findall(r"(\d\.\d+) \+- \d\.\d+", out)]

@@ -8,6 +8,7 @@ import warnings
 
 import numpy as np
 import pytest
+from support import slow
 
 import multiled.datasets
 import multiled.scripts
@@ -63,7 +64,7 @@ def test_a_docstring_describes_every_parameter(name):
             assert_described(getattr(thing, member))
 
 
-@pytest.mark.parametrize("name", PUBLIC)
+@pytest.mark.parametrize("name", [slow(one) if one == "demo" else one for one in PUBLIC])
 def test_a_docstrings_examples_run_by_themselves(name):
     runner, report = doctest.DocTestRunner(), []
     with warnings.catch_warnings():

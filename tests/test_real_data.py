@@ -173,6 +173,7 @@ def test_the_dome_gives_positions_and_no_grid(real_data):
     assert layout.row is None
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*holds simulated data")
 def test_real_digits_keep_their_labels_under_the_microscope(real_data):
     simulate("mnist", samples=300, source=real_data / "mnist_5k/mnist_5k.csv.gz")

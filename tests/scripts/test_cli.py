@@ -9,6 +9,7 @@ import pytest
 from support import REPO, noise, run_python, write_task
 
 from multiled.datasets import get_dataset, import_data
+from multiled.datasets._reports import demo
 from multiled.datasets._runtime.progress import progress_bar
 from multiled.scripts import main
 
@@ -163,6 +164,9 @@ def test_a_name_that_exists_wins_over_a_wildcard(cli):
 
 
 def test_the_demo_also_prints_a_path_outside_the_code_page(monkeypatch):
+    """Its docstring's example runs it at full size."""
+    for task, (_, _, batch_size, shift) in demo._RUNS.items():
+        monkeypatch.setitem(demo._RUNS, task, (5, 8, batch_size, shift))
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
     with pytest.raises(SystemExit, match="0"):
         main(["demo", "-o", "\u8840"])

@@ -14,6 +14,7 @@ from support import REPO, lit_board, write_task
 
 from multiled.datasets import calibrate_store, import_data
 
+pytestmark = pytest.mark.slow
 pytest.importorskip("marimo")
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect

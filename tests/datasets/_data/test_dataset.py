@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_array_equal
-from support import assert_same, epoch, items, noise, shifted, write_task
+from support import assert_same, epoch, items, noise, shifted, slow, write_task
 from torch.utils.data import DataLoader
 
 from multiled.datasets import LedDataset, Loader, get_dataset
@@ -135,10 +135,10 @@ def test_a_loader_refuses_a_subclass_that_it_would_pass_over():
 
 
 @pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
-@pytest.mark.parametrize(
-    "start", sorted({"fork", "spawn"} & set(multiprocessing.get_all_start_methods()))
-)
+@pytest.mark.parametrize("start", ["fork", slow("spawn")])
 def test_a_stock_dataloader_gives_the_right_bytes_after_a_read(tmp_path, start):
+    if start not in multiprocessing.get_all_start_methods():
+        pytest.skip(f"needs {start}")
     x, y = write_task("hela", tmp_path)["train"]
     datasets = [get_dataset("hela", tmp_path, shift="N2", storage=one) for one in ("ram", "mmap")]
     cropped = get_dataset("hela", tmp_path, shift="N2", transform=RandomCrop((3, 4)))

@@ -8,7 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from support import ORDERS, PAIRS, assert_same, epoch, items, noise
+from support import ORDERS, PAIRS, assert_same, epoch, items, noise, slow
 from torch.utils.data import DataLoader
 
 from multiled.datasets import LedDataset, Loader, make_loaders, register_task
@@ -68,8 +68,7 @@ def unchanged(x, y):
     return x, y
 
 
-@settings(max_examples=400)
-@given(
+any_pipeline = given(
     early=st.lists(st.sampled_from(EARLY), max_size=4),
     last=st.sampled_from(LAST),
     layout=st.builds(
@@ -87,8 +86,15 @@ def unchanged(x, y):
     workers=st.sampled_from([0, 2]),
     device=st.sampled_from([None, "cpu"]),
 )
+
+
+@pytest.mark.parametrize("cases", [40, slow(400)])
 @pytest.mark.filterwarnings("ignore:RandomShift.*comes after")
-def test_fused_reading_equals_unfused(
+def test_fused_reading_equals_unfused(cases):
+    settings(max_examples=cases)(any_pipeline(assert_fused_equals_unfused))()
+
+
+def assert_fused_equals_unfused(
     early, last, layout, size, dtype, form, sizes, batch_size, workers, device
 ):
     x = (noise(5, len(layout), *size) * 60_000).astype(dtype)

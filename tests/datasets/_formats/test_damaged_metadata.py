@@ -20,7 +20,7 @@ import scipy.io
 import tifffile
 from acquisitions import write_micro_manager_stack, write_ndtiff
 from PIL import Image
-from support import counts
+from support import counts, slow
 
 from multiled.datasets import import_data
 from multiled.datasets._preparing.simulation.digits import read_digits
@@ -330,9 +330,10 @@ def try_case(parser, seed):
 
 
 @pytest.mark.parametrize("parser", PARSERS)
-def test_damage_gives_our_error_or_none(parser, tmp_path, monkeypatch):
+@pytest.mark.parametrize("cases", [6, slow(CASES)])
+def test_damage_gives_our_error_or_none(parser, cases, tmp_path, monkeypatch):
     outcomes = set()
-    for seed in range(CASES):
+    for seed in range(cases):
         (folder := tmp_path / f"seed_{seed}").mkdir()
         monkeypatch.chdir(folder)
         outcomes.add(try_case(parser, seed))

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from support import import_all
+from support import import_all, slow
 
 from multiled.datasets._formats.file_names import natural_order, order_by_name
 from multiled.transforms import InputError
@@ -118,8 +118,9 @@ def ordered(names):
 
 
 @pytest.mark.parametrize("timestamp", TIMESTAMPS)
-def test_the_leds_number_gives_the_order_and_shows_a_gap_beside_any_timestamp(timestamp):
-    for naming, start, (apart, count) in itertools.product(NAMINGS, STARTS, PACES):
+@pytest.mark.parametrize("paces", [PACES[:1], slow(PACES[1:])], ids=["one pace", "the others"])
+def test_the_leds_number_gives_the_order_and_shows_a_gap_beside_any_timestamp(timestamp, paces):
+    for naming, start, (apart, count) in itertools.product(NAMINGS, STARTS, paces):
         stamps = stamped(timestamp, start, apart, count)
         names = [naming.format(n=n, t=stamp) for n, stamp in enumerate(stamps)]
         assert ordered(names) == names

@@ -158,6 +158,7 @@ def test_ctrl_c_while_waiting_for_a_batch():
     signal.signal(signal.SIGINT, before)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
 def test_ctrl_c_while_a_loop_is_left_early_is_not_swallowed():
     script = """

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 from bsccm_folder import PATTERNS, write_folder
 from numpy.testing import assert_allclose, assert_array_equal
-from support import assert_same, epoch, items
+from support import assert_same, epoch, items, slow
 
 from multiled.datasets import (
     DownloadError,
@@ -142,7 +142,7 @@ def batches(root, **options):
     return [part for loader in loaders for part in epoch(loader)]
 
 
-@pytest.mark.parametrize("target", ["class", "markers", "phase"])
+@pytest.mark.parametrize("target", ["class", slow("markers"), slow("phase")])
 def test_a_store_from_the_folder_or_the_parts_gives_the_folders_batches(target):
     parts, expected = parts_of(write_folder("a", "BSCCMNIST")), batches("a", target=target)
     assert verify(prepare("bsccmnist", "a", target=target))
@@ -207,7 +207,7 @@ def flipped(content, place):
     return content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :]
 
 
-@pytest.mark.parametrize("place", [40, -8])
+@pytest.mark.parametrize("place", [40, slow(-8)])
 def test_a_damaged_part_is_fetched_again_once_its_mirror_is_mended(place):
     """The mirror is the test's folder, and so holds the data's folder too."""
     parts = parts_of(write_folder("a", "BSCCMNIST"), count=1)
@@ -299,6 +299,7 @@ def test_errors_hold_no_token_or_signed_address_and_a_mirror_gets_no_token(like_
     assert "secret" not in str(host.requests)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "digest", [{}, {"digest": None, "digestType": None}, {"digest": "1f", "digestType": "crc-32"}]
 )

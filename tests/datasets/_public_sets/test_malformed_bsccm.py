@@ -61,6 +61,7 @@ def folder(monkeypatch):
     return write_folder("data", "BSCCM-coherent", count=4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "pattern", ["BSCCM_global_metadata.json", "**/led_array/*/.zarray", "**/fluor/*/.zarray"]
 )

@@ -4,7 +4,7 @@ import imageio.v3 as iio
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support import noise
+from support import noise, slow
 
 from multiled.datasets import LedDataset, SimulatedDataWarning, get_dataset, import_data, simulate
 from multiled.transforms import LedLayout, Shift
@@ -30,7 +30,7 @@ def test_show_draws_positions_that_are_no_grid(cli):
     assert cli("show", "s.h5", "-o", "new/s.png")[0] == 0 and iio.imread("new/s.png").std() > 0
 
 
-@pytest.mark.parametrize(("mode", "marked"), [("crop", 3), ("fill", 21)])
+@pytest.mark.parametrize(("mode", "marked"), [("crop", 3), slow("fill", 21)])
 def test_the_marks_follow_the_shifts_mode(cli, mode, marked):
     simulate("malaria", samples=4, progress=False)
     with pytest.warns(SimulatedDataWarning):
@@ -46,6 +46,7 @@ def test_the_marks_follow_the_shifts_mode(cli, mode, marked):
     assert np.array_equal(iio.imread("shown.png"), iio.imread("expected.png"))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_a_fresh_jupyter_kernel_shows_the_picture():
     pytest.importorskip("ipykernel")

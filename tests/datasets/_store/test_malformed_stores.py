@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 import pytest
 import xxhash
-from support import REPO, counts
+from support import REPO, counts, slow
 
 from multiled.datasets import InputError, get_dataset, import_data, info, merge, verify
 from multiled.scripts._info import _lines
@@ -62,7 +62,8 @@ def todays_store():
 
 
 @pytest.mark.parametrize("name", ["store_v1", "store_v2", "merged_and_reconstructed_v2", "today"])
-def test_a_mutated_store_gives_no_stray_exception(name):
+@pytest.mark.parametrize("cases", [5, slow(CASES)])
+def test_a_mutated_store_gives_no_stray_exception(name, cases):
     warnings.simplefilter("ignore")
     original = todays_store() if name == "today" else REPO / f"tests/data/{name}.h5"
     np.save("new.npy", counts(*info(original)["shape"]))
@@ -74,7 +75,7 @@ def test_a_mutated_store_gives_no_stray_exception(name):
         lambda: import_data("new.npy", "out.h5", like="odd.h5", force=True, progress=False),
     ]
     opened = 0
-    for seed in range(CASES):
+    for seed in range(cases):
         shutil.copyfile(original, "next.h5")
         mutate("next.h5", random.Random(seed))
         shutil.move("next.h5", "odd.h5")
@@ -82,4 +83,4 @@ def test_a_mutated_store_gives_no_stray_exception(name):
             with contextlib.suppress(InputError):
                 use()
                 opened += use is uses[1]
-    assert 0 < opened < CASES
+    assert 0 < opened < cases

@@ -8,9 +8,9 @@ import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from support import assert_same, items, noise, seeded_split
+from support import assert_same, epoch, items, noise, seeded_split
 
-from multiled.datasets import get_dataset, import_data, make_loaders
+from multiled.datasets import Loader, get_dataset, import_data, make_loaders
 
 FIELDS = (noise(6, 2, 9, 12) * 4000).astype("u2")
 NAMES = [f"s{number}.npy" for number in range(8, 14)]
@@ -77,7 +77,8 @@ def test_levels_quantise_targets():
 def test_a_lone_field_is_split_by_region_with_no_pixel_shared(tile, stride, test):
     np.save("lone.npy", np.arange(40 * 45, dtype="u2").reshape(1, 40, 45))
     report = imported("lone.npy", tile=tile, stride=stride, test_fraction=test)
-    pixels = [set(items(get_dataset(report, split=one))[0].ravel()) for one in report.splits]
+    loaders = (Loader(get_dataset(report, split=one), 500) for one in report.splits)
+    pixels = [set(np.unique(epoch(loader)[0])) for loader in loaders]
     assert len(pixels) == 2 + bool(test) and sum(map(len, pixels)) == len(set.union(*pixels))
     assert report.splits["val"] / sum(report.splits.values()) == pytest.approx(0.2, abs=0.08)
     assert stride < tile or sum(report.splits.values()) == report.shape[0]
