@@ -69,7 +69,7 @@ def test_a_damaged_sample_is_not_shown():
     data = Catalog().open("own.h5")
     assert not view(data, 0, "", "crop", "all").remarks
     (remark,), (board,) = view(data, 1, "", "crop", "all")
-    assert "is damaged (sample 1" in remark and board.title == "The board"
+    assert "is damaged" in remark and "sample 1 of x" in remark and board.title == "The board"
 
 
 def test_the_command_refuses_what_is_not_there(cli):
