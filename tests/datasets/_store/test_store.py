@@ -297,6 +297,7 @@ for failure in sys.argv[1:]:
 """
 
 
+@pytest.mark.slow
 @posix_only
 def test_a_kill_or_a_full_disk_leaves_the_older_store_and_no_false_one(store):
     failures = ["SIGKILL", "SIGTERM", "9000", "40000"]
