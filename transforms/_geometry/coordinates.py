@@ -162,6 +162,12 @@ def lattice_steps(layout: LedLayout) -> Array:
     )
 
 
+def center_moved_by(layout: LedLayout, offset: Array) -> Array:
+    """Return the `center` of an optical axis that is (x, y) mm from a layout's own."""
+    moved = offset if layout.row is None else (offset / lattice_steps(layout))[::-1]
+    return np.asarray(moved + (layout.center or 0))
+
+
 def addresses(layout: LedLayout) -> Array:
     """Return each channel's LED's number: the board's own, else row by row, else as listed."""
     if layout.addresses is not None:

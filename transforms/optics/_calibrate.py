@@ -20,7 +20,8 @@ from multiled.transforms._geometry.brightness import bright_channels
 from multiled.transforms._geometry.lattice import nearest_spacing
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._geometry.orders import half_turned
-from multiled.transforms.optics._board_search import BoardSearch, Fit, possible_orders
+from multiled.transforms._geometry.units import require_right_units
+from multiled.transforms.optics._board_search import BoardSearch, Fit, as_layout, possible_orders
 from multiled.transforms.optics._discs import DiscEvidence
 from multiled.transforms.optics._microscope import Microscope, cycles_per_sine, require_optics
 from multiled.transforms.optics._pattern_search import pattern_fits
@@ -30,11 +31,12 @@ from multiled.transforms.optics._stacks import Stacks
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_LEAST_FRAMES, _MOST_FRAMES, _SMALLEST_FRAME = 3, 32, 16
+_LEAST_FRAMES, _MOST_FRAMES, SMALLEST_FRAME = 3, 32, 16
 # The best fit's score, in deviations of what chance gives one fit. The search reaches about 6.
 _LEAST_SIGNIFICANCE = 8.5
 _LEAST_CONFIDENCE = 0.15
-_SCALE_TOLERANCE = 0.03
+# Beyond this, a board's scale is no slight error of a ruler's, but a wrong number.
+_SCALE_TOLERANCE = 0.125
 _MOST_UNEXPLAINED = 0.4
 _TRIAL_SIDE = 96
 _PLOTTED_FRAMES = 12
@@ -66,7 +68,7 @@ class Calibration:
     Attributes
     ----------
     layout : LedLayout
-        The given one, with the order, orientation, centre and rotation that were found.
+        The given one, with the order, orientation, centre, rotation and scale that were found.
     confidence : float
         From 0 to 1, the share by which the next best order or orientation fits worse.
 
@@ -149,6 +151,7 @@ def calibration_summary(layout: LedLayout, confidence: float) -> list[str]:
         if (layout.leds or layout).row is None
         else f"center       row {first:.2f}, column {second:.2f}",
         f"rotation     {layout.rotation:.1f} degrees",
+        f"board scale  {(layout.leds or layout).board_scale or 1:.3f}",
         f"confidence   {confidence:.2f}",
     ]
 
@@ -165,11 +168,11 @@ def _pattern_figure(layout: LedLayout) -> Figure:
 
 
 def calibrate(x: Any, layout: LedLayout) -> Calibration:
-    """Find a board's order, orientation, centre and rotation from its bright-field pictures.
+    """Find a board's order, orientation, centre, rotation and scale from bright-field pictures.
 
     Pictures cannot tell a board from the same board half a turn round, which only conjugates the
     field. If `layout` declares one of the two, that is kept. Else it is the one whose columns grow
-    to the right or downwards.
+    to the right or downwards. The board's scale changes only if the pictures clearly show another.
 
     Parameters
     ----------
@@ -201,31 +204,42 @@ def calibrate(x: Any, layout: LedLayout) -> Calibration:
     >>> calibrate(x, board).layout.orientation
     'right-up'
     """
+    found = quiet_calibration(x, layout)
+    warn_of_wrong_scale(found.layout)
+    return found
+
+
+def quiet_calibration(x: Any, layout: LedLayout) -> Calibration:
+    """Do what `calibrate` does, but leave its warning to the caller."""
     require_optics(layout, "calibrate")
+    require_right_units(layout, "calibrate", angles_only=True)
     stacks = Stacks(x, layout)
-    if min(stacks.size) < _SMALLEST_FRAME:
-        raise CalibrationError(f"frames need at least {_SMALLEST_FRAME} pixels a side.")
+    if min(stacks.size) < SMALLEST_FRAME:
+        raise CalibrationError(f"frames need at least {SMALLEST_FRAME} pixels a side.")
     with torch.no_grad(), torch.autocast(stacks.device.type, enabled=False):
         found = (_of_leds if layout.patterns is None else _of_patterns)(stacks, layout)
     is_declared = layout.orientation == half_turned(found.layout.orientation or "")
     return found.half_turned() if is_declared else found
 
 
+def warn_of_wrong_scale(found: LedLayout) -> None:
+    if abs((found.board_scale or 1) - 1) > _SCALE_TOLERANCE:
+        warn(
+            f"The pictures show the LEDs at {found.board_scale:.2f} times the angles that the "
+            "optics give. The board's scale makes up for that, but one of the numbers is probably "
+            f"wrong. Check {subject('pitch')}, {subject('height')}, {subject('wavelength')} and "
+            f"{subject('pixel_size')}."
+        )
+
+
 def _of_leds(stacks: Stacks, layout: LedLayout) -> Calibration:
     layout = dataclasses.replace(layout, color_offsets=None)
-    cutoffs = coordinates.aperture(layout, "calibrate") * cycles_per_sine(layout)
-    evidence = [DiscEvidence(stacks, one, cutoffs[one[0]]) for one in _bright(stacks, layout)]
+    evidence = disc_evidence(stacks, layout)
     searches = [BoardSearch(one, evidence) for one in possible_orders(layout)]
     fits = [(fit, search) for search in searches for fit in search.fits()]
     fit, search, confidence = _winner(fits, stacks, evidence)
-    if abs(fit.scale - 1) > _SCALE_TOLERANCE + 1.5 * evidence[0].blur:
-        warn(
-            f"The pictures show the LEDs at {fit.scale:.2f} times the angles that the optics give. "
-            f"Check {subject('pitch')}, {subject('height')}, {subject('wavelength')} and "
-            f"{subject('pixel_size')}, which calibrate does not change."
-        )
-    found = _fitted_layout(fit, search.offsets_by_color(fit) if len(evidence) > 1 else None)
-    return Calibration(found, confidence, evidence)
+    fit = search.precise(search.fit_near(fit))
+    return Calibration(as_layout(fit), confidence, evidence)
 
 
 def _of_patterns(stacks: Stacks, layout: LedLayout) -> Calibration:
@@ -254,11 +268,25 @@ def lie_alike(layout: LedLayout, other: LedLayout) -> bool:
     return any((np.hypot(*(places - sign * others).T) <= slack).all() for sign in (1, -1))
 
 
-def _bright(stacks: Stacks, layout: LedLayout) -> list[Array]:
+def disc_evidence(
+    stacks: Stacks, layout: LedLayout, sample: int | None = None
+) -> list[DiscEvidence]:
+    """Return what each colour's bright-field frames show: of one sample, or else of several."""
+    cutoffs = coordinates.aperture(layout, "calibrate") * cycles_per_sine(layout)
+    by_color = _bright(stacks, layout, sample or 0)
+    return [DiscEvidence(stacks, channels, cutoffs[channels[0]], sample) for channels in by_color]
+
+
+def stands_out(fit: Fit, evidence: Sequence[DiscEvidence]) -> bool:
+    """Whether a fit's score is more than a search could have found by chance."""
+    return fit.score * math.sqrt(sum(len(one.channels) for one in evidence)) >= _LEAST_SIGNIFICANCE
+
+
+def _bright(stacks: Stacks, layout: LedLayout, sample: int) -> list[Array]:
     """Return some bright-field channels of each colour."""
     sines = np.hypot(*coordinates.sines(layout, "calibrate").T)
     leds, window = np.flatnonzero(~np.isnan(sines)), middle_window(stacks.size, 64)
-    pixels = stacks.read(0, leds, window)[None].cpu().numpy()
+    pixels = stacks.read(sample, leds, window)[None].cpu().numpy()
     aperture = coordinates.aperture(layout, "calibrate")
     bright = bright_channels(pixels, layout.color[leds])
     if bright is None:
@@ -284,25 +312,13 @@ def _bright(stacks: Stacks, layout: LedLayout) -> list[Array]:
     return [np.sort(random.permutation(channels)[:_MOST_FRAMES]) for channels in by_color]
 
 
-def _fitted_layout(fit: Fit, offsets_by_color: Array | None = None) -> LedLayout:
-    layout, offset = fit.layout, fit.offset
-    if offsets_by_color is not None:
-        offset = offsets_by_color.mean(axis=0)
-        emitters = np.zeros((layout.color.max() + 1, 2))
-        emitters[np.unique(layout.color)] = (offset - offsets_by_color).round(3)
-        layout = layout.replace(color_offsets=emitters)
-    moved = offset if layout.row is None else (offset / coordinates.lattice_steps(layout))[::-1]
-    center = (moved + (layout.center or 0)).round(3) + 0.0
-    return layout.replace(center=center, rotation=round(float(fit.rotation), 2) + 0.0)
-
-
 def _winner(
     fits: list[tuple[Fit, BoardSearch]], stacks: Stacks, evidence: Sequence[DiscEvidence]
 ) -> tuple[Fit, BoardSearch, float]:
     """Return the best fit and its lead over those that put the LEDs elsewhere."""
     fits = _distinct(sorted(fits, key=lambda pair: -round(pair[0].score, 6)))
     best = fits[0][0].score
-    if best * math.sqrt(sum(len(one.channels) for one in evidence)) < _LEAST_SIGNIFICANCE:
+    if not stands_out(fits[0][0], evidence):
         raise CalibrationError(
             "the spectra show no discs that fit it, as on a blank slide. Use a field with more "
             "detail, and check the optics."
@@ -312,7 +328,7 @@ def _winner(
         return *fits[0], min(1.0, 1 - fits[1][0].score / best) if len(fits) > 1 else 1.0
     # Discs come in pairs, so those of a few LEDs also fit a mirrored board or another order.
     # Only the right one lets a single specimen explain the frames, dark-field ones too.
-    misfits = _misfits([_fitted_layout(fit) for fit, _ in close], stacks, evidence[0])
+    misfits = _misfits([as_layout(fit) for fit, _ in close], stacks, evidence[0])
     first, second = map(int, np.argsort(misfits)[:2])
     if (confidence := float(1 - misfits[first] / misfits[second])) < _LEAST_CONFIDENCE:
         names = [
@@ -328,7 +344,7 @@ def _winner(
 
 def _distinct(fits: list[tuple[Fit, BoardSearch]]) -> list[tuple[Fit, BoardSearch]]:
     """Leave out each fit that lays the board as an earlier one does."""
-    layouts = [_fitted_layout(fit) for fit, _ in fits]
+    layouts = [as_layout(fit) for fit, _ in fits]
     return [
         pair
         for place, pair in enumerate(fits)

@@ -25,6 +25,8 @@ _OVERLAP_WEIGHTS = (0, 0.5, -0.5, -1)
 _REACH = 1.2
 # The middle of a larger field, since LEDs' angles change across it.
 _LARGEST_REGION = 384
+# In cycles per pixel. Coarser pixels fold so much of each disc that its size no longer shows.
+_FOLDING_CUTOFF = 0.45
 
 
 class DiscEvidence:
@@ -35,10 +37,14 @@ class DiscEvidence:
     side : the bins that make one cycle per pixel
     spectra : (frames, n, n) log spectra, centred, less what all frames share
     scores : (frames, m, m), centred; about 1 apart by chance
+    nearby_best : the same, with the best of each score's neighbours in its place
     """
 
-    def __init__(self, stacks: Stacks, channels: Array, cutoff: float) -> None:
-        from scipy.ndimage import spline_filter
+    def __init__(
+        self, stacks: Stacks, channels: Array, cutoff: float, sample: int | None = None
+    ) -> None:
+        """Look at one sample, or else at some from all over the stacks."""
+        from scipy.ndimage import maximum_filter, spline_filter
 
         self.channels = channels
         self.side = 2 * math.ceil(
@@ -46,46 +52,73 @@ class DiscEvidence:
         )
         self.radius = cutoff * self.side
         # The share of the radius by which a window blurs a disc's edge.
-        self.blur = 2 / (cutoff * min(self.side, *stacks.size))
-        power = torch.fft.fftshift(_mean_power(stacks, channels, self.side), (1, 2))
+        self.blur = 1 / (cutoff * min(self.side, *stacks.size))
+        self.is_folded = cutoff > _FOLDING_CUTOFF
+        power = torch.fft.fftshift(_mean_power(stacks, channels, self.side, sample), (1, 2))
         kept = min(self.side // 2, math.ceil((1 + _REACH) * self.radius) + _EDGE_WIDTH)
         middle = slice(self.side // 2 - kept, self.side // 2 + kept)
         # Without noise, what lies outside the discs is the window's leakage, and means nothing.
         floor = 1e-3 * power.flatten(1).quantile(0.9, dim=1)[:, None, None] + 1e-14
         logarithm = (power[:, middle, middle] + floor).log()
         self.spectra = logarithm - logarithm.mean(0)
-        self.scores = self._scores(_edges(self.spectra)).cpu().numpy()
+        edges = _edges(self.spectra)
+        scores, chance, self._overlap_weight = self._scores(edges)
+        self.scores = scores.cpu().numpy()
+        self._scaled_edges = (edges[:, : kept + 1] / chance).cpu().numpy()
+        self.nearby_best = maximum_filter(self.scores, (1, 3, 3))
         self._splines = spline_filter(self.scores, mode="constant")
 
-    def _scores(self, edges: Tensor) -> Tensor:
+    def _scores(self, edges: Tensor) -> tuple[Tensor, Tensor, float]:
+        """Return the scores, what they were divided by, and the weight of the discs' overlap."""
         width, reach = edges.shape[1], math.ceil(_REACH * self.radius)
         bins = torch.arange(width, device=edges.device) - width // 2
         centers = torch.arange(-reach, reach + 1, device=edges.device)
         # Wrapped around, as a camera folds what is beyond its own frequencies.
         squares = ((bins - centers[:, None] + width // 2) % width - width // 2).float() ** 2
-        upper = slice(width // 2 + 1)  # the other half of a spectrum is its mirror image
-        values, unions, overlaps = edges[:, upper].flatten(1), [], []
+        half = slice(width // 2 + 1)
+        # A spectrum is the same half a turn round, so its upper half will do. Discs to the left
+        # are those to the right of its mirror image.
+        mirrored = edges.flip(2).roll(1, 2)
+        values = torch.cat([edges, mirrored])[:, half].flatten(1)
+        rights, lefts = squares[reach:, None], squares.flip(0)[reach:, None]
+        unions, overlaps = [], []
         for row in range(reach + 1):
             one, other = (
-                (self.radius + 0.5 - (down[upper, None] + across[:, None]).sqrt_())
-                .clamp_(0, 1)
-                .flatten(1)
-                for down, across in ((squares[row], squares), (squares[-1 - row], squares.flip(0)))
+                (down[half, None] + across).sqrt_().neg_().add_(self.radius + 0.5).clamp_(0, 1)
+                for down, across in ((squares[row], rights), (squares[-1 - row], lefts))
             )
-            unions.append(values @ torch.maximum(one, other).T)
-            overlaps.append(values @ torch.minimum(one, other).T)
-        union, overlap = (torch.stack(rows, dim=1) for rows in (unions, overlaps))
+            unions.append(values @ torch.maximum(one, other).flatten(1).T)
+            overlaps.append(values @ torch.minimum(one, other).flatten(1).T)
+        union, overlap = (
+            torch.cat([left[..., 1:].flip(2), right], dim=2)
+            for right, left in (torch.stack(rows, dim=1).chunk(2) for rows in (unions, overlaps))
+        )
         within = torch.hypot(centers[:, None].float(), centers.float()) <= reach
 
-        def standardised(half: Tensor) -> Tensor:
-            scores = torch.cat([half, half[:, :-1].flip(1, 2)], dim=1)
+        # Folded discs can cover a whole spectrum at most places, and then most scores are equal.
+        least_chance = 0.5 * self.radius * edges.std((1, 2))
+
+        def standardised(weight: float) -> tuple[Tensor, Tensor, float]:
+            upper = union + weight * overlap
+            scores = torch.cat([upper, upper[:, :-1].flip(1, 2)], dim=1)
             scores = scores - scores[:, within].median(1).values[:, None, None]
-            chance = 1.4826 * scores[:, within].abs().median(1).values
-            return scores * within / (chance[:, None, None] + 1e-6)
+            spread = 1.4826 * scores[:, within].abs().median(1).values
+            chance = torch.maximum(spread, least_chance)[:, None, None] + 1e-6
+            return scores * within / chance, chance, weight
 
         # Where the discs overlap, a clear specimen's contrast cancels and a stained one's adds.
-        choices = [standardised(union + weight * overlap) for weight in _OVERLAP_WEIGHTS]
-        return max(choices, key=lambda scores: float(scores.amax((1, 2)).mean()))
+        choices = map(standardised, _OVERLAP_WEIGHTS)
+        return max(choices, key=lambda choice: float(choice[0].amax((1, 2)).mean()))
+
+    def with_radius(self, shifts: Array, factor: float) -> Array:
+        """Return about what `at` does, for discs so many times as large. This is far slower."""
+        width = self._scaled_edges.shape[2]
+        centers = np.stack([shifts, -shifts])[..., None] * self.side
+        squares = (((np.arange(width) - centers) % width - width // 2) ** 2).astype(np.float32)
+        distances = np.sqrt(squares[:, :, 0, : width // 2 + 1, None] + squares[:, :, 1, None])
+        one, other = (np.float32(factor * self.radius + 0.5) - distances).clip(0, 1)
+        discs = np.maximum(one, other) + self._overlap_weight * np.minimum(one, other)
+        return np.asarray(np.einsum("fij,fij->f", discs, self._scaled_edges))
 
     def at(self, shifts: Array) -> Array:
         """Return each frame's score for a disc at its (frames, 2) shift, in cycles per pixel."""
@@ -96,7 +129,7 @@ class DiscEvidence:
         return np.asarray(map_coordinates(self._splines, [frames, *places], prefilter=False))
 
 
-def _mean_power(stacks: Stacks, channels: Array, side: int) -> Tensor:
+def _mean_power(stacks: Stacks, channels: Array, side: int, only: int | None) -> Tensor:
     """Return the power spectra of frames as shares of their means, averaged over windows."""
     region = middle_window(stacks.size, _LARGEST_REGION)
     lengths = [one.stop - one.start for one in region]
@@ -108,7 +141,7 @@ def _mean_power(stacks: Stacks, channels: Array, side: int) -> Tensor:
     corners = list(itertools.product(*starts))
     samples = np.linspace(0, stacks.count - 1, min(stacks.count, _MOST_WINDOWS // len(corners)))
     power = torch.zeros(len(channels), side, side, device=stacks.device)
-    for sample in samples.astype(int).tolist():
+    for sample in samples.astype(int).tolist() if only is None else [only]:
         frames = stacks.read(sample, channels, region)
         for top, left in corners:
             window = frames[:, top : top + size[0], left : left + size[1]]

@@ -38,6 +38,7 @@ from multiled.transforms._geometry.brightness import (
 from multiled.transforms._geometry.half_circles import HALVES
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._geometry.orders import ORDERS, full_order_name
+from multiled.transforms._geometry.units import optics_in_wrong_units, require_right_units
 
 
 class OpticsOptions(TypedDict, total=False):
@@ -118,6 +119,9 @@ class Geometry:
         """Return the layout of these acquisitions' fields. `probe` gives some of their pixels."""
         stacks = [stack for acquisition in acquisitions for stack in acquisition]
         board = self._placed(stacks, len(acquisitions[0]), probe)
+        if self._dpc:
+            require_right_units(board, option("dpc", True), angles_only=True)
+        _warn_of_units(board)
         if not self._dpc:
             return with_channel_names(board, acquisitions)
         order = self._dpc_order or named_halves(stacks[0].channel_names) or list(HALVES)
@@ -235,6 +239,11 @@ class Geometry:
         )
 
 
+def _warn_of_units(layout: LedLayout) -> None:
+    if sentences := optics_in_wrong_units(layout):
+        warn(f"{' '.join(sentences)} The store keeps the optics as they were given.")
+
+
 def _parse_grid(grid: str | Sequence[int]) -> tuple[int, tuple[int, int]]:
     parts: Sequence[Any] = grid
     if isinstance(grid, str):
@@ -264,6 +273,7 @@ class KnownGeometry:
         self, acquisitions: Sequence[Sequence[Stack]], probe: Callable[[], Array]
     ) -> LedLayout:
         known = self._layout
+        _warn_of_units(known)
         names = with_channel_names(LedLayout.plain(len(known)), acquisitions).channel_names
         if names and known.channel_names and known.leds is None and names != known.channel_names:
             raise InputError(
