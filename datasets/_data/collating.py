@@ -97,7 +97,7 @@ def collated(
     dtype: torch.dtype,
     extras: str | Sequence[str],
     fill_missing: float | None,
-) -> Batch:
+) -> Any:
     """Do the work of `LedDataset.collate`."""
     if type(samples) is UnreadSamples and samples.are_unread:
         return samples.as_batch(dtype, extras, fill_missing)
@@ -113,5 +113,7 @@ def collated(
             "samples came one by one, as from a wrapper or a ConcatDataset. Move a wrapper's code "
             "into a transform, and give a ConcatDataset to Loader."
         )
-    x, y = default_collate(list(samples))
-    return Batch(x, y, {})
+    batch = default_collate(list(samples))
+    # A wrapper may give anything else, such as a dict, a named tuple or x alone.
+    are_pairs = type(samples[0]) in (tuple, list) and len(samples[0]) == 2
+    return Batch(batch[0], batch[1], {}) if are_pairs else batch

@@ -5,18 +5,16 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Mapping, Sequence
-from sys import _getframe
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
-from torch.utils.data import Dataset
+from torch.utils.data import ConcatDataset, Dataset, Subset
 
-from multiled.datasets._data.batch import Batch
 from multiled.datasets._data.collating import Collator, UnreadSamples, collated
-from multiled.datasets._data.fetching import is_asked_directly
+from multiled.datasets._data.fetching import HiddenFromWrappers
 from multiled.datasets._data.labels import Labels, as_columns, column_values
 from multiled.datasets._data.pipeline import Pipeline
 from multiled.datasets._data.sample_plot import plot_sample
@@ -152,16 +150,14 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
         x, y = self._pipeline.sample(self._epoch.get(), place)
         return x[0], y[0]
 
-    if not TYPE_CHECKING:  # which would take any misspelt attribute to exist
+    @HiddenFromWrappers
+    def __getitems__(self, indices: Sequence[int]) -> UnreadSamples:
+        """Return several samples, and leave the work to `collate` if they go there."""
+        return UnreadSamples(self._collator, self._epoch.get(), self._places(indices))
 
-        def __getattr__(self, name: str) -> Any:
-            """Where it is safe, offer ``__getitems__``, which leaves the work to `collate`."""
-            is_plain = name == "__getitems__" and type(self).__getitem__ is _OWN_GETITEM
-            if not (is_plain and is_asked_directly(self, _getframe(1))):
-                return object.__getattribute__(self, name)  # which raises the usual error
-            return lambda indices: UnreadSamples(
-                self._collator, self._epoch.get(), self._places(indices)
-            )
+    def __dir__(self) -> list[str]:
+        # A wrapper may copy all that is listed, so a hidden attribute is not.
+        return [one for one in super().__dir__() if one != "__getitems__" or hasattr(self, one)]
 
     def _places(self, indices: Sequence[int]) -> Array:
         count, numbers = len(self), list(map(operator.index, indices))
@@ -172,12 +168,12 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
 
     @staticmethod
     def collate(
-        samples: Sequence[tuple[Tensor, Tensor]],
+        samples: Sequence[Any],
         *,
         dtype: torch.dtype = torch.float32,
         extras: str | Sequence[str] = (),
         fill_missing: float | None = None,
-    ) -> Batch:
+    ) -> Any:
         """Make a stock ``DataLoader``'s batch in one go. Pass it as ``collate_fn``.
 
         Parameters
@@ -191,7 +187,8 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
         Returns
         -------
         Batch
-            The values that the default ``collate_fn`` gives.
+            The values that the default ``collate_fn`` gives. Samples that are no pairs, such as a
+            wrapper's dicts, come just as it gives them, and not as a `Batch`.
 
         Examples
         --------
@@ -263,8 +260,14 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
         return plot_sample(self._pipeline, index, *self[index], Shift(shift, shift_mode))
 
 
-# Kept, so that one that a user puts in its place on the class is noticed too.
-_OWN_GETITEM = LedDataset.__getitem__
+def _ways_to_samples(kind: type) -> dict[str, object]:
+    return {name: getattr(kind, name, None) for name in ("__getitem__", "__getitems__", "__len__")}
+
+
+# Kept, so that a method that a user replaces on the class itself is noticed too.
+_OWN_WAYS: dict[type, dict[str, object]] = {
+    kind: _ways_to_samples(kind) for kind in (LedDataset, Subset, ConcatDataset)
+}
 
 
 # These two are the package's only way between a data set and its pipeline. They are no methods,
@@ -288,8 +291,11 @@ def pipeline_of(dataset: object) -> Pipeline:
 
 
 def check_not_overridden(dataset: object, base: type) -> None:
-    for method in ("__getitem__", "__len__"):
-        if getattr(type(dataset), method) is not getattr(base, method):
+    found = _ways_to_samples(type(dataset))
+    # Of these, only __getitems__ takes effect as an attribute of the object.
+    found["__getitems__"] = vars(dataset).get("__getitems__", found["__getitems__"])
+    for method, own in _OWN_WAYS[base].items():
+        if found[method] is not own:
             raise InputTypeError(
                 f"{type(dataset).__name__} overrides {method}, which reading whole batches would "
                 "pass over. Move that code into a transform, or use a torch DataLoader."

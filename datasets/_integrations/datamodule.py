@@ -84,6 +84,10 @@ class LedDataModule(LightningDataModule):
         # A spawned rank opens the data for itself.
         return {**vars(self), "_task": None, "_loaders": {}}
 
+    def __str__(self) -> str:
+        # Lightning's own would open the data, and take each loader for a list of loaders.
+        return f"<{type(self).__name__}: {self._open.args[0]}, batch_size={self.batch_size}>"
+
     @property
     def num_leds(self) -> int:
         """The batches' channel count. Asking for it opens the data."""

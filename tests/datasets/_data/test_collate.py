@@ -1,5 +1,6 @@
 """A stock DataLoader, with and without ``collate_fn=dataset.collate``."""
 
+import collections
 import copy
 import functools
 import multiprocessing
@@ -147,6 +148,21 @@ class DoubledSubset(Subset):
         return [(2 * x, y) for x, y in super().__getitems__(indices)]
 
 
+class DoubledBySuper(LedDataset):
+    def __getitems__(self, indices):
+        return [(2 * x, y) for x, y in super().__getitems__(indices)]
+
+
+class DoubledByName(Forwarding):
+    def __getitems__(self, indices):
+        return [(2 * x, y) for x, y in self.inner.__getitems__(indices)]
+
+
+class ForwardingByName(Doubling):
+    def __getattr__(self, name):
+        return self.inner.__getitems__ if name == "__getitems__" else getattr(self.inner, name)
+
+
 def with_doubled_batches(dataset):
     dataset.__getitems__ = lambda indices: [Doubling(dataset)[index] for index in indices]
     return dataset
@@ -159,6 +175,9 @@ def all_of(dataset):
 DOUBLERS = {
     "subclass": lambda inner: Doubled(X),
     "subclass with __getitems__": lambda inner: DoubledBatches(X),
+    "subclass that calls ours": lambda inner: DoubledBySuper(X),
+    "wrapper that calls ours": DoubledByName,
+    "__getattr__ that names it": ForwardingByName,
     "instance attribute": with_doubled_batches,
     "instance attribute of a Subset": lambda inner: with_doubled_batches(all_of(inner)),
     "Subset subclass": lambda inner: DoubledSubset(inner, range(10)),
@@ -179,6 +198,41 @@ def test_a_users_own_way_to_get_samples_is_never_passed_over(name):
     for outer in around:
         for collate in (getattr(outer, "collate", LedDataset.collate), default_collate):
             assert_same(epoch(DataLoader(outer, 4, collate_fn=collate))[:1], [2 * X])
+
+
+@pytest.mark.parametrize("name", DOUBLERS)
+def test_a_loader_refuses_a_users_own_way_to_get_samples(name):
+    doubled = DOUBLERS[name](LedDataset(X))
+    for outer in (doubled, all_of(doubled)):
+        with pytest.raises(TypeError, match=r"overrides __getitem|expected a LedDataset"):
+            Loader(outer, 4)
+
+
+@pytest.mark.parametrize("kind", [LedDataset, Subset])
+@pytest.mark.parametrize("method", ["__getitem__", "__getitems__"])
+def test_a_loader_refuses_a_method_that_is_replaced_on_the_class(kind, method, monkeypatch):
+    dataset = all_of(LedDataset(X))
+    monkeypatch.setattr(kind, method, lambda self, index: None)
+    with pytest.raises(TypeError, match=f"{kind.__name__} overrides {method},"):
+        Loader(dataset, 4)
+
+
+@pytest.mark.parametrize("size", [1, 2, 3])
+@pytest.mark.parametrize(
+    "reshaped",
+    [
+        lambda x, y: {"image": x, "label": y},
+        lambda x, y: x[:2],
+        lambda x, y: (x, y, 7),
+        lambda x, y: (x,),
+        collections.namedtuple("Sample", "image label"),
+    ],
+)
+def test_samples_that_are_no_pairs_are_collated_as_by_default(dataset, reshaped, size):
+    samples = [reshaped(*dataset[index]) for index in range(size)]
+    found, expected = dataset.collate(samples), default_collate(samples)
+    assert type(found) is type(expected)
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
 
 
 def test_a_data_set_that_is_also_wrapped_stays_fast_by_itself():

@@ -259,3 +259,8 @@ def test_what_needs_a_real_data_loader_is_pointed_to_one():
         trainer(overfit_batches=1).fit(Model(), loader)
     with pytest.raises(NotImplementedError, match=r"collate_fn=dataset.collate"):
         list(accelerate.skip_first_batches(loader, 1))
+
+
+def test_printing_a_data_module_opens_nothing():
+    module = LedDataModule("mnist", "nowhere", batch_size=4)
+    assert str(module) == "<LedDataModule: mnist, batch_size=4>"
