@@ -1,6 +1,7 @@
 """The flags that several sub-commands have."""
 
 import glob
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -29,7 +30,7 @@ def expanded(names: list[str]) -> list[str]:
     """
     found = []
     for name in names:
-        path = Path(name).expanduser()
+        path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's own raises for ~out.h5)
         pattern = str(path).replace("[", "[[]")
         is_pattern = bool({"*", "?"} & set(name)) and not path.exists()
         matches = glob.glob(pattern) if is_pattern else []  # noqa: PTH207 (it may be absolute)

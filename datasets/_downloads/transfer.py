@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple, TypeVar
 
 from multiled.datasets._runtime.output_files import check_room
+from multiled.datasets._runtime.paths import as_path
 from multiled.datasets._runtime.progress import progress_bar
 from multiled.transforms._base.messages import first_few
 
@@ -78,7 +79,7 @@ def mirror() -> str | Path | None:
     value = os.environ.get(MIRROR, "").strip()
     if not value or value.lower().startswith(("http://", "https://")):
         return value.rstrip("/") or None
-    if not (folder := Path(value).expanduser()).is_dir():
+    if not (folder := as_path(value)).is_dir():
         raise DownloadError(f"${MIRROR} is {folder}, which is no folder and no http(s) address")
     return folder
 

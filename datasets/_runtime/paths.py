@@ -13,7 +13,8 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 
 def as_path(path: PathLike) -> Path:
-    return Path(path).expanduser().absolute()
+    # Path.expanduser raises for a name such as ~out.h5, which is no user's home.
+    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
 
 
 def existing_file(path: PathLike) -> Path:

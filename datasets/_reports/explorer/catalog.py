@@ -16,7 +16,7 @@ from typing import NamedTuple
 from multiled.datasets._data.dataset import LedDataset
 from multiled.datasets._data.samples import TaskContents
 from multiled.datasets._preparing.simulation.simulate import simulate
-from multiled.datasets._runtime.paths import PathLike
+from multiled.datasets._runtime.paths import PathLike, as_path
 from multiled.datasets._tasks import fluorescence, mnist
 from multiled.datasets._tasks.locate import data_root, locate, store_path
 from multiled.datasets._tasks.opening import SimulatedDataWarning, TaskData
@@ -122,7 +122,7 @@ class Catalog:
 def check_exists(name: str, root: PathLike | None) -> None:
     """Refuse a name that is no task and no file. The page says what is wrong within one."""
     folder = data_root(root)
-    places = (Path(name).expanduser(), folder / name, store_path(name, folder))
+    places = (as_path(name), folder / name, store_path(name, folder))
     if find_task(name) is None and not any(map(os.path.isfile, places)):
         locate(name, root)
 
