@@ -7,10 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from multiled.datasets._data.groups import PLACE_COLUMNS, groups_to_keep, shows_one_place
+from multiled.datasets._data.groups import (
+    PLACE_COLUMNS,
+    column_groups,
+    groups_to_keep,
+    shows_one_place,
+)
 from multiled.datasets._data.labels import column_values
 from multiled.datasets._data.samples import Samples
-from multiled.datasets._data.splits import SPLITS
+from multiled.datasets._data.splits import SPLITS, SplitRule
 from multiled.datasets._data.tiled_fields import tile_places
 from multiled.datasets._formats.file_array import MAX_SAMPLES
 from multiled.datasets._formats.tables import heading
@@ -63,8 +68,14 @@ def split_anew_if_asked(
     if "group" in given:
         spellings = spellings_of(given["group"], samples.columns)
         given["group"] = spellings[0] if len(spellings) == 1 else heading(given["group"])
-    if contents.splits and given.get("group") == samples.group:
-        given.pop("group", None)  # the recorded splits keep those groups whole already
+    is_one_place = len(samples) == 1 or shows_one_place(samples)
+    if tiling.is_tiled and not contents.splits and not is_one_place:
+        # Those that loaders served. Drawn anew for the tiles, they would come out otherwise.
+        served = SplitRule().apply(samples).items()
+        contents.splits = {name: _tiles_of(one.rows, tiling) for name, one in served if len(one)}
+    is_recorded = "group" in given and given["group"] == samples.group
+    if is_recorded and contents.splits and _keep_whole(contents.splits, samples, tiling):
+        del given["group"]
     if not given and (contents.splits or not tiling.is_tiled):
         return {}
 
@@ -88,6 +99,13 @@ def split_anew_if_asked(
         ]
         contents.group = group
     return replaced
+
+
+def _keep_whole(splits: Mapping[str, Array], samples: Samples, tiling: Tiling) -> bool:
+    """Whether the splits of the samples' tiles divide none of the groups that are recorded."""
+    groups = column_groups(samples, str(samples.group))
+    found = np.concatenate([np.unique(groups[rows // len(tiling)]) for rows in splits.values()])
+    return len(np.unique(found)) == len(found)
 
 
 def _drawn(samples: Samples, tiling: Tiling, settings: SplitOptions) -> dict[str, Array]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,8 @@ def present_settings(store: InputStore) -> dict[str, Any]:
             settings |= {"tile": evident["tile"], "stride": evident["stride"]}
         if bool(evident["test_fraction"]) != bool(settings.get("test_fraction")):
             settings["test_fraction"] = evident["test_fraction"]
+    if settings.get("stride") == settings.get("tile"):
+        settings["stride"] = None  # tiles that abut, also when they are given another size
     usual_group = "position" if store.origin.get("has_positions") else "field"
     group = store.samples.group
     return settings | {"group": None if group == usual_group else group}
@@ -65,15 +68,18 @@ class OlderStore:
         self._store = InputStore(path)
         self.path, self.origin, samples = path, self._store.origin, self._store.samples
         self.layout, self.class_names = samples.layout, samples.class_names
-        self.groups = [name for name in (samples.group, *samples.other_groups) if name]
+        self._given: Mapping[str, Any] = {}
 
     def settings(self, known: Mapping[str, Setting], given: Mapping[str, Any]) -> dict[str, Any]:
         """Return the store's settings, as far as they suit an import with the given options."""
-        own = present_settings(self._store)
+        own, self._given = present_settings(self._store), given
         own = {name: one for name, one in own.items() if name in known and one is not None}
         for name, value in own.items():
             if not conforms(value, known[name].recorded_as):
                 raise DamagedStoreError(self.path, f"its setting {name} is {value!r:.60}")
+        tile = given.get("tile")
+        if isinstance(tile, Integral) and own.get("tile") != tile and own.get("stride", 0) > tile:
+            del own["stride"]  # it was meant for other tiles, and would leave gaps between these
         kinds = PICTURE_KINDS if given.get("targets") else ("class", "value") * ("labels" in given)
         if own.get("label_kind") not in kinds:  # these sources have other labels, or none yet
             own |= {"label_kind": None, "level": None}
@@ -90,6 +96,18 @@ class OlderStore:
                 f"one is followed. Pass {option('exposure')} to say what these sources need."
             )
         return own
+
+    def other_groups(self, group: str, columns: Collection[str]) -> list[str]:
+        """Return the store's groups that hold beside `group`, and warn of any that cannot."""
+        recorded = (self._store.samples.group, *self._store.samples.other_groups)
+        names = [one for one in recorded if one and one not in (group, *PLACE_COLUMNS)]
+        if lacking := [repr(one) for one in names if one not in columns]:
+            warn(
+                f"{self.path} is split by {' and '.join(lacking)}, which these sources have no "
+                "column for, so a group that it holds out may land in train. Add that column to "
+                f"{option('labels')}."
+            )
+        return [one for one in names if one in columns]
 
     def sides_of(self, groups: Array, columns: Mapping[str, Array]) -> dict[int, str]:
         """Return the split that some groups of fields are in already, by any of their columns."""
@@ -133,6 +151,14 @@ class OlderStore:
         A new group goes into the split that is furthest below its share, counting both stores.
         """
         shares = {"train": 1 - sum(fractions.values()), **fractions}
+        for side in ("val", "test"):
+            count = list(known_sides.values()).count(side)
+            if count and side not in shares and f"{side}_fraction" in self._given:
+                warn(
+                    f"Despite {option(f'{side}_fraction', 0)}, the groups that {self.path} has in "
+                    f"{side} go there again ({count} of them), so that none is in two splits. "
+                    f"Leave their sources out to get no {side} split."
+                )
         served = self._store.served_splits()
         counts = {name: len(served.get(name, ())) for name in SPLITS}
         side_of, sizes = dict(known_sides), np.bincount(groups) * tiles

@@ -38,9 +38,8 @@ def held_out_fractions(options: SplitOptions) -> dict[str, float]:
         "val": fraction("val_fraction", options["val_fraction"]),
     }
     if sum(fractions.values()) >= 1:
-        raise InputError(
-            f"{option('val_fraction')} and {option('test_fraction')} must add up to less than 1"
-        )
+        val, test = (option(f"{name}_fraction", fractions[name]) for name in ("val", "test"))
+        raise InputError(f"{val} and {test} must add up to less than 1")
     return {split: share for split, share in fractions.items() if share}
 
 
@@ -74,14 +73,12 @@ class ImportSplits:
                 f"{option('group', group)} is no column of {option('labels')}. There are: "
                 f"{', '.join(choices)}."
             )
-        # An older store may have been split by several columns, and all of them still hold.
-        inherited = older.groups if older and self.group in older.groups else []
-        self.other_groups = [one for one in inherited if one != self.group and one in choices]
+        self.other_groups = older.other_groups(self.group, choices) if older else []
         kept_whole = {name: self._columns[name] for name in (self.group, *self.other_groups)}
         groups = linked_groups([group_numbers(one, name) for name, one in kept_whole.items()])
         self._show_one_place = not (own[place].any() or groups.any())
         self.has_positions = place == "position"
-        by_region = self._show_one_place and len(tiling) > 1 and self.group == place
+        by_region = self._show_one_place and len(tiling) > 1 and list(kept_whole) == [place]
         if older is None or by_region:
             self.splits = split_samples(groups, self._show_one_place, tiling, fractions, seed)
         else:

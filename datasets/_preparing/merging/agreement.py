@@ -9,6 +9,13 @@ from typing import Any
 import numpy as np
 
 from multiled.datasets._data.field_table import NOT_KNOWN
+from multiled.datasets._preparing.importing.dpc import half_circle_layout
+from multiled.datasets._preparing.merging.overlaps import warn_of_overlaps
+from multiled.datasets._preparing.outdated_labels import (
+    WAY_OF_BOARD,
+    outdated_labels,
+    outdated_text,
+)
 from multiled.datasets._store import format as store_format
 from multiled.datasets._store.history import Step
 from multiled.datasets._store.input_store import InputStore
@@ -16,7 +23,10 @@ from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.hashing import fingerprint
 from multiled.transforms._base.messages import first_few, warn
 from multiled.transforms._base.option_names import option_of_another_command
+from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.alignment import alignment_of, realigned
+from multiled.transforms._geometry.half_circles import HALVES
+from multiled.transforms._geometry.lattice import nearest_spacing
 from multiled.transforms._geometry.layout import LedLayout, geometry_of
 
 # In mm. Moving measured positions to another centre rounds them.
@@ -43,14 +53,41 @@ def _traits(part: InputStore, first_layout: LedLayout) -> dict[str, Any]:
 def _layout_traits(layout: LedLayout, first: LedLayout) -> dict[str, Any]:
     """Return all that is known of a layout but how its board lay, which may drift."""
     alignment, own = alignment_of(first), alignment_of(layout)
+    are_same_halves = _differ_by_drift(layout, first)
     if own["color_offsets"].shape == alignment["color_offsets"].shape:
         layout = realigned(layout, alignment)
     geometry = geometry_of(layout)
+    if are_same_halves:
+        geometry["patterns"] = geometry_of(first)["patterns"]
     board = geometry.pop("leds", {})
     return {
         **{f"the layout's {name}": value for name, value in geometry.items()},
         **{f"the board's {name}": value for name, value in board.items()},
     }
+
+
+def _differ_by_drift(layout: LedLayout, first: LedLayout) -> bool:
+    """Whether two layouts are of half circles, which differ only where a drift changes them.
+
+    An import works the halves out from the board's centre, and ends them at the edge of the NA.
+    """
+    order = list(first.channel_names or ())[:4]
+    if first.leds is None or layout.leds is None or sorted(order) != sorted(HALVES):
+        return False
+    ours, theirs = np.asarray(first.patterns), np.asarray(layout.patterns)
+    if ours.shape != theirs.shape or np.array_equal(ours, theirs):
+        return False
+    if not (coordinates.has_places(first.leds) and coordinates.has_places(layout.leds)):
+        return False
+    made = [half_circle_layout(board, order).patterns for board in (first.leds, layout.leds)]
+    may_differ = np.ptp(np.array(made), axis=0).any(axis=0)
+    if coordinates.knows_bright_field(first.leds):
+        # A calibration moves a board and leaves its patterns, so the rim may differ anyway.
+        sines = coordinates.sines(first.leds, "merge")
+        from_rim = abs(np.hypot(*sines.T) - coordinates.aperture(first.leds, "merge"))
+        step = nearest_spacing(sines[first.leds.color == 0])
+        may_differ |= (from_rim < step / 2) & (ours.any(axis=0) != theirs.any(axis=0))
+    return bool(((ours == theirs) | may_differ).all())
 
 
 def _are_same(name: str, first: Any, other: Any) -> bool:
@@ -82,6 +119,25 @@ def check_traits(parts: Sequence[InputStore]) -> None:
             )
 
 
+def check_labels_fit(parts: Sequence[InputStore]) -> None:
+    """Refuse labels that were solved with the board lying in different ways, and warn of others."""
+    solved = [
+        (part, earlier)
+        for part in parts
+        for earlier in outdated_labels(part.history, part.store.fields, part.samples.layout)
+    ]
+    ways = [{name: was[name] for name in WAY_OF_BOARD if name in was} for _, was in solved]
+    are_mixed = any(way != ways[0] for way in ways)
+    for (part, earlier), way in zip(solved, ways, strict=True):
+        if way and are_mixed:
+            raise InputError(
+                "The stores cannot be merged, since their phases may have opposite signs. "
+                + outdated_text(part.path, earlier, part.samples.layout)
+            )
+        if earlier and not are_mixed:
+            warn(outdated_text(part.path, earlier, part.samples.layout))
+
+
 def warn_of_differences(parts: Sequence[InputStore]) -> None:
     """Warn of what a model could tell the stores apart by, although they can be merged."""
     corrections = [
@@ -101,6 +157,7 @@ def warn_of_differences(parts: Sequence[InputStore]) -> None:
             "reconstruct on the merged store to give them all the same."
         )
     _warn_of_copies(parts)
+    warn_of_overlaps(parts)
 
 
 def _corrections(step: Step) -> str:

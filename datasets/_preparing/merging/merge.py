@@ -15,7 +15,11 @@ from multiled.datasets._data.splits import SPLITS
 from multiled.datasets._formats.file_array import MAX_SAMPLES
 from multiled.datasets._preparing.deriving import write_derived
 from multiled.datasets._preparing.importing.like import present_settings
-from multiled.datasets._preparing.merging.agreement import check_traits, warn_of_differences
+from multiled.datasets._preparing.merging.agreement import (
+    check_labels_fit,
+    check_traits,
+    warn_of_differences,
+)
 from multiled.datasets._preparing.merging.groups import checked_groups, has_positions
 from multiled.datasets._preparing.merging.tables import joined_columns, joined_fields
 from multiled.datasets._runtime.output_files import check_output
@@ -76,6 +80,7 @@ def merge(
     check_output(output, force, paths)
     parts = [InputStore(path) for path in paths]
     check_traits(parts)
+    check_labels_fit(parts)
     if (count := sum(len(part.samples) for part in parts)) > MAX_SAMPLES:
         raise InputError(f"These have {count} samples, and the limit is {MAX_SAMPLES}")
 

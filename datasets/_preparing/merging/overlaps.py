@@ -1,0 +1,123 @@
+"""Notices crops of one acquisition that share pixels, and that a merge puts into different splits.
+
+Names and places only make samples suspects, since each week's files may have the same names and be
+cropped nearly alike. The evidence is the very same values at the same pixels of the camera.
+"""
+
+from __future__ import annotations
+
+import collections
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from multiled.datasets._data.tiled_fields import tile_places
+from multiled.datasets._store.input_store import InputStore
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.messages import warn
+from multiled.transforms._base.option_names import option_of_another_command
+
+# About so many pixels are looked at. In more data than that, a narrow overlap may go unnoticed.
+_PROBED_PIXELS = 2**20
+# Blank or saturated parts are alike in any two acquisitions, so some values must vary.
+_LEAST_VARYING = 32
+
+
+class _Suspect(NamedTuple):
+    """A sample whose source's name is also that of another crop."""
+
+    part: InputStore
+    row: int
+    side: str
+    source: str
+    crop: tuple[int, ...]  # its field's top, left, height and width in the camera's frame
+    corner: Array  # its own top and left there
+
+    def values(self) -> Array:
+        stack = self.part.samples.stacks.take(np.array([self.row]))[0]
+        return np.asarray(stack, np.float32)
+
+
+def warn_of_overlaps(parts: Sequence[InputStore]) -> None:
+    suspects = _suspects(parts)
+    for one, other in _likeliest_pairs(suspects) if suspects else ():
+        if one.part is not other.part and one.crop != other.crop and _share_pixels(one, other):
+            warn(
+                f"{one.part.path} and {other.part.path} have overlapping crops of {one.source}, "
+                f"in {one.side} and in {other.side}, so scores will be too good. Take crops that "
+                "do not overlap, or import both with "
+                f"{option_of_another_command('group', 'source')}, the newer with the older as "
+                f"{option_of_another_command('like')}."
+            )
+            return
+
+
+def _suspects(parts: Sequence[InputStore]) -> list[_Suspect]:
+    fields = {part: _sources_and_crops(part) for part in parts}
+    crops_of = collections.defaultdict(set)
+    for source, crop in (field for own in fields.values() for field in own):
+        crops_of[source].add(crop)
+    suspects = []
+    for part, own in fields.items():
+        if not any(source and len(crops_of[source]) > 1 for source, _ in own):
+            continue
+        places = tile_places(part.samples.columns, part.samples.rows)
+        numbers, sides = part.store.fields.of_sample.read().tolist(), part.sides().tolist()
+        for row, (number, side) in enumerate(zip(numbers, sides, strict=True)):
+            source, crop = own[number]
+            if side and source and len(crops_of[source]) > 1:
+                corner = np.add(crop[:2], 0 if places is None else places[1][row])
+                suspects.append(_Suspect(part, row, side, source, crop, corner))
+    return suspects
+
+
+def _sources_and_crops(part: InputStore) -> list[tuple[str, tuple[int, ...]]]:
+    table = part.store.fields
+    if "source" not in table.columns:
+        return []
+    sizes = table.column("size")
+    # A field whose corner is not known is from a release that could not crop.
+    corners = np.maximum(table.column("corner"), 0) if "corner" in table.columns else 0 * sizes
+    names = [str(source).rpartition("/")[2] for source in table.column("source")]
+    return list(zip(names, map(tuple, np.hstack([corners, sizes]).tolist()), strict=True))
+
+
+def _likeliest_pairs(suspects: Sequence[_Suspect]) -> Iterator[tuple[_Suspect, _Suspect]]:
+    """Pair each sample with the one of another split that has most of its pixels, if any has.
+
+    Pixels are hashed and sorted, since comparing each sample with every other takes too long.
+    """
+    channels, *size = suspects[0].part.samples.stacks.shape[1:]
+    step = math.ceil(math.sqrt(len(suspects) * math.prod(size) / _PROBED_PIXELS))
+    step = max(1, min(step, min(size) // 2))
+    factors = np.random.default_rng(0).integers(2**64, size=(channels + 2, 1, 1), dtype=np.uint64)
+    pieces = []
+    for one in suspects:
+        top, left = -one.corner % step  # so that all are probed at the same pixels of the camera
+        bits = one.values()[:, top::step, left::step].view(np.uint32)
+        places = np.indices(bits.shape[1:]) + -(-one.corner // step)[:, None, None]
+        pieces.append((np.concatenate([bits, places]).astype(np.uint64) * factors).sum(0).ravel())
+    hashes, owners = np.concatenate(pieces), np.repeat(range(len(pieces)), list(map(len, pieces)))
+    sides = np.unique([one.side for one in suspects], return_inverse=True)[1][owners]
+    order = np.lexsort((sides, hashes))
+    meet = np.flatnonzero((np.diff(hashes[order]) == 0) & (np.diff(sides[order]) != 0))
+    codes = owners[order[meet]].astype(np.int64) * len(suspects) + owners[order[meet + 1]]
+    pairs, counts = np.unique(codes, return_counts=True)
+    likeliest = dict(divmod(pair, len(suspects)) for pair in pairs[np.argsort(counts)].tolist())
+    return ((suspects[one], suspects[other]) for one, other in likeliest.items())
+
+
+def _share_pixels(one: _Suspect, other: _Suspect) -> bool:
+    start = np.maximum(one.corner, other.corner)
+    height, width = np.minimum(one.corner, other.corner) + one.part.samples.stacks.shape[2:] - start
+    if min(height, width) <= 0:
+        return False
+    ours, theirs = (
+        sample.values()[:, top : top + height, left : left + width]
+        for sample in (one, other)
+        for top, left in [start - sample.corner]
+    )
+    varying = np.count_nonzero(ours != ours[:, :1, :1])
+    return bool(varying >= _LEAST_VARYING and np.array_equal(ours, theirs))
