@@ -85,6 +85,9 @@ def make_loaders(
         A column whose groups, such as patients, each stay on one side.
     folds, fold : int, optional
         Make val the fold numbered `fold`, from 0, of `folds`.
+    min_quality : float, optional
+        From 0 to 1. Once the split is made, samples whose ``label_quality`` is lower or missing
+        are left out of train and val, or of ``split="all"``. Test stays whole.
     shuffle, drop_last, balanced, repeats
         As in `Loader`, for train alone. Train is shuffled by default.
     shard : {"pad", "exact", None}

@@ -23,6 +23,7 @@ from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._tasks.downloading import located
 from multiled.datasets._tasks.locate import data_root
 from multiled.datasets._tasks.options import LoaderOptions, SplitOptions, take
+from multiled.datasets._tasks.quality import QualityFilter
 from multiled.datasets._tasks.task import Task, open_task
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of, positive_number, whole_number
@@ -79,6 +80,8 @@ class TaskData:
         self._scale = None if scale is None else positive_number("scale", scale)
         self._storage, self._progress = one_of("storage", storage, STORAGES), progress
         rule = SplitRule(**take(options, SplitOptions.__annotations__, task))
+        least = take(options, {"min_quality"}, task).get("min_quality")
+        self._quality = None if least is None else QualityFilter(least, task.name)
 
         options |= take(options, ["task_options"], task).get("task_options") or {}
         self._name = task.name
@@ -138,6 +141,8 @@ class TaskData:
                 f"The {split} split of {self._name!r} is empty: there are too few samples or "
                 'groups. Change val_fraction, or use get_dataset(..., split="all").'
             )
+        if self._quality is not None:
+            samples = self._quality.apply(samples, split)
         layout = samples.layout
         if self._layout is not None:
             given = layout_for(len(layout), self._layout)

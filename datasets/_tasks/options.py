@@ -34,6 +34,7 @@ class DataOptions(SplitOptions, total=False):
     shift: str | None
     shift_mode: ShiftMode
     random_shift: int
+    min_quality: float | None
     level: int | str | None
     target: str | None
     led_order: LedOrder | None
@@ -73,7 +74,7 @@ class Options(DataOptions, LoaderOptions, total=False):
 
 # A user's task could take these names before we did, and then keeps them.
 _NEWER_OPTIONS = frozenset(
-    ["download", "random_shift", "register_memory", "repeats", "task_options"]
+    ["download", "min_quality", "random_shift", "register_memory", "repeats", "task_options"]
 )
 
 
