@@ -23,6 +23,7 @@ from timing import files_in, header, machine, report, touch_free_memory, warm
 from workloads import Workload
 
 from multiled.datasets import LedDataset, import_data, prepare
+from multiled.datasets._preparing.importing.frame_checks import FrameChecks
 
 MB = 10**6
 
@@ -195,6 +196,25 @@ class Benchmarks:
         report(
             "`import` of gzip chunks across LEDs, against one read", packed, reading, "s", most=3
         )
+        small = np.resize(counts, (max(1, counts.size // 25 // 32**2), 25, 32, 32))
+        for name, stack in (("a large stack", counts), ("small samples", small)):
+            np.save(source.with_suffix(".npy"), stack)
+            times = self._import_with_and_without_checks(source.with_suffix(".npy"))
+            report(f"`import` of {name}, against no checks of frames", *times, "s", most=1.25)
+
+    def _import_with_and_without_checks(self, source: Path) -> list[float]:
+        def processor_seconds() -> float:
+            axes = "NCYX"[-np.load(source, mmap_mode="r").ndim :]
+            start = time.process_time()
+            import_data(source, self._folder / "store.h5", axes=axes, force=True, progress=False)
+            return time.process_time() - start
+
+        times = []
+        for _ in range(self._rounds):
+            with mock.patch.object(FrameChecks, "add", lambda *_: None):
+                unchecked = processor_seconds()
+            times.append([processor_seconds(), unchecked])
+        return np.median(times, axis=0).tolist()
 
 
 def seconds(function, *arguments, **options) -> float:

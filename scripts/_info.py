@@ -28,6 +28,8 @@ def command(
 
 
 def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    from multiled.datasets._data.findings import summary_lines
+
     def pairs(values: dict[str, Any]) -> str:
         return ", ".join(f"{name} {value}" for name, value in values.items())
 
@@ -63,6 +65,8 @@ def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "rounding", f"error at most {error:.3g}"
     if error := facts["origin"].get("target_rounding_error"):
         yield "rounding", f"error of the targets at most {error:.3g}"
+    for line in summary_lines(facts["findings"]):
+        yield "frames", line
     shape = f" {tuple(facts['label_shape'])}" if facts["label_shape"] else ""
     yield "labels", f"{facts['label_kind'] or 'none'}{shape}"
     if left_out := facts["origin"].get("left_out"):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from multiled.datasets._data import findings
 from multiled.datasets._data.samples import Samples
 from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._tasks.locate import data_root, locate
@@ -39,7 +40,7 @@ def info(
         Plain data, as ``multiled info --json`` prints it. ``shape`` is a stack's (C, H, W).
         ``range`` is that of `x` before any scale, and ``suggested_scale`` brings large values to 1.
         Unless ``range_is_exact``, both come from a few samples. ``history`` lists the steps
-        that made a store.
+        that made a store, and ``findings`` what the import found wrong with its frames.
 
     Examples
     --------
@@ -99,6 +100,7 @@ def info(
         },
         "group": shown.group,
         "fields": _field_sizes(shown),
+        "findings": findings.summary(shown.fields),
         "origin": origin,
         "history": list(contents.history),
     }

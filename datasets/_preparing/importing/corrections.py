@@ -9,11 +9,13 @@ from typing import Annotated, Any, TypedDict
 
 import numpy as np
 
+from multiled.datasets._data.findings import counted
 from multiled.datasets._formats.file_array import FileArray, check_size_to_load
 from multiled.datasets._formats.folders import folder_arrays
 from multiled.datasets._formats.frames import looked_up
 from multiled.datasets._formats.lookup import one_array
 from multiled.datasets._preparing.importing.exposures import read_exposures
+from multiled.datasets._preparing.importing.frame_survey import LEAST_SIDE
 from multiled.datasets._preparing.importing.settings import Setting
 from multiled.datasets._preparing.importing.stacks import FIELD_AXES, Stack
 from multiled.datasets._preparing.importing.values import finite
@@ -25,6 +27,10 @@ from multiled.transforms._base.messages import warn
 from multiled.transforms._base.option_names import option
 
 _DIM_FRAME = 0.2
+# Dividing by a flat frame may add this much noise, as a share of each value.
+_MOST_NOISE = 0.05
+# Shot noise has a variance of the counts times the camera's counts for each electron.
+_LARGEST_GAIN = 16
 
 
 class CorrectionOptions(TypedDict, total=False):
@@ -59,7 +65,17 @@ class Corrections:
                 darks,
                 strict=True,
             )
-            self._flat = [_flatness(*pair, window, flat) for pair in pairs]
+            self._flat, are_left = zip(
+                *(_flatness(*pair, window, flat) for pair in pairs), strict=True
+            )
+            left = np.flatnonzero([np.broadcast_to(one, leds) for one in are_left])
+            if len(left):
+                warn(
+                    f"{flat} has too little light to correct {len(left)} dim LEDs, which are left "
+                    f"as they are, since dividing would add noise: {counted('LED', left)}. That is "
+                    "usual in the dark field. To correct them too, average many flat frames, or "
+                    "give one bright-field frame for all LEDs."
+                )
         if exposure is not None:
             if len(exposure) not in (leds, colors * leds):
                 raise InputError(
@@ -88,20 +104,39 @@ class Corrections:
         return values
 
 
-def _flatness(flat: Array, dark: Array, window: Any, name: object) -> Array:
-    """Return a blank slide's frames as shares of their own means, so that LEDs stay as bright."""
+def _flatness(flat: Array, dark: Array, window: Any, name: object) -> tuple[Array, Array]:
+    """Return a blank slide's frames as shares of their own means, so that LEDs stay as bright.
+
+    Also return which frames have too little light for that. Their shares are all 1.
+    """
     light = np.subtract(flat, dark, dtype=np.float32)
-    means = light.mean(axis=(1, 2), keepdims=True, dtype=np.float64)
+    means = light.mean(axis=(1, 2), dtype=np.float64)
+    is_dim = means < min(0, means.max()) + _DIM_FRAME * max(0, means.max())
+    noise = np.array([_noise(frame) for frame in light])
+    # The grain of a well-lit frame is the camera's own pattern, which dividing is to remove.
+    has_few_counts = (noise**2 < _LARGEST_GAIN * means) & (flat.dtype.kind != "f" or means > 2)
+    is_noisy = (noise > _MOST_NOISE * means) & (is_dim | has_few_counts)
     light = light[window]  # only now, so that a crop has the values that it has in the whole frame
-    has_no_light = light.min(axis=(1, 2), keepdims=True) <= 0
-    if (has_no_light & (means >= min(0, means.max()) + _DIM_FRAME * max(0, means.max()))).any():
+    has_no_light = light.min(axis=(1, 2)) <= 0
+    if (has_no_light & ~is_dim & ~is_noisy).any():
         raise InputError(
             f"The flat frame {name} has pixels with no light above the dark frame, which cannot be "
             "divided by. Mend those pixels, or take it again."
         )
-    if count := np.count_nonzero(has_no_light):
-        warn(f"{name} has too little light to correct {count} dim LEDs, which are left as they are")
-    return np.where(has_no_light, 1, light / np.where(has_no_light, 1, means)).astype(np.float32)
+    is_left = has_no_light | is_noisy
+    shares = (light / np.where(is_left, 1, means)[:, None, None]).astype(np.float32)
+    shares[is_left] = 1
+    return shares, is_left
+
+
+def _noise(frame: Array) -> float:
+    """Return the standard deviation of a frame's noise, or 0 if it is too small to tell."""
+    if min(frame.shape) < LEAST_SIDE:
+        return 0
+    rows = frame[:: 1 + len(frame) // 256]
+    # Second differences leave out the shading, and those two pixels apart a colour mosaic.
+    bends = rows[:, 4:] - 2 * rows[:, 2:-2] + rows[:, :-4]
+    return float(abs(bends).mean(dtype=np.float64) * np.sqrt(np.pi / 12))
 
 
 def _reference_frames(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,12 +18,10 @@ from multiled.datasets._preparing.importing.stacks import SPECIMEN_AXES, Stack
 from multiled.datasets._preparing.importing.values import finite
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError
-from multiled.transforms._base.messages import warn
 from multiled.transforms._base.option_names import option
 from multiled.transforms._geometry.brightness import PROBE_SIDE, probe_region
 
 _BLOCK_VALUES = 2**21
-_MOST_LISTED = 10
 
 
 def fits_a_block(shape: Sequence[int]) -> bool:
@@ -36,6 +34,7 @@ class FieldBlock(NamedTuple):
     channel: int
     values: Array  # (fields, channels, H, W), from that field and channel on
     stack: Stack
+    raw: Array  # the values before any correction
 
 
 class Fields:
@@ -96,7 +95,7 @@ class Fields:
                 columns[name] = np.concatenate([stack.coordinates(letter) for stack in stacks])
         return columns
 
-    def table(self, tiles: int, has_labels: bool) -> FieldTable:
+    def table(self, tiles: int, has_labels: bool, findings: Mapping[str, Array]) -> FieldTable:
         """Return the table of fields for a store in which each has so many tiles."""
         count = self.shape[0]
         columns = {
@@ -107,18 +106,15 @@ class Fields:
             "imported_by": np.zeros(count, np.int64),
             "labelled_by": np.full(count, 0 if has_labels else NOT_KNOWN),
         }
-        return FieldTable.of(np.repeat(np.arange(count), tiles), columns)
+        return FieldTable.of(np.repeat(np.arange(count), tiles), {**columns, **findings})
 
-    def blocks(self, warn_of_blanks: bool = False) -> Generator[FieldBlock, None, None]:
-        """Yield all values, corrected. Each field's channels come in order."""
-        blanks = _BlankFrames()
+    def blocks(self) -> Generator[FieldBlock, None, None]:
+        """Yield all values. Each field's channels come in order."""
         for first, color, stack, fields, leds in self._parts():
-            values = stack.read(fields, leds)
-            if warn_of_blanks:
-                blanks.add(values, stack, fields.start, leds.start)
-            values = self._cleaned(values, stack, color, fields.start, leds)
-            yield FieldBlock(first + fields.start, color * self._leds + leds.start, values, stack)
-        blanks.warn()
+            raw = self._finite(stack, fields, leds)
+            values = self._corrections.apply(raw, color, leds)
+            channel = color * self._leds + leds.start
+            yield FieldBlock(first + fields.start, channel, values, stack, raw)
 
     def _parts(self) -> Iterator[tuple[int, int, Stack, slice, slice]]:
         """Yield each block's acquisition's first field, its colour, stack, fields and LEDs."""
@@ -146,34 +142,18 @@ class Fields:
                 pieces.append(next(blocks).values[:1, :, rows, cols].copy())
         return np.concatenate(pieces, axis=1)
 
-    def _cleaned(self, values: Array, stack: Stack, color: int, field: int, leds: slice) -> Array:
-        values = finite(
-            values, self._fill_nan, lambda at: stack.where(field + at[0], leds.start + at[1])
+    def where(self, field: int, channel: int) -> str:
+        """Name a frame as the user would find it."""
+        number = int(np.searchsorted(np.cumsum(self.counts), field, side="right"))
+        color, led = divmod(channel, self._leds)
+        return self.acquisitions[number][color].where(field - sum(self.counts[:number]), led)
+
+    def _finite(self, stack: Stack, fields: slice, leds: slice) -> Array:
+        return finite(
+            stack.read(fields, leds),
+            self._fill_nan,
+            lambda at: stack.where(fields.start + at[0], leds.start + at[1]),
         )
-        return self._corrections.apply(values, color, leds)
-
-
-class _BlankFrames:
-    """Frames that are all zeros, as a camera that dropped them or an aborted run leaves."""
-
-    def __init__(self) -> None:
-        self._listed: list[str] = []
-        self._count = 0
-
-    def add(self, values: Array, stack: Stack, first_field: int, first_led: int) -> None:
-        # One row rules out nearly every frame.
-        suspects = np.argwhere(~values[:, :, values.shape[2] // 2].any(axis=2))
-        blank = suspects[~values[tuple(suspects.T)].any(axis=(1, 2))]
-        self._count += len(blank)
-        for field, led in blank[: _MOST_LISTED - len(self._listed)].tolist():
-            self._listed.append(stack.where(first_field + field, first_led + led))
-
-    def warn(self) -> None:
-        if self._count:
-            warn(
-                f"Frames that are all zeros, and may never have been written ({self._count}): "
-                f"{', '.join(self._listed)}{', ...' * (self._count > len(self._listed))}"
-            )
 
 
 def _short_names(paths: Sequence[Path]) -> list[str]:

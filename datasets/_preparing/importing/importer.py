@@ -17,6 +17,7 @@ from multiled.datasets._formats.tables import heading
 from multiled.datasets._preparing.importing.corrections import CorrectionOptions, Corrections
 from multiled.datasets._preparing.importing.exposures import exposure_file
 from multiled.datasets._preparing.importing.fields import Fields
+from multiled.datasets._preparing.importing.frame_checks import FrameChecks
 from multiled.datasets._preparing.importing.geometry import Geometry, GeometryOptions, KnownGeometry
 from multiled.datasets._preparing.importing.labels import FieldLabels, read_labels
 from multiled.datasets._preparing.importing.like import OlderStore
@@ -215,9 +216,12 @@ def _import(
     read = (split_key(one)[0] for name in files if name != "like" for one in files[name])
     refuse_damaged_stores([*paths, *read], progress)
 
-    values = scan(fields, splits, of_values["dtype"], progress)
+    checks = FrameChecks(fields, layout)
+    values = scan(fields, splits, checks, of_values["dtype"], progress)
     check_scale("scale", scale := of_values["scale"] or 1, values.largest)
     labels = images or known
+    table = fields.table(len(tiling), labels.kind != NO_LABEL, checks.columns())
+    checks.warn(table)
     as_taken: dict[str, Any] = {
         **options,
         **{name: [Path(one).name for one in specs] for name, specs in files.items()},
@@ -248,7 +252,7 @@ def _import(
         group=splits.group,
         other_groups=splits.other_groups,
         scale=scale,
-        fields=fields.table(len(tiling), has_labels=labels.kind != NO_LABEL),
+        fields=table,
     )
     write(output, contents, fields, tiling, values, labels, force, progress)
     return report(output, contents, fields, tiling, values, images)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from multiled.datasets._preparing.importing.fields import Fields
+from multiled.datasets._preparing.importing.frame_checks import FrameChecks
 from multiled.datasets._preparing.importing.labels import FieldLabels
 from multiled.datasets._preparing.importing.splitting import ImportSplits, Thumbnails
 from multiled.datasets._preparing.importing.targets import Targets
@@ -17,14 +18,17 @@ from multiled.datasets._runtime.progress import progress_bar
 from multiled.datasets._store.writer import StoreContents, write_store
 
 
-def scan(fields: Fields, splits: ImportSplits, float_type: str, progress: bool) -> ValueRange:
-    """Return the values' range. Warn of blank frames, and of one picture in two splits."""
+def scan(
+    fields: Fields, splits: ImportSplits, checks: FrameChecks, float_type: str, progress: bool
+) -> ValueRange:
+    """Return the values' range. Check the frames, and warn of one picture in two splits."""
     values, thumbnails = ValueRange(float_type), Thumbnails(fields.shape)
     itemsize = fields.acquisitions[0][0].array.dtype.itemsize
     with progress_bar(math.prod(fields.shape) * itemsize, "checking", progress) as shown:
-        for block in fields.blocks(warn_of_blanks=True):
+        for block in fields.blocks():
             values.add(block.values, block.stack.array)
             thumbnails.add(block)
+            checks.add(block)
             shown.update(block.values.size * itemsize)
     splits.warn_of_twins(thumbnails)
     return values

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from multiled.datasets._data.findings import summary, summary_lines
 from multiled.datasets._preparing.importing.fields import Fields
 from multiled.datasets._preparing.importing.stacks import PLANES
 from multiled.datasets._preparing.importing.targets import Targets
@@ -66,6 +67,7 @@ def report(
             f"{option('cover', True)} adds them."
         )
     lines.append(f"Values: {_stored(values, contents.dtype, values.largest)}")
+    lines += [f"Frames, {line}" for line in summary_lines(summary(contents.fields))]
     kind = None if contents.label_kind == NO_LABEL else contents.label_kind
     lines.append(
         f"Labels: {kind} ({option('label_kind')} changes that)" if kind else "Labels: none"

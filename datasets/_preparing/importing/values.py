@@ -113,7 +113,9 @@ class ValueRange:
     def stored(self, values: Array) -> Array:
         """Return values in the stored type, and note the error."""
         dtype = self.stored_type()
-        return self.rounded(values, dtype) if dtype.kind == "f" else values.astype(dtype)
+        if dtype.kind == "f":
+            return self.rounded(values, dtype)
+        return values.astype(dtype, copy=False)
 
     def warn_if_too_small(self, what: str) -> None:
         if self.rounding_error > 0.002 * self.largest:
