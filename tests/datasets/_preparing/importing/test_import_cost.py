@@ -3,6 +3,7 @@
 import gc
 import io
 import os
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -76,6 +77,8 @@ def test_a_long_text_does_not_grow_with_the_tiles():
 @pytest.fixture
 def like_windows(monkeypatch):
     """Let no file be replaced or deleted while this process has it open or mapped."""
+    if sys.platform == "win32":
+        return
 
     def refusing(function, place):
         def checked(*arguments, **options):
