@@ -169,6 +169,7 @@ def test_leds_on_another_axis_need_axes_unless_there_is_no_channel():
     dataset = import_all("a.tif", axes="TCQYX", **GRID)
     assert_array_equal(items(dataset)[0], FIELDS)
     assert dataset.columns["variant"].tolist() == [0, 1] * 3
+    del dataset  # Windows replaces no store that is open
 
     tifffile.imwrite("t.ome.tif", FIELDS[0], photometric="minisblack", metadata={"axes": "TYX"})
     assert_array_equal(items(import_all("t.ome.tif", **GRID))[0], FIELDS[:1])

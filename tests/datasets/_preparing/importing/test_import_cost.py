@@ -71,6 +71,7 @@ def test_a_long_text_does_not_grow_with_the_tiles():
         tracemalloc.stop()
         assert notes == [note] * 400 + ["none"] * 400 and verify("out.h5")
         sizes.append(Path("out.h5").stat().st_size)
+        del dataset  # Windows replaces no store that is open
     assert sizes[2] < sizes[1] + 2 * len(note) and peaks[2] < peaks[1] + 50 * len(note)
 
 
