@@ -52,6 +52,12 @@ def own_registry_and_folder(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def same_torch_seed():
+    """Networks and the drop-in functions read it, and tests and examples set it."""
+    torch.default_generator.manual_seed(0)
+
+
 @pytest.fixture
 def serve(monkeypatch):
     """Return what starts a `Server` on loopback. Downloads then try again without waiting."""
