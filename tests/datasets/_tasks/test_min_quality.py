@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import counts
 
-from multiled.datasets import get_dataset, import_data, make_loaders
+from multiled.datasets import LedDataset, get_dataset, import_data, make_loaders, register_task
 
 SCORES = [0.9, 0.2, 0.7, 0.69, 1, 0] * 3
 
@@ -59,3 +59,11 @@ def test_unscored_samples_are_left_out_with_a_warning():
 def test_refusals(scores, column, value, message):
     with pytest.raises(ValueError, match=message):
         make_loaders(scored_store(scores, column), batch_size=1, min_quality=value)
+
+
+def test_a_registered_task_keeps_an_option_of_that_name():
+    def own_quality(root, min_quality=0):
+        return LedDataset(counts(5, 3, 8, 8), np.full(5, min_quality))
+
+    register_task("own_quality", own_quality)
+    assert numbers(get_dataset("own_quality", split="all", min_quality=30)) == [30] * 5
