@@ -37,7 +37,7 @@ def command(
     pixel_size: PixelSize = None,
     force: Force = False,
 ) -> None:
-    """Find the board's order, orientation, centre and rotation from the pictures."""
+    """Find the board's order, orientation, centre, rotation and scale from the pictures."""
     plot = plot or f"{Path(output or Path(source).name).with_suffix('')}_calibration.png"
     options = {**locals(), "wavelength": wavelengths(wavelength)}
     from multiled.datasets import calibrate_store

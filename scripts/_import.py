@@ -103,6 +103,9 @@ def command(
     dpc_order: Annotated[
         str | None, option("--dpc-order", "HALVES", "Their order; else top,bottom,left,right.")
     ] = None,
+    inner_na: Annotated[
+        float | None, option("--inner-na", "NA", "They are half rings, from this NA outwards.")
+    ] = None,
     tile: Tile = None,
     stride: Stride = None,
     cover: Cover = None,

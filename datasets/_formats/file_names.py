@@ -17,6 +17,7 @@ from multiled.datasets._formats.timestamps import TIMESTAMPS
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import first_few, warn
 from multiled.transforms._base.option_names import option
+from multiled.transforms._geometry.half_circles import named_halves
 
 _WHOLE_NUMBER = re.compile(r"([0-9]+)")
 _DECIMAL_NUMBER = re.compile(r"([0-9]+(?:[.,p][0-9]+)?)")
@@ -81,6 +82,8 @@ def natural_order(files: Sequence[Path]) -> list[Path]:
 
 def order_by_name(images: Sequence[Path]) -> NamedOrder:
     """Return the images whose names differ only in numbers, in order, if most do; else all."""
+    if named_halves([path.stem for path in images]):  # their words say what each is
+        return NamedOrder(list(images))
     with decimal.localcontext(_ARITHMETIC):
         stems = {path: path.stem.lower() for path in images}
         names = _series(stems)
@@ -169,11 +172,12 @@ def _is_led_number(counter: _Counter) -> bool:
 
 
 def words_that_differ(files: Sequence[Path]) -> list[str]:
-    """Return what tells names such as dpc_top and dpc_left apart; nothing if numbers do."""
+    """Return what tells names such as dpc_top and dpc_left apart; nothing if only numbers do."""
     stems = [path.stem for path in files]
     shared = re.sub(r"[^\W_]*$", "", os.path.commonprefix(stems))  # noqa: RUF071 (no paths)
     words = [stem.removeprefix(shared) for stem in stems]
-    return [] if len(words) == 1 or _WHOLE_NUMBER.search("".join(words)) else words
+    is_numbered = _WHOLE_NUMBER.search("".join(words)) and not named_halves(words)
+    return [] if len(words) == 1 or is_numbered else words
 
 
 def _shape(name: str, number: re.Pattern[str]) -> tuple[str, ...]:

@@ -6,26 +6,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from multiled.datasets._data.samples import Samples
-from multiled.datasets._data.tiled_fields import Field, FieldStacks, by_alignment, whole_pictures
 from multiled.datasets._preparing.deriving import write_derived
+from multiled.datasets._preparing.field_fitter import FieldFitter
 from multiled.datasets._runtime.output_files import check_output
 from multiled.datasets._runtime.paths import PathLike, as_path
 from multiled.datasets._runtime.pictures import is_signed, picture_format, save_figure
 from multiled.datasets._store.history import new_step
 from multiled.datasets._store.input_store import InputStore
-from multiled.datasets._store.verify import check_samples
-from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError
-from multiled.transforms._base.messages import first_few, warn
 from multiled.transforms._geometry.alignment import alignment_of
-from multiled.transforms._geometry.layout import LedLayout
-from multiled.transforms._geometry.orders import half_turned
-from multiled.transforms.optics import Calibration, CalibrationError, calibrate
+from multiled.transforms.optics import Calibration
+from multiled.transforms.optics._calibrate import warn_of_wrong_scale
 
-_MOST_FIELDS = 16
 _PLOT_SIGNATURE = "multiled calibration"
 
 
@@ -45,8 +37,9 @@ def calibrate_store(
 ) -> Calibration:
     """Find how a store's board lies, as `multiled.transforms.optics.calibrate` does.
 
-    Where a merged store's fields have calibrations of their own, each such set of fields is
-    calibrated by itself, and the layout is that of the first.
+    The layout is that of the first field whose pictures tell. Fields that were cut elsewhere from
+    the camera's frame, that have calibrations of their own, or that clearly show the board lying
+    otherwise get their own alignments, in the store's table of fields.
 
     Parameters
     ----------
@@ -95,10 +88,12 @@ def calibrate_store(
         "pixel_size": pixel_size,
     }
     given: dict[str, Any] = {name: one for name, one in optics.items() if one is not None}
-    samples = store.samples.replace(layout=store.samples.layout.replace(**given))
-
-    (layout, pictures), *other_days = by_alignment(samples, whole_pictures(samples))
-    found = _calibrated(store, samples, pictures, layout)
+    layout = store.samples.layout.replace(**given)
+    if given and (layout.leds or layout).board_scale:  # it made up for the numbers as they were
+        layout = layout.replace(board_scale=None)
+    fitter = FieldFitter(store, layout)
+    found = fitter.first_calibration()
+    warn_of_wrong_scale(found.layout)
     found = found.half_turned() if half_turn else found
     if output is not None:
         contents = store.contents()
@@ -113,7 +108,7 @@ def calibrate_store(
         contents.history.append(step)
         contents.origin["calibration"] = {"confidence": step["results"]["confidence"]}
         contents.layout = found.layout
-        alignments = _own_alignments(store, samples, found.layout, pictures, other_days)
+        alignments = fitter.alignments(found.layout)
         contents.fields = store.store.fields.with_alignments(alignments, found.layout)
         write_derived(output, contents, [store], force, progress)
     if plot is not None:
@@ -129,43 +124,3 @@ def _check_outputs(source: Path, output: Path | None, plot: Path | None, force: 
         check_output(plot, force or is_signed(plot, _PLOT_SIGNATURE), [source])
         if output is not None and plot.resolve() == output.resolve():
             raise InputError(f"{plot} cannot be both the store and the plot. Name another for one.")
-
-
-def _calibrated(
-    store: InputStore, samples: Samples, pictures: Sequence[Field], layout: LedLayout
-) -> Calibration:
-    """Calibrate on some of the largest pictures, whose spectra show the discs best."""
-    size = max((picture.size for picture in pictures), key=min)
-    largest = [picture for picture in pictures if picture.size == size]
-    chosen = largest[:: 1 + len(largest) // _MOST_FIELDS]
-    check_samples(store.path, np.concatenate([picture.members for picture in chosen]).tolist())
-    return calibrate(FieldStacks(samples, chosen), layout)
-
-
-def _own_alignments(
-    store: InputStore,
-    samples: Samples,
-    found: LedLayout,
-    its_pictures: Sequence[Field],
-    other_days: Sequence[tuple[LedLayout, Sequence[Field]]],
-) -> dict[str, Array]:
-    """Return each field's alignment: the one that was found, or else one that is found for it."""
-    alignments = store.store.fields.alignments(samples.layout)
-    fitted = [(found, its_pictures)]
-    for layout, pictures in other_days:
-        try:
-            own = _calibrated(store, samples, pictures, layout).layout
-            turned = half_turned(own.orientation or "")
-            if own.order != found.order or found.orientation not in (own.orientation, turned):
-                raise CalibrationError(
-                    f"they show the order {own.order} and the orientation {own.orientation}, "
-                    "unlike the store's first fields."
-                )
-            fitted.append((own, pictures))
-        except CalibrationError as error:
-            names = store.store.fields.names(np.unique([one.number for one in pictures]))
-            warn(f"These keep their earlier calibration: {first_few(names, 10)}. For them, {error}")
-    for layout, pictures in fitted:
-        for name, value in alignment_of(layout).items():
-            alignments[name][[picture.number for picture in pictures]] = value
-    return alignments

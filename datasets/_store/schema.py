@@ -148,7 +148,8 @@ def _layout(plain: Any) -> LedLayout:
         and 0 <= min(plain["color"]) <= max(plain["color"]) < 2**16
         and all(len(plain[name]) == count for name in PER_CHANNEL if name in plain)
         and all(0 <= one < count for named in plain.get("named", {}).values() for one in named)
-        and all((name in plain) == has_grid for name in ("col", "board"))
+        and ("col" in plain) == has_grid
+        and ("board" in plain if has_grid else _is_no_grid_or_a_whole_one(plain))
         and ("center" in plain if has_grid else "order" not in plain)
         and ("patterns" in plain) == (leds is not None)
     )
@@ -163,6 +164,15 @@ def _layout(plain: Any) -> LedLayout:
     _require(layout.positions is None or layout.positions.shape[1:] in ((2,), (3,)), "a position")
     _require(leds is None or np.shape(plain["patterns"]) == (count, len(leds)), "a pattern")
     return layout
+
+
+def _is_no_grid_or_a_whole_one(plain: Any) -> bool:
+    """A board with no rows is a full grid, whose order is not known."""
+    if (board := plain.get("board")) is None:
+        return True
+    colors = max(plain["color"]) + 1
+    is_whole = len(board) == 2 and board[0] * board[1] * colors == len(plain["color"])
+    return is_whole and min(board) > 0 and "center" in plain and "positions" not in plain
 
 
 def _require(holds: object, what: str) -> None:

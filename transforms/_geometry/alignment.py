@@ -10,6 +10,7 @@ from multiled.transforms._base.arrays import Array
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.lattice import nearest_spacing
 from multiled.transforms._geometry.layout import LayoutOptions, LedLayout
+from multiled.transforms._geometry.units import optics_in_wrong_units
 
 FITTED = ("center", "rotation", "color_offsets", "board_scale")
 # A board that is off by no more than these counts as lying where it should.
@@ -38,6 +39,25 @@ def realigned(layout: LedLayout, alignment: Mapping[str, Array]) -> LedLayout:
     if coordinates.has_places(layout.leds or layout):
         changes["center"] = alignment["center"]
     return layout.replace(**changes)
+
+
+def seen_from(layout: LedLayout, pixels: Array) -> LedLayout:
+    """Return the board as it looks from a place so many (rows, columns) further in the image.
+
+    It stays as it is unless the place and all that this takes are known.
+    """
+    is_known = (
+        np.isfinite(pixels).all()
+        and layout.patterns is None  # their LEDs may only stand for directions
+        and layout.orientation is not None
+        and coordinates.has_places(layout)
+        and (layout.positions is not None or layout.pitch is not None)
+        and not optics_in_wrong_units(layout)
+    )
+    if not (is_known and layout.pixel_size and pixels.any()):
+        return layout
+    offset = pixels * layout.pixel_size / 1000 @ coordinates.board_to_image(layout, "")
+    return layout.replace(center=coordinates.center_moved_by(layout, offset).round(6))
 
 
 def drift_from(layout: LedLayout, centers: Array, rotations: Array) -> tuple[Array, Array]:

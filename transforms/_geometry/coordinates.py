@@ -18,8 +18,22 @@ if TYPE_CHECKING:
 _LOST = "Illuminate, and a function that changes the channel count, lose the LEDs' places."
 
 
+def lacks_order(layout: LedLayout) -> bool:
+    """Whether the channels are a whole grid that was lit in an order which is not known."""
+    return layout.board is not None and layout.row is None
+
+
+def _require_order(layout: LedLayout, needed_by: object) -> None:
+    if lacks_order(layout):
+        raise InputError(
+            f"{needed_by} needs the order in which the grid's LEDs were lit, which is not known. "
+            f"Run multiled calibrate, or import with {option_of_another_command('order')}."
+        )
+
+
 def cells(layout: LedLayout, needed_by: object) -> tuple[Array, Array]:
     """Return each channel's row and column."""
+    _require_order(layout, needed_by)
     if layout.row is None or layout.col is None:
         raise InputError(
             f"{needed_by} needs the LEDs' rows and columns, but their positions on a grid are not "
@@ -49,6 +63,7 @@ def places(layout: LedLayout, needed_by: object) -> Array:
             f"{needed_by} needs a single LED in each channel, and these are patterns: {layout!r}. "
             "layout.leds has the board."
         )
+    _require_order(layout, needed_by)
     if not has_places(layout):
         raise InputError(
             f"{needed_by} needs the LEDs' positions, which are not known for {layout!r}. Pass "

@@ -29,6 +29,8 @@ def subset(layout: LedLayout, channels: Array) -> LedLayout:
     }
     if layout.addresses is None and layout.row is None and layout.leds is None:
         changes["addresses"] = coordinates.addresses(layout)[channels]  # nothing else tells later
+    if coordinates.lacks_order(layout):
+        changes |= {"board": None, "center": None}
     if layout.channel_names is not None:
         changes["channel_names"] = [layout.channel_names[one] for one in channels.tolist()]
     named = {name: np.flatnonzero(np.isin(channels, old)) for name, old in layout.named.items()}
@@ -62,10 +64,15 @@ def nominal(layout: LedLayout) -> LedLayout:
 def with_order(layout: LedLayout, order: str) -> LedLayout:
     """Return the same grid, declared to be stored in another order."""
     name = full_order_name(order, "led_order")
-    if layout.order is None or layout.board is None:
+    if layout.board is None or not (layout.order or coordinates.lacks_order(layout)):
         raise InputError(
             f"{subject('led_order')} applies to a full grid of LEDs, and this data has {layout!r}. "
             "Pass layout=LedLayout.grid(rows, cols, colors, order) instead."
         )
     grid = LedLayout.grid(*layout.board, layout.colors, name)
     return dataclasses.replace(layout, row=grid.row, col=grid.col, order=name)
+
+
+def without_order(grid: LedLayout) -> LedLayout:
+    """Return the same grid, with no claim as to which channel is which of its LEDs."""
+    return dataclasses.replace(grid, row=None, col=None, order=None)

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import os
+import re
+from collections.abc import Sequence
+
 import numpy as np
 
 from multiled.transforms._base.arrays import Array
@@ -9,6 +13,10 @@ from multiled.transforms._geometry import coordinates
 
 # The (x, y) on the board that each half lies towards, in their usual order. Row 0 is the top.
 HALVES = {"top": (0, -1), "bottom": (0, 1), "left": (-1, 0), "right": (1, 0)}
+# What names call them, in that order. A letter counts only among the others of its own set.
+_WORDS = ("top|up|upper|north", "bottom|bot|btm|down|lower|south", "left|west", "right|east")
+_LETTERS = ("tblr", "udlr", "nswe")
+_WORD_IN_A_NAME = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
 def half_circles(places: Array) -> dict[str, Array]:
@@ -16,3 +24,27 @@ def half_circles(places: Array) -> dict[str, Array]:
     tolerance = coordinates.place_tolerance(places)
     along = {name: np.nan_to_num(places) @ towards for name, towards in HALVES.items()}
     return {name: (1 + np.sign(one) * (abs(one) > tolerance)) / 2 for name, one in along.items()}
+
+
+def named_halves(names: Sequence[str]) -> list[str] | None:
+    """Return the halves that four names such as DPC_Left stand for, if there is no doubt."""
+    if len(names) != len(HALVES):
+        return None
+    words = [{word.lower() for word in _WORD_IN_A_NAME.findall(name)} for name in names]
+    words = [own - set.intersection(*words) for own in words]
+    # Names such as dpctop have no breaks between their words.
+    runs = [re.sub("[^a-z]", "", name.lower()) for name in names]
+    ends = [run.removeprefix(os.path.commonprefix(runs)) for run in runs]  # noqa: RUF071 (no paths)
+    readings = [
+        (words, _WORDS),
+        ([{half for half in HALVES if half in end} | {end} for end in ends], _WORDS),
+        *((own, letters) for own in (words, [{end} for end in ends]) for letters in _LETTERS),
+    ]
+    for found, meanings in readings:
+        halves = [
+            [half for half, one in zip(HALVES, meanings, strict=True) if own & {*one.split("|")}]
+            for own in found
+        ]
+        if sorted(halves) == sorted([half] for half in HALVES):
+            return [half for (half,) in halves]
+    return None

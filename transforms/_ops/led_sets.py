@@ -12,6 +12,7 @@ from multiled.transforms._base.choices import BrightFieldRule, Color
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry import coordinates
+from multiled.transforms._ops.pairings import symmetric_channels
 from multiled.transforms._program.spec import BatchSpec
 
 _RGB = get_args(Color)
@@ -26,10 +27,12 @@ def named_set(spec: BatchSpec, name: str, by: str | None, needed_by: object) -> 
     for channel, own_name in enumerate(spec.layout.channel_names or ()):
         named[own_name] = (*named.get(own_name, ()), channel)
     named |= spec.layout.named
-    known = dict.fromkeys([*named, "center", "brightfield", "darkfield"])
+    known = dict.fromkeys([*named, "center", "brightfield", "darkfield", "symmetric"])
     name = one_of("the name of a set of LEDs", name, known)
     if name in named:
         return np.isin(np.arange(len(spec.layout)), named[name])
+    if name == "symmetric":
+        return symmetric_channels(spec, needed_by)
     if name == "center":
         return central(spec, needed_by)
     bright = bright_field(spec, by, needed_by)

@@ -22,8 +22,9 @@ class SelectLeds(Transform):
     Parameters
     ----------
     leds : list of int, (C,) boolean mask or str, optional
-        Numbers come out in the order given. Names are ``center``, ``brightfield``, ``darkfield``
-        and the layout's own: for malaria, ``real`` (87 channels) and ``green`` (29).
+        Numbers come out in the order given. Names are ``center``, ``brightfield``, ``darkfield``,
+        ``symmetric`` (the largest set that flips and quarter turns map onto itself), and the
+        layout's own: for malaria, ``real`` (87 channels) and ``green`` (29).
     color : int or {"red", "green", "blue"}, optional
         A colour's number or name.
     radius, radius_mm : float, optional

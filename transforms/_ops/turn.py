@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
 
 import numpy as np
@@ -11,9 +10,7 @@ from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of, whole_number
 from multiled.transforms._base.choices import FlipDirection
 from multiled.transforms._base.errors import InputError
-from multiled.transforms._geometry import coordinates
-from multiled.transforms._geometry.derived_layouts import nominal
-from multiled.transforms._geometry.layout import LedLayout
+from multiled.transforms._ops.pairings import channel_sources
 from multiled.transforms._program.draws import Draws
 from multiled.transforms._program.plan import FLIP_COLS, FLIP_ROWS, TRANSPOSE, Plan
 from multiled.transforms._program.spec import BatchSpec
@@ -27,7 +24,9 @@ _QUARTER_TURNS = (0, TRANSPOSE | FLIP_ROWS, FLIP_ROWS | FLIP_COLS, TRANSPOSE | F
 class Flip(Transform):
     """Mirror the specimen: its pixels, an image label and the LEDs' directions together.
 
-    The layout needs an orientation, and LEDs that are symmetric about the optical axis.
+    The layout needs an orientation, and LEDs that are symmetric about the optical axis, such as
+    ``SelectLeds("symmetric")`` keeps. On a board that is only nearly so, each LED is paired with
+    its nearest partner, and a warning gives the size of that error.
 
     Parameters
     ----------
@@ -117,12 +116,7 @@ class _TurnStep(Rearrange):
 
 
 def _bind_turns(turns: list[int], spec: BatchSpec, needed_by: object) -> BoundSteps:
-    board = nominal(spec.layout.leds or spec.layout)
-    in_image = coordinates.places(board, needed_by) @ coordinates.board_to_image(board, needed_by).T
-    spec.check_axis(needed_by)
-    sources = np.stack([_sources(turn, in_image, board, needed_by) for turn in turns])
-    if (patterns := spec.layout.patterns) is not None:
-        sources = np.stack([_pattern_sources(patterns, one, spec, needed_by) for one in sources])
+    sources = channel_sources(list(map(_matrix, turns)), spec, needed_by)
     step = _TurnStep(
         np.array(turns),
         sources.astype(np.int32),
@@ -132,46 +126,7 @@ def _bind_turns(turns: list[int], spec: BatchSpec, needed_by: object) -> BoundSt
     return [step], spec.resized(spec.size[::-1] if turns[0] & TRANSPOSE else spec.size, needed_by)
 
 
-def _pattern_sources(patterns: Array, leds: Array, spec: BatchSpec, needed_by: object) -> Array:
-    """Return, for each pattern, the one that a turn makes into it. `leds` are the LEDs' sources."""
-    unused = collections.defaultdict(list)
-    for channel, turned in enumerate(patterns[:, leds].round(6)):
-        unused[turned.tobytes()].append(channel)
-    sources = []
-    for channel, pattern in enumerate(patterns.round(6)):
-        if not unused[pattern.tobytes()]:
-            name = (spec.layout.channel_names or range(len(patterns)))[channel]
-            raise InputError(
-                f"{needed_by} needs the mirror image of each pattern, and none of the channels "
-                f"turns into {name!r}. Select a symmetric set of patterns first."
-            )
-        sources.append(unused[pattern.tobytes()].pop(0))
-    return np.array(sources)
-
-
-def _sources(turn: int, in_image: Array, board: LedLayout, needed_by: object) -> Array:
-    """Return, for each LED, the one that the turn carries onto its place."""
-    from scipy.spatial import KDTree
-
-    leds = np.flatnonzero(~np.isnan(in_image[:, 0]))
-    tolerance = coordinates.place_tolerance(in_image)
-    # Colour, and height on a dome, are further coordinates that a turn leaves alone.
-    fixed = [board.color * 10 * tolerance]
-    if board.positions is not None:
-        fixed += list(board.positions.T[2:])
-    moved = in_image[:, ::-1] if turn & TRANSPOSE else in_image
-    moved = moved * [-1 if turn & FLIP_ROWS else 1, -1 if turn & FLIP_COLS else 1]
-    distance, match = KDTree(np.column_stack([moved, *fixed])[leds]).query(
-        np.column_stack([in_image, *fixed])[leds]
-    )
-    lonely = max(np.count_nonzero(distance > tolerance), len(leds) - len(np.unique(match)))
-    if lonely:
-        raise InputError(
-            f"{needed_by} needs LEDs that are symmetric about the optical axis, but {lonely} of "
-            f"{board!r} would land where no LED is. A board may be off by a quarter of a pitch "
-            "and 2 degrees. Select a symmetric set first, as with "
-            "SelectLeds(radius=...), or put the turn before a cropping Shift in one list."
-        )
-    sources = np.arange(len(in_image))
-    sources[leds] = leds[match]
-    return sources
+def _matrix(turn: int) -> Array:
+    """Return what a turn does to a (row, column) from the middle."""
+    flips = np.diag([-1 if turn & FLIP_ROWS else 1, -1 if turn & FLIP_COLS else 1])
+    return flips[:, ::-1] if turn & TRANSPOSE else flips

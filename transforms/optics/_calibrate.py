@@ -17,9 +17,10 @@ from multiled.transforms._base.option_names import option_of_another_command, su
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.board_plot import new_figure
 from multiled.transforms._geometry.brightness import bright_channels
+from multiled.transforms._geometry.derived_layouts import with_order
 from multiled.transforms._geometry.lattice import nearest_spacing
 from multiled.transforms._geometry.layout import LedLayout
-from multiled.transforms._geometry.orders import half_turned
+from multiled.transforms._geometry.orders import ORDERS, half_turned
 from multiled.transforms._geometry.units import require_right_units
 from multiled.transforms.optics._board_search import BoardSearch, Fit, as_layout, possible_orders
 from multiled.transforms.optics._discs import DiscEvidence
@@ -211,6 +212,8 @@ def calibrate(x: Any, layout: LedLayout) -> Calibration:
 
 def quiet_calibration(x: Any, layout: LedLayout) -> Calibration:
     """Do what `calibrate` does, but leave its warning to the caller."""
+    if isinstance(layout, LedLayout) and coordinates.lacks_order(layout):
+        return _of_a_grid_in_any_order(x, layout)
     require_optics(layout, "calibrate")
     require_right_units(layout, "calibrate", angles_only=True)
     stacks = Stacks(x, layout)
@@ -220,6 +223,18 @@ def quiet_calibration(x: Any, layout: LedLayout) -> Calibration:
         found = (_of_leds if layout.patterns is None else _of_patterns)(stacks, layout)
     is_declared = layout.orientation == half_turned(found.layout.orientation or "")
     return found.half_turned() if is_declared else found
+
+
+def _of_a_grid_in_any_order(x: Any, layout: LedLayout) -> Calibration:
+    found = quiet_calibration(x, with_order(layout, "raster"))
+    if layout.orientation in (None, found.layout.orientation):
+        return found
+    # Rows in one orientation are columns in another, so a declared one tells which order it is.
+    as_declared = found.layout.replace(orientation=layout.orientation)
+    for order in ORDERS:
+        if lie_alike(found.layout, with_order(as_declared, order)):
+            return quiet_calibration(x, with_order(layout, order))
+    return found
 
 
 def warn_of_wrong_scale(found: LedLayout) -> None:

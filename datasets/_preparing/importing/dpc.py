@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from multiled.datasets._preparing.importing.stacks import Stack
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of
 from multiled.transforms._base.errors import InputError
@@ -16,7 +17,7 @@ from multiled.transforms._base.messages import warn
 from multiled.transforms._base.option_names import option, subject
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.derived_layouts import nominal
-from multiled.transforms._geometry.half_circles import HALVES, half_circles
+from multiled.transforms._geometry.half_circles import HALVES, half_circles, named_halves
 from multiled.transforms._geometry.layout import LedLayout
 
 # Light that fills the pupil is modelled as a disc of so many points across, this far away in mm.
@@ -33,11 +34,38 @@ def checked_halves(order: str | Sequence[str]) -> list[str]:
     return names
 
 
-def named_halves(channel_names: Sequence[str] | None) -> list[str] | None:
-    """Return the halves that channels such as DPC_Left are named after, if all four are."""
-    found = [[half for half in HALVES if half in name.lower()] for name in channel_names or ()]
-    names = [halves[0] for halves in found if len(halves) == 1]
-    return names if sorted(names) == sorted(HALVES) else None
+def halves_in_order(stacks: Sequence[Stack], given: list[str] | None) -> list[str]:
+    """Return the halves' order: the given one, else that of the words in their names."""
+    stack, named = next(_named_orders(stacks), (None, None))
+    if stack is None or named is None:
+        return given or list(HALVES)
+    require_same_halves(stacks, named, str(stack.path))
+    if given not in (None, named):
+        warn(
+            f"The names in {stack.path} give the order {', '.join(named)}, but "
+            f"{option('dpc_order', ','.join(given or ()))} is followed. Leave it out to go by the "
+            "names."
+        )
+    return given or named
+
+
+def require_same_halves(stacks: Sequence[Stack], order: list[str], whose: str) -> None:
+    for stack, named in _named_orders(stacks):
+        if named != order:
+            raise InputError(
+                f"The names in {stack.path} give the order {', '.join(named)}, and {whose} has "
+                f"{', '.join(order)}. Rename the files so that they sort alike, or import them "
+                "apart."
+            )
+
+
+def _named_orders(stacks: Sequence[Stack]) -> Iterator[tuple[Stack, list[str]]]:
+    """Yield the order of each four frames that are named after their halves."""
+    for stack in stacks:
+        names = stack.channel_names or []
+        for first in range(0, len(names), 4):
+            if named := named_halves(names[first : first + 4]):
+                yield stack, named
 
 
 def filled_pupil(colors: int, optics: dict[str, Any]) -> LedLayout:
@@ -61,11 +89,22 @@ def filled_pupil(colors: int, optics: dict[str, Any]) -> LedLayout:
     return LedLayout.from_positions(positions.round(6), colors, **optics)
 
 
-def half_circle_layout(board: LedLayout, order: Sequence[str]) -> LedLayout:
+def half_circle_layout(
+    board: LedLayout, order: Sequence[str], inner_na: float | None = None
+) -> LedLayout:
     """Return the four halves of each colour's LEDs, within the NA if the optics give it."""
-    halves, lit = half_circles(coordinates.places(nominal(board), "dpc")), np.ones(len(board))
-    if coordinates.knows_bright_field(board):
-        lit = np.hypot(*coordinates.sines(board, "dpc").T) <= coordinates.aperture(board, "dpc")
+    halves, lit = half_circles(coordinates.places(nominal(board), "dpc")), np.ones(len(board), bool)
+    if inner_na or coordinates.knows_bright_field(board):
+        needed_by = option("inner_na") if inner_na else "dpc"
+        na = coordinates.aperture(board, needed_by)
+        sines = np.hypot(*coordinates.sines(board, needed_by).T)
+        lit = (sines <= na) & (sines >= (inner_na or 0) - 1e-9)
+        if inner_na and not all((half * lit).any() for half in halves.values()):
+            raise InputError(
+                f"No half ring of LEDs lies between {option('inner_na', inner_na)} and "
+                f"{option('na', na)}. The first is the NA of the ring's inner edge, and must be "
+                "below the objective's."
+            )
     patterns = [
         halves[name] * lit * (board.color == color)
         for color in range(board.colors)

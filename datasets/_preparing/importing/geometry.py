@@ -16,14 +16,15 @@ from multiled.datasets._preparing.importing.dpc import (
     checked_halves,
     filled_pupil,
     half_circle_layout,
-    named_halves,
+    halves_in_order,
+    require_same_halves,
 )
 from multiled.datasets._preparing.importing.positions import read_positions
 from multiled.datasets._preparing.importing.ptylab import recorded_geometry
 from multiled.datasets._preparing.importing.stacks import Stack
 from multiled.datasets._runtime.paths import PathLike
 from multiled.transforms._base.arrays import Array
-from multiled.transforms._base.checks import finite_numbers, whole_number
+from multiled.transforms._base.checks import finite_numbers, positive_number, whole_number
 from multiled.transforms._base.choices import LedOrder, LengthUnit, Orientation
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
@@ -35,7 +36,8 @@ from multiled.transforms._geometry.brightness import (
     order_contradiction,
     suggested_order,
 )
-from multiled.transforms._geometry.half_circles import HALVES
+from multiled.transforms._geometry.derived_layouts import with_order, without_order
+from multiled.transforms._geometry.half_circles import named_halves
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._geometry.orders import ORDERS, full_order_name
 from multiled.transforms._geometry.units import optics_in_wrong_units, require_right_units
@@ -62,6 +64,7 @@ class GeometryOptions(OpticsOptions, total=False):
     z_offset: float | None
     dpc: bool
     dpc_order: str | Sequence[str] | None
+    inner_na: float | None
 
 
 class Geometry:
@@ -98,6 +101,11 @@ class Geometry:
                 f"{option('dpc_order')} goes with {option('dpc', True)}, and {option('dpc', True)} "
                 "not with rows and columns in names"
             )
+        self._inner_na = options["inner_na"]
+        if self._inner_na is not None:
+            positive_number("inner_na", self._inner_na, allow_zero=True)
+            if not dpc:
+                raise InputError(f"{option('inner_na')} goes with {option('dpc', True)}")
         self._optics = {
             name: value
             for name, value in options.items()
@@ -124,9 +132,9 @@ class Geometry:
         _warn_of_units(board)
         if not self._dpc:
             return with_channel_names(board, acquisitions)
-        order = self._dpc_order or named_halves(stacks[0].channel_names) or list(HALVES)
+        order = halves_in_order(stacks, self._dpc_order)
         check_opposites(probe()[0, :4], order)
-        return half_circle_layout(board, order)
+        return half_circle_layout(board, order, self._inner_na)
 
     def _placed(
         self, stacks: Sequence[Stack], colors: int, probe: Callable[[], Array]
@@ -156,7 +164,9 @@ class Geometry:
                         f"order, not {self._order}. In place of {option('order')}, pass "
                         f"{option('name_pattern', CELL_PATTERN)}."
                     )
-            return self._grid(self._board, colors, optics, probe())
+            orders = {stack.array.description.named_order for stack in stacks}
+            named = orders.pop() if len(orders) == 1 else None
+            return self._grid(self._board, colors, optics, probe(), named)
         if positions is None:
             return LedLayout.plain(first.shape[1], colors).replace(**optics)
         low, high = positions[:, :2].min(axis=0), positions[:, :2].max(axis=0)
@@ -184,10 +194,17 @@ class Geometry:
         )
 
     def _grid(
-        self, board: tuple[int, int], colors: int, optics: dict[str, Any], pixels: Array
+        self,
+        board: tuple[int, int],
+        colors: int,
+        optics: dict[str, Any],
+        pixels: Array,
+        named_order: str | None,
     ) -> LedLayout:
         layout = LedLayout.grid(*board, colors, self._order or "raster", **optics)
         bright = bright_channels(pixels, layout.color)
+        if self._order is None and not coordinates.missing_optics(layout):
+            return with_order(layout, named_order) if named_order else without_order(layout)
         if self._order is None:
             suggested = suggested_order(bright, *board)
             hint = (
@@ -197,7 +214,8 @@ class Geometry:
             )
             raise InputError(
                 f"{option('grid')} needs {option('order')}, the order in which the LEDs were lit. "
-                f"The brightness {hint}. The orders are {', '.join(ORDERS)}."
+                f"The brightness {hint}. The orders are {', '.join(ORDERS)}. The pictures can "
+                f"tell it if you add {', '.join(map(option, coordinates.missing_optics(layout)))}."
             )
         if contradiction := order_contradiction(bright, layout):
             warn(
@@ -279,7 +297,10 @@ class KnownGeometry:
             raise InputError(
                 f"The sources have the channels {names}, and the older store {known.channel_names}"
             )
-        for stack in (stack for acquisition in acquisitions for stack in acquisition):
+        stacks = [stack for acquisition in acquisitions for stack in acquisition]
+        if known.leds is not None and (halves := named_halves((known.channel_names or ())[:4])):
+            require_same_halves(stacks, halves, "the older store")
+        for stack in stacks:
             if (cells := stack.array.description.cells) and known.row is not None:
                 moved = (
                     np.array(cells)

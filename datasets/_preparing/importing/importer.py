@@ -21,7 +21,7 @@ from multiled.datasets._preparing.importing.frame_checks import FrameChecks
 from multiled.datasets._preparing.importing.geometry import Geometry, GeometryOptions, KnownGeometry
 from multiled.datasets._preparing.importing.labels import FieldLabels, read_labels
 from multiled.datasets._preparing.importing.like import OlderStore
-from multiled.datasets._preparing.importing.orientation_check import checked_orientation
+from multiled.datasets._preparing.importing.orientation_check import checked_board
 from multiled.datasets._preparing.importing.passes import scan, write
 from multiled.datasets._preparing.importing.report import ImportReport, report
 from multiled.datasets._preparing.importing.scratch import Scratch
@@ -104,7 +104,8 @@ def import_data(
     grid : str or tuple of int, optional
         The LED grid, such as ``"15x15"``.
     order : str, optional
-        The order in which it was lit, as in `LedLayout.grid`.
+        The order in which it was lit, as in `LedLayout.grid`. With all the optics given, the
+        pictures can tell it.
     name_pattern : str, optional
         A regular expression that finds the groups row and col, or led, in file names.
     positions : path, optional
@@ -118,7 +119,9 @@ def import_data(
     dpc : bool
         The frames are of four half circles.
     dpc_order : str or list of str, optional
-        Their order; else top, bottom, left, right.
+        Their order; else that of the words in their names, or else top, bottom, left, right.
+    inner_na : float, optional
+        They are half rings, which reach from this NA to the objective's.
     tile, stride : int, optional
         Cut fields into squares of `tile` pixels, `stride` apart.
     cover : bool
@@ -241,10 +244,11 @@ def _import(
         "has_positions": splits.has_positions,
         "settings": {name: as_plain(as_taken[name]) for name in settings_of(ImportOptions)},
     }
+    layout, table, notes = checked_board(layout, table, fields.probe, older)
     contents = StoreContents(
         shape,
         values.stored_type(),
-        checked_orientation(layout, fields.probe),
+        layout,
         origin,
         [new_step("import", paths, output, as_taken)],
         splits=splits.splits,
@@ -255,7 +259,7 @@ def _import(
         fields=table,
     )
     write(output, contents, fields, tiling, values, labels, force, progress)
-    return report(output, contents, fields, tiling, values, images)
+    return report(output, contents, fields, tiling, values, images, notes)
 
 
 def _named_files(options: ImportOptions, wanted: WantedLabels) -> dict[str, list[PathLike]]:

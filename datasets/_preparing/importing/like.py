@@ -68,6 +68,7 @@ class OlderStore:
         self._store = InputStore(path)
         self.path, self.origin, samples = path, self._store.origin, self._store.samples
         self.layout, self.class_names = samples.layout, samples.class_names
+        self.fields = self._store.store.fields
         self._given: Mapping[str, Any] = {}
 
     def settings(self, known: Mapping[str, Setting], given: Mapping[str, Any]) -> dict[str, Any]:

@@ -50,10 +50,11 @@ def report(
     tiling: Tiling,
     values: ValueRange,
     targets: Targets | None,
+    notes_on_leds: list[str],
 ) -> ImportReport:
     count = contents.shape[0]
     splits = {split: len(rows) for split, rows in contents.splits.items()}
-    lines = [*_sources(fields, targets), f"LEDs: {contents.layout!r}"]
+    lines = [*_sources(fields, targets), f"LEDs: {contents.layout!r}", *notes_on_leds]
     if fields.shape[2:] != fields.camera_frame:
         (top, left, height, width), (rows, cols) = fields.crop, fields.camera_frame
         lines.append(

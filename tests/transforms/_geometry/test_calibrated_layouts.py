@@ -31,9 +31,9 @@ def test_a_board_that_is_a_little_off_turns_as_a_true_one(board, transform):
     assert_array_equal(transform(x, layout=calibrated)[0], transform(x, layout=board)[0])
 
 
-@pytest.mark.parametrize("changes", [{"center": (2.3, 2)}, {"rotation": 2.6}])
+@pytest.mark.parametrize("changes", [{"center": (2.6, 2)}, {"rotation": 20}])
 def test_a_board_that_is_further_off_is_refused(changes):
-    with pytest.raises(ValueError, match="quarter of a pitch and 2 degrees"):
+    with pytest.raises(ValueError, match="half a pitch, and by 10 degrees"):
         Flip("horizontal").output_layout(BOARD.replace(**changes))
 
 
