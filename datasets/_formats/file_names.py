@@ -13,7 +13,12 @@ from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
-from multiled.datasets._formats.timestamps import TIMESTAMPS
+from multiled.datasets._formats.timestamps import (
+    HALF_OF_DAY,
+    SURELY_A_TIME,
+    TIMESTAMPS,
+    order_in_time,
+)
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import first_few, warn
 from multiled.transforms._base.option_names import option
@@ -89,11 +94,10 @@ def order_by_name(images: Sequence[Path]) -> NamedOrder:
         names = _series(stems)
         if order := _order_beside_timestamps(stems, names):
             return order
+        counters = _counters_in(names) if names else []
+        if timed := _differing_in_time_alone(stems, names, counters):
+            return _by_time_alone(timed)
         if names:
-            counters = _counters_in(names)
-            is_clock = len(counters) > 1 and not all(one.seems_to_count for one in counters)
-            if is_clock and len({TIMESTAMPS[0].sub("@", name) for name in names.values()}) == 1:
-                return _by_time_alone(names)
             return _by_counters(list(names), counters)
     if len(images) > 1 and any(_WHOLE_NUMBER.search(path.stem) for path in images):
         warn(
@@ -133,11 +137,28 @@ def _order_beside_timestamps(
     return None
 
 
+def _differing_in_time_alone(
+    stems: Mapping[Path, str], series: Collection[Path], counters: Sequence[_Counter]
+) -> dict[Path, str]:
+    """Return the names that differ only in a time, unless its numbers order them by themselves."""
+    rests = {path: TIMESTAMPS[0].sub("@", stem) for path, stem in stems.items()}
+    commonest, count = collections.Counter(rests.values()).most_common(1)[0]
+    names = {path: stem for path, stem in stems.items() if rests[path] == commonest}
+    if count < 2 or 2 * count <= len(stems) or "@" not in commonest or set(series) - set(names):
+        return {}
+    could_be_clock = len(counters) > 1 or all(map(SURELY_A_TIME.search, names.values()))
+    is_clock = could_be_clock and not all(one.seems_to_count for one in counters)
+    # The name of a month, and AM or PM, are part of the time too.
+    has_words = count > len(series) or any(map(HALF_OF_DAY.search, names.values()))
+    return names if is_clock or has_words else {}
+
+
 def _by_time_alone(names: Mapping[Path, str]) -> NamedOrder:
-    files = sorted(names, key=names.__getitem__)
+    files = list(names)
     doubt = f"Names such as {files[0]} differ only in their time, and number no LED"
-    if len(set(map(len, names.values()))) > 1:
-        raise InputError(f"{doubt}. Number the files.")
+    if (order := order_in_time(list(names.values()))) is None:
+        raise InputError(f"{doubt}. Those times do not tell the order for sure. Number the files.")
+    files = [files[number] for number in order]
     warn(
         f"{doubt}, so a missing frame would not show. They are taken in this order: "
         f"{first_few([path.name for path in files], 4)}, up to {files[-1].name}."
@@ -178,6 +199,11 @@ def words_that_differ(files: Sequence[Path]) -> list[str]:
     words = [stem.removeprefix(shared) for stem in stems]
     is_numbered = _WHOLE_NUMBER.search("".join(words)) and not named_halves(words)
     return [] if len(words) == 1 or is_numbered else words
+
+
+def words_in(name: str) -> list[str]:
+    """Return the words of a name, without any that are part of a time."""
+    return re.findall(r"[^\W\d_]+", TIMESTAMPS[0].sub(" ", name))
 
 
 def _shape(name: str, number: re.Pattern[str]) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from multiled.datasets._data.findings import counted
 from multiled.datasets._formats.file_array import FileArray, check_size_to_load
+from multiled.datasets._formats.file_names import words_in
 from multiled.datasets._formats.folders import folder_arrays
 from multiled.datasets._formats.frames import looked_up
 from multiled.datasets._formats.lookup import one_array
@@ -25,6 +26,7 @@ from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
 from multiled.transforms._base.option_names import option
+from multiled.transforms._geometry.half_circles import named_halves
 
 _DIM_FRAME = 0.2
 # Dividing by a flat frame may add this much noise, as a share of each value.
@@ -161,12 +163,15 @@ def _reference_frames(
             f"The {what} {array} has shape {array.shape}. It must be {size}, as the frames "
             f"are, or a stack of {leds} of them."
         )
-    _check_same_leds(stack, like, what)
     frames = []
     with array.opened():
         for color, source in enumerate(acquisition):
             channels = slice(color * leds, (color + 1) * leds) if count > leds else slice(None)
             values = stack._replace(plane=source.plane).read(slice(None), channels)[0]
+            own, wanted = (_frame_names(one, name_pattern) for one in (stack, source))
+            names = _comparable(own[channels], wanted)
+            if count > 1 and (order := _paired_frames(stack, source, *names, what)):
+                values = values[order]
             frames.append(finite(values, None, array))
     return frames
 
@@ -181,18 +186,57 @@ def _folder_frames(folder: Path, pattern: re.Pattern[str] | None) -> FileArray:
     return array
 
 
-def _check_same_leds(reference: Stack, source: Stack, what: str) -> None:
-    """Refuse frames for each LED if their names show that they do not match the source's."""
+def _paired_frames(
+    reference: Stack, source: Stack, own: list[str], wanted: list[str], what: str
+) -> list[int] | None:
+    """Return which of some frames each LED gets, by their names; None if they come in order."""
     ours, theirs = reference.array.description, source.array.description
-    names = [one.channel_names or [] for one in (reference, source)]
-    is_reordered = names[0] != names[1] and sorted(names[0]) == sorted(names[1])
     has_other_cells = ours.cells and theirs.cells and list(ours.cells) != list(theirs.cells)
     has_other_order = len({ours.named_order, theirs.named_order} - {None}) > 1
-    if reference.shape[1] > 1 and (is_reordered or has_other_cells or has_other_order):
-        raise InputError(
-            f"The {what}s in {reference.path} are named after other LEDs than the frames of "
-            f"{source.path}, or come in another order. Name them as those are named."
-        )
+    if not (has_other_cells or has_other_order):
+        if own == wanted:
+            return None
+        if sorted(own) == sorted(wanted) and len(set(own)) == len(own):
+            places = {name: place for place, name in enumerate(own)}
+            return [places[name] for name in wanted]
+    raise InputError(
+        f"The {what}s in {reference.path} are named after other LEDs than the frames of "
+        f"{source.path}, or come in another order. Name them as those are named."
+    )
+
+
+def _frame_names(stack: Stack, name_pattern: re.Pattern[str] | None) -> list[str]:
+    described = stack.array.description
+    are_files = described.has_file_per_frame and len(described.files) == stack.shape[1]
+    # A pattern says by itself which part of a file's name counts.
+    files = described.files if are_files and name_pattern is None else ()
+    return stack.channel_names or [path.stem for path in files]
+
+
+def _comparable(first: list[str], second: list[str]) -> tuple[list[str], list[str]]:
+    """Reduce two lists of names to the words that tell frames apart in both: red of dark0_red."""
+    if sorted(first) == sorted(second):
+        return first, second
+    if (ours := named_halves(first)) and (theirs := named_halves(second)):
+        return ours, theirs
+    if len(first) != len(second):
+        return [], []
+    sides = [[" ".join(words_in(name)).casefold() for name in names] for names in (first, second)]
+
+    def has(text: str, word: str) -> bool:
+        # A longer word may be joined to another, as in darktop.
+        return word in (text if len(word) > 2 else text.split())
+
+    kinds = [set(texts) for texts in sides]
+    telling = [
+        word
+        for word in sorted({word for texts in kinds for text in texts for word in text.split()})
+        if all(0 < sum(has(text, word) for text in texts) < len(texts) for texts in kinds)
+    ]
+    reduced = {
+        text: " ".join(word for word in telling if has(text, word)) for text in set().union(*kinds)
+    }
+    return [reduced[text] for text in sides[0]], [reduced[text] for text in sides[1]]
 
 
 def _possible_axes(array: FileArray, source_axes: str, are_given: bool) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import datetime
 import itertools
 import random
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -173,3 +174,44 @@ def test_times_alone_give_the_order_with_a_warning(timestamp):
     names = stamped(timestamp, STARTS[0], 2)
     with pytest.warns(UserWarning, match="differ only in their time"):
         assert ordered(names) == names
+
+
+@pytest.mark.parametrize(
+    ("timestamp", "start"),
+    [
+        *(("%Y-%m-%d %I.%M.%S %p", f"2024-05-01 {at}:59:49") for at in ("11", "12", "23")),
+        *((f"{date}_%H.%M.%S", "2024-01-31 23:59:49") for date in ("%d-%m-%Y", "%m-%d-%Y")),
+        *((f"{date}_%H%M%S", "2024-12-31 23:59:49") for date in ("%d%b%Y", "%b %d %Y", "%Y%m%d")),
+        ("%H.%M.%S_on_%d.%m.%Y", "2024-01-31 23:59:49"),
+        ("%I.%M.%S%p", "2024-05-01 12:59:49"),
+        ("%Y%m%d%H%M%S", "2024-05-01 12:59:49"),
+        ("%Y-%m-%dT%H-%M-%S.%f+0100", "2024-05-01 12:59:49"),
+    ],
+)
+def test_times_alone_are_sorted_as_times(timestamp, start):
+    names = stamped(timestamp, datetime.datetime.fromisoformat(start), 2, 8)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*differ only in their time")
+        assert ordered(names) == names
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["23.59.57", "23.59.59", "00.00.02"],
+        ["2024-05-01_12.59.55", "2024-05-01_12.59.58", "2024-05-01_01.00.01"],
+        ["01-02-2024_10.00.05", "02-01-2024_10.07.00", "05-03-2024_10.00.41"],
+    ],
+)
+def test_times_whose_order_is_in_doubt_are_refused(names):
+    with pytest.raises(InputError, match="do not tell the order"):
+        ordered(names)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("naming", ["{0}_2024-05-01_12.05.4{1}", "dpc 12.05.4{1} PM {0}"])
+def test_words_beside_a_time_name_the_halves(naming):
+    halves = ["left", "right", "top", "bottom"]
+    options = {"dpc": True, "orientation": "right-down"}
+    places = order_of([naming.format(half, n) for n, half in enumerate(halves)], **options)
+    assert import_all("f", **options).layout.channel_names == tuple(halves[n] for n in places)

@@ -155,3 +155,31 @@ def test_an_output_on_a_missing_drive(monkeypatch, tmp_path):
     with monkeypatch.context() as patch, pytest.raises(FileNotFoundError, match="does not exist"):
         patch.setattr(Path, "exists", lambda path: False)
         existing_folder(tmp_path / "out.h5")
+
+
+@pytest.mark.filterwarnings("ignore:.*not one numbered series")
+@pytest.mark.parametrize(
+    "naming", ["{2}_{0}", "dark{1}_{0}", "2024-05-01_12.05.4{1}_{0}", "{2}Dark{0}", "{0}"]
+)
+@pytest.mark.parametrize(
+    "words", [("top", "bottom", "left", "right"), ("red", "lime", "blue", "cyan")]
+)
+def test_dark_frames_are_paired_by_the_words_in_their_names(naming, words):
+    dark = counts(4, 12, 14, seed=1) % 9
+    names = [naming.format(word, n, "abcd"[n]) for n, word in enumerate(words)]
+    dataset = import_all(write_folder("a", X + 9, words), dark=write_folder("dark", dark, names))
+    order = [words.index(name) for name in dataset.layout.channel_names]
+    assert_allclose(dataset[0][0], (X + 9 - dark)[order])
+
+
+@pytest.mark.filterwarnings("ignore:.*not one numbered series")
+@pytest.mark.parametrize(
+    ("frames", "darks"),
+    [
+        ("top bottom left right", "a_top b_bottom c_left d_left"),
+        ("red_0 red_1 green_0 green_1", "0_red 1_red 0_green 1_green"),
+    ],
+)
+def test_dark_frames_whose_words_do_not_pair_are_refused(frames, darks):
+    with pytest.raises(ValueError, match="named after other LEDs"):
+        import_all(write_folder("a", X, frames.split()), dark=write_folder("d", X, darks.split()))
