@@ -7,6 +7,7 @@ import torch
 from multiled.datasets._loading.cuda_destinations import CudaDevice, FedCudaDevice, PinnedHost
 from multiled.datasets._loading.destinations import Host, PlainDevice
 from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.option_names import option, subject
 
 
 def checked_device(device: torch.device | str | int) -> torch.device:
@@ -14,12 +15,15 @@ def checked_device(device: torch.device | str | int) -> torch.device:
     chosen = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
     if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
         raise RuntimeError(
-            f"device={str(chosen)!r} needs CUDA, and torch {torch.__version__} finds "
-            f"{torch.cuda.device_count()} CUDA devices here. Leave device out for batches on the "
-            "CPU, or install a CUDA build of torch on a machine with a GPU."
+            f"{option('device', str(chosen))} needs CUDA, and torch {torch.__version__} finds "
+            f"{torch.cuda.device_count()} CUDA devices here. Leave {subject('device')} out to use "
+            "the CPU, or install a CUDA build of torch on a machine with a GPU."
         )
     if chosen.type == "mps" and not torch.backends.mps.is_available():
-        raise RuntimeError("device='mps' is not available here. Leave device out for the CPU.")
+        raise RuntimeError(
+            f"{option('device', 'mps')} is not available here. Leave {subject('device')} out to "
+            "use the CPU."
+        )
     return chosen
 
 

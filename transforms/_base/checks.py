@@ -44,7 +44,8 @@ def finite_numbers(name: str, value: Any, shape: tuple[int, ...]) -> Array:
         values = np.array(None)
     if values.dtype.kind not in "biuf" or values.shape != shape or not np.isfinite(values).all():
         wanted = f"finite numbers of shape {shape}" if shape else "a finite number"
-        found = repr(value) if values.size < 5 else f"{values.dtype} of shape {values.shape}"
+        plain = values.tolist() if values.dtype.kind in "biuf" else value  # no np.float64(1.0)
+        found = repr(plain) if values.size < 5 else f"{values.dtype} of shape {values.shape}"
         raise InputError(f"{subject(name)} must be {wanted}, got {found[:80]}")
     return read_only_copy(values, np.float64)
 

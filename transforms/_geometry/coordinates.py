@@ -8,14 +8,18 @@ import numpy as np
 
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError
-from multiled.transforms._base.option_names import option_of_another_command
+from multiled.transforms._base.option_names import in_python, option_of_another_command
 from multiled.transforms._geometry.lattice import NO_PLACE, nearest_spacing
 from multiled.transforms._geometry.orders import steps_of
 
 if TYPE_CHECKING:
     from multiled.transforms._geometry.layout import LedLayout
 
-_LOST = "Illuminate, and a function that changes the channel count, lose the LEDs' places."
+_LOST = " Illuminate, and a function that changes the channel count, lose the LEDs' places."
+
+
+def _pass_or_import(advice_in_python: str) -> str:
+    return in_python(f"Pass {advice_in_python}, or import with", "Import again with")
 
 
 def lacks_order(layout: LedLayout) -> bool:
@@ -37,9 +41,10 @@ def cells(layout: LedLayout, needed_by: object) -> tuple[Array, Array]:
     if layout.row is None or layout.col is None:
         raise InputError(
             f"{needed_by} needs the LEDs' rows and columns, but their positions on a grid are not "
-            f"known for {layout!r}. Pass layout=LedLayout.grid(rows, cols, colors, order), or "
-            f"import with {option_of_another_command('grid')} and "
-            f"{option_of_another_command('order')}. {_LOST}"
+            f"known for {layout!r}. "
+            f"{_pass_or_import('layout=LedLayout.grid(rows, cols, colors, order)')} "
+            f"{option_of_another_command('grid')} and {option_of_another_command('order')}."
+            f"{in_python(_LOST)}"
         )
     return layout.row, layout.col
 
@@ -60,16 +65,16 @@ def places(layout: LedLayout, needed_by: object) -> Array:
     """Return (x, y) from the optical axis: in mm where measured, else in LED pitches."""
     if layout.leds is not None:
         raise InputError(
-            f"{needed_by} needs a single LED in each channel, and these are patterns: {layout!r}. "
-            "layout.leds has the board."
+            f"{needed_by} needs a single LED in each channel, and these are patterns: {layout!r}."
+            + in_python(" layout.leds has the board.")
         )
     _require_order(layout, needed_by)
     if not has_places(layout):
         raise InputError(
-            f"{needed_by} needs the LEDs' positions, which are not known for {layout!r}. Pass "
-            "layout=LedLayout.grid(...) or layout=LedLayout.from_positions(...), or import with "
-            f"{option_of_another_command('grid')} or {option_of_another_command('positions')}. "
-            f"{_LOST}"
+            f"{needed_by} needs the LEDs' positions, which are not known for {layout!r}. "
+            f"{_pass_or_import('layout=LedLayout.grid(...) or LedLayout.from_positions(...)')} "
+            f"{option_of_another_command('grid')} or {option_of_another_command('positions')}."
+            f"{in_python(_LOST)}"
         )
     return grid_offsets(layout, needed_by) if layout.positions is None else layout.positions[:, :2]
 
@@ -196,8 +201,8 @@ def addresses(layout: LedLayout) -> Array:
 
 
 def _missing(needed_by: object, what: str, name: str) -> str:
+    advice = f"{name}= to LedLayout.grid or layout.replace, and the result as layout="
     return (
-        f"{needed_by} needs {what}, and the layout has no {name}. Pass {name}= to LedLayout.grid "
-        "or layout.replace, and the result as layout=; or import with "
+        f"{needed_by} needs {what}, and the layout has no {name}. {_pass_or_import(advice)} "
         f"{option_of_another_command(name)}."
     )

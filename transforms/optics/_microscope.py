@@ -16,7 +16,7 @@ from torch import Tensor
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import whole_number
 from multiled.transforms._base.errors import InputError
-from multiled.transforms._base.option_names import option_of_another_command, subject
+from multiled.transforms._base.option_names import in_python, option_of_another_command, subject
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.layout import LedLayout
 
@@ -32,7 +32,7 @@ def require_optics(layout: LedLayout, needed_by: object) -> None:
         flags = ", ".join(map(option_of_another_command, missing))
         raise InputError(
             f"{needed_by} needs the optics, and these are missing: {', '.join(missing)}. Pass "
-            f"them to layout.replace, or to import or calibrate as {flags}."
+            f"them {in_python('to layout.replace, or ')}to import or calibrate as {flags}."
         )
 
 

@@ -46,7 +46,7 @@ from multiled.datasets._store.history import as_plain, new_step
 from multiled.datasets._store.verify import refuse_damaged_stores
 from multiled.datasets._store.writer import StoreContents
 from multiled.transforms._base.errors import InputError
-from multiled.transforms._base.option_names import option
+from multiled.transforms._base.option_names import naming_inherited, option
 from multiled.transforms._base.signatures import listing_options
 from multiled.transforms._geometry.layout import MAX_CHANNELS
 from multiled.transforms._program.spec import NO_LABEL
@@ -180,7 +180,11 @@ def import_data(
     older = OlderStore(as_path(given["like"])) if "like" in given else None
     inherited = older.settings(settings_of(ImportOptions), given) if older else {}
     options = with_defaults(ImportOptions, inherited | given)
-    with Scratch(output) as scratch:
+    not_given = {name: one for name, one in inherited.items() if name not in given}
+    with (
+        Scratch(output) as scratch,
+        naming_inherited(not_given, older.path.name if older else None),
+    ):
         return _import(paths, output, options, older, scratch, force, progress)
 
 
