@@ -8,12 +8,18 @@ from typing import Any
 
 from multiled.datasets._preparing.deriving import write_derived
 from multiled.datasets._preparing.field_fitter import FieldFitter
+from multiled.datasets._preparing.outdated_labels import (
+    outdated_labels,
+    outdated_text,
+    replaced_values,
+)
 from multiled.datasets._runtime.output_files import check_output
 from multiled.datasets._runtime.paths import PathLike, as_path
 from multiled.datasets._runtime.pictures import is_signed, picture_format, save_figure
 from multiled.datasets._store.history import new_step
 from multiled.datasets._store.input_store import InputStore
 from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry.alignment import alignment_of
 from multiled.transforms.optics import Calibration
 from multiled.transforms.optics._calibrate import warn_of_wrong_scale
@@ -105,12 +111,17 @@ def calibrate_store(
             **alignment,
             "confidence": round(found.confidence, 3),
         }
+        if replaced := replaced_values(store.samples.layout, found.layout):
+            step["results"]["replaced"] = replaced
         contents.history.append(step)
         contents.origin["calibration"] = {"confidence": step["results"]["confidence"]}
         contents.layout = found.layout
         alignments = fitter.alignments(found.layout)
         contents.fields = store.store.fields.with_alignments(alignments, found.layout)
         write_derived(output, contents, [store], force, progress)
+        outdated = outdated_labels(contents.history, contents.fields, found.layout)
+        for earlier in filter(None, outdated):
+            warn(outdated_text(output, earlier, found.layout))
     if plot is not None:
         save_figure(found.plot(), plot, _PLOT_SIGNATURE)
     return found

@@ -33,11 +33,11 @@ from multiled.transforms._geometry.layout import LedLayout, geometry_of
 _SAME_PLACE = 1e-6
 
 
-def _traits(part: InputStore, first_layout: LedLayout) -> dict[str, Any]:
+def _traits(part: InputStore, first: InputStore) -> dict[str, Any]:
     samples, origin = part.samples, part.origin
     return {
         "the shape of a stack": samples.stacks.shape[1:],
-        **_layout_traits(samples.layout, first_layout),
+        **_layout_traits(samples.layout, first.samples.layout, _differ_by_drift(part, first)),
         "the scale": (samples.scale, samples.stacks.divisor),
         "the kind of label": samples.labels.public_kind,
         "the shape of a label": samples.labels.shape,
@@ -50,10 +50,9 @@ def _traits(part: InputStore, first_layout: LedLayout) -> dict[str, Any]:
     }
 
 
-def _layout_traits(layout: LedLayout, first: LedLayout) -> dict[str, Any]:
+def _layout_traits(layout: LedLayout, first: LedLayout, are_same_halves: bool) -> dict[str, Any]:
     """Return all that is known of a layout but how its board lay, which may drift."""
     alignment, own = alignment_of(first), alignment_of(layout)
-    are_same_halves = _differ_by_drift(layout, first)
     if own["color_offsets"].shape == alignment["color_offsets"].shape:
         layout = realigned(layout, alignment)
     geometry = geometry_of(layout)
@@ -66,11 +65,12 @@ def _layout_traits(layout: LedLayout, first: LedLayout) -> dict[str, Any]:
     }
 
 
-def _differ_by_drift(layout: LedLayout, first: LedLayout) -> bool:
-    """Whether two layouts are of half circles, which differ only where a drift changes them.
+def _differ_by_drift(part: InputStore, first_part: InputStore) -> bool:
+    """Whether two stores are of half circles, which differ only where a drift changes them.
 
     An import works the halves out from the board's centre, and ends them at the edge of the NA.
     """
+    layout, first = part.samples.layout, first_part.samples.layout
     order = list(first.channel_names or ())[:4]
     if first.leds is None or layout.leds is None or sorted(order) != sorted(HALVES):
         return False
@@ -79,12 +79,17 @@ def _differ_by_drift(layout: LedLayout, first: LedLayout) -> bool:
         return False
     if not (coordinates.has_places(first.leds) and coordinates.has_places(layout.leds)):
         return False
+    imports = [step["settings"] for step in (*first_part.history, *part.history)]
+    inner_edges = {one.get("inner_na") or 0 for one in imports if one.get("dpc")}
+    if len(inner_edges) > 1:
+        return False
     made = [half_circle_layout(board, order).patterns for board in (first.leds, layout.leds)]
     may_differ = np.ptp(np.array(made), axis=0).any(axis=0)
     if coordinates.knows_bright_field(first.leds):
-        # A calibration moves a board and leaves its patterns, so the rim may differ anyway.
+        # A calibration moves a board and leaves its patterns, so the rims may differ anyway.
         sines = coordinates.sines(first.leds, "merge")
-        from_rim = abs(np.hypot(*sines.T) - coordinates.aperture(first.leds, "merge"))
+        rims = [coordinates.aperture(first.leds, "merge"), *filter(None, inner_edges)]
+        from_rim = abs(np.subtract.outer(np.hypot(*sines.T), rims)).min(axis=1)
         step = nearest_spacing(sines[first.leds.color == 0])
         may_differ |= (from_rim < step / 2) & (ours.any(axis=0) != theirs.any(axis=0))
     return bool(((ours == theirs) | may_differ).all())
@@ -97,11 +102,11 @@ def _are_same(name: str, first: Any, other: Any) -> bool:
 
 
 def check_traits(parts: Sequence[InputStore]) -> None:
-    first, layout = parts[0], parts[0].samples.layout
-    expected = _traits(first, layout)
+    first = parts[0]
+    expected = _traits(first, first)
     named = next((part for part in parts if part.samples.layout.channel_names), first)
     for part in parts[1:]:
-        found = _traits(part, layout)
+        found = _traits(part, first)
         differences = [
             f"{name} ({str(expected.get(name))[:60]} against {str(found.get(name))[:60]})"
             for name in {**expected, **found}

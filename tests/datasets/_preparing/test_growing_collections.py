@@ -4,10 +4,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from microscope import OPTICS
-from support import counts
+from microscope import OPTICS, grid_places, pictures, sines, specimen
+from support import assert_same, counts, items
 
-from multiled.datasets import get_dataset, import_data, info, merge, reconstruct_store, simulate
+from multiled.datasets import (
+    calibrate_store,
+    get_dataset,
+    import_data,
+    info,
+    merge,
+    reconstruct_store,
+    simulate,
+)
 from multiled.datasets._preparing.merging import overlaps
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*holds simulated data")
@@ -123,15 +131,58 @@ def test_crops_that_share_no_picture_across_splits_give_no_warning():
     assert info(merge(stores, "all.h5"))["splits"] == {"train": 2, "val": 3}
 
 
+@pytest.mark.parametrize("inner_na", [None, 0.049])
 @pytest.mark.parametrize("center", [(2.05, 2), (1.9, 2.1), (2.3, 2)])
-def test_half_circles_of_a_board_that_drifted_are_merged(center):
-    options = {"dpc": True, "na": 0.1, "pitch": 4, "height": 80}
+def test_half_circles_of_a_board_that_drifted_are_merged(center, inner_na):
+    options = {"dpc": True, "inner_na": inner_na, "na": 0.1, "pitch": 4, "height": 80}
     older = store("a", counts(4, 8, 8), **options)
     newer = store("b", counts(4, 8, 8, seed=1), center=center, **options)
     first, second = (get_dataset(one, split="all").layout for one in (older, newer))
     assert not np.array_equal(first.patterns, second.patterns)
     assert get_dataset(merge([older, newer], "ab.h5"), split="all").layout == first
-    for other in ({"dpc_order": "left,right,top,bottom"}, {"na": 0.12}):
+    for other in ({"dpc_order": "left,right,top,bottom"}, {"na": 0.12}, {"inner_na": 0.06}):
         newer = store("b", counts(4, 8, 8, seed=1), center=center, **options | other)
         with pytest.raises(ValueError, match="cannot be merged"):
             merge([older, newer], "other.h5")
+
+
+def test_a_message_says_which_values_are_inherited(cli):
+    of_patients("a", "AABB", group="patient", tile=8, val_fraction=0.5, crop=(0, 0, 8, 8))
+    np.save("small.npy", counts(2, 25, 4, 4))
+    for arguments, expected in [
+        (["small.npy"], "--crop 0,0,8,8 (from a.h5) needs 8 rows"),
+        (["small.npy", "--crop", "0,0,4,4"], "--tile 8 (from a.h5) does not fit"),
+        (["a0.npy", "--tile", 9], "--tile 9 does not fit"),
+        (["a0.npy"], "--group patient (from a.h5) is no column"),
+        (["a0.npy", "--test-fraction", 0.6], "0.5 (from a.h5) and --test-fraction 0.6 must"),
+    ]:
+        assert expected in cli("import", *arguments, "--like", "a.h5", "-o", "b.h5")[2]
+    assert "--tile 8 does not fit" in cli("import", "small.npy", "--tile", 8, "-o", "b.h5")[2]
+
+
+def test_labels_that_a_calibration_has_outdated_are_noticed():
+    for seed, name in enumerate("ab"):
+        frames = pictures(specimen(120, seed=seed), 2, sines(grid_places(5, 5), "right-up"))
+        store(name, frames, dtype="float32")
+    solved = [reconstruct_store(f"{name}.h5", f"{name}_solved.h5", **QUICK) for name in "ab"]
+    outdated = "were solved before a calibration changed the orientation from right-up to left-down"
+    with pytest.warns(UserWarning, match=f"turned.h5 {outdated}"):
+        calibrate_store(solved[0], "turned.h5", half_turn=True)
+    calibrate_store("b.h5", "b_turned.h5", half_turn=True)
+    reconstruct_store("b_turned.h5", "b_turned_solved.h5", **QUICK)
+    with pytest.raises(ValueError, match=f"opposite signs.*turned.h5 {outdated}"):
+        merge(["b_turned_solved.h5", "turned.h5"], "mixed.h5")
+
+    # Turned back, its labels fit again. Its calibrations say nothing of the part before it.
+    calibrate_store("turned.h5", "back.h5", half_turn=True)
+    merge([solved[1], "back.h5"], "both.h5")
+    with pytest.warns(UserWarning, match=outdated):
+        calibrate_store("both.h5", "both_turned.h5", half_turn=True)
+    with pytest.raises(ValueError, match="opposite signs"):
+        merge(["both_turned.h5", "b_turned_solved.h5"], "mixed.h5")
+
+
+def test_an_inherited_crop_and_tile_are_undone_by_the_whole_frame():
+    older = store("a", counts(2, 25, 16, 16), crop=(1, 1, 8, 8), tile=4)
+    newer = store("b", x := counts(2, 25, 16, 16, seed=1), like=older, crop="0,0,16,16", tile=16)
+    assert_same(items(get_dataset(newer, split="all"))[:1], [x])
