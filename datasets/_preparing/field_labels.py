@@ -10,9 +10,9 @@ from multiled.transforms._base.arrays import Array
 from multiled.transforms._geometry.layout import LedLayout
 
 
-def as_label(field: Tensor) -> Array:
-    """Return (..., colours, H, W) as all the amplitudes, and then all the phases in radians."""
-    return torch.cat([field.abs(), field.angle()], dim=-3).float().cpu().numpy()
+def as_label(amplitude: Tensor, phase: Tensor) -> Array:
+    """Return two (..., colours, H, W) as all the amplitudes, and then all the phases in radians."""
+    return torch.cat([amplitude, phase], dim=-3).float().cpu().numpy()
 
 
 def plane_names(layout: LedLayout, how_made: str) -> list[str]:

@@ -2,54 +2,61 @@
 
 from __future__ import annotations
 
-import collections
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 
-from multiled.datasets._data.samples import Samples
-from multiled.datasets._data.tiled_fields import Field, FieldStacks, by_alignment, whole_pictures
+from multiled.datasets._data.tiled_fields import Field, by_alignment, whole_pictures
+from multiled.datasets._formats.lookup import one_array, split_key
 from multiled.datasets._loading.devices import checked_device
 from multiled.datasets._preparing.deriving import write_derived
-from multiled.datasets._preparing.field_labels import as_label, plane_names
+from multiled.datasets._preparing.field_labels import plane_names
+from multiled.datasets._preparing.importing.crop import Crop
 from multiled.datasets._preparing.importing.like import present_settings
 from multiled.datasets._preparing.importing.settings import with_defaults
 from multiled.datasets._preparing.importing.tiles import TileOptions, Tiling
 from multiled.datasets._preparing.retiling import cut_into_tiles, split_anew_if_asked
+from multiled.datasets._preparing.scores import Scores, SolvedPicture, solved_picture
 from multiled.datasets._runtime.output_files import check_output
 from multiled.datasets._runtime.paths import PathLike, as_path
+from multiled.datasets._runtime.pictures import check_picture, save_figure
 from multiled.datasets._runtime.progress import progress_bar
 from multiled.datasets._runtime.ranks import cooperating_ranks
 from multiled.datasets._store.history import as_plain, new_step
 from multiled.datasets._store.input_store import InputStore
 from multiled.datasets._store.verify import require_intact
 from multiled.datasets._store.writer import ArrayWriter, StoreContents
-from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.choices import Method
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
 from multiled.transforms._base.option_names import option
 from multiled.transforms._geometry.layout import LedLayout
+from multiled.transforms._geometry.orders import half_turned
 from multiled.transforms._program.spec import NO_LABEL, PICTURE_KINDS
-from multiled.transforms.optics._reconstruct import Solver
-from multiled.transforms.optics._stacks import Stacks
+from multiled.transforms.optics._method import MethodOptions
+from multiled.transforms.optics._solver import Solver
 
-# A store records this. It goes up whenever a method comes to give other labels.
-_SOLVER_VERSIONS = {"fpm": 1, "dpc": 1}
+_PLOT_SIGNATURE = "multiled reconstruction"
 
 
 def reconstruct_store(
     source: PathLike,
     output: PathLike,
     *,
-    method: Method = "fpm",
+    method: Method | None = None,
     upsample: int | None = None,
     iterations: int | None = None,
+    fast: bool = False,
+    defocus: float | Sequence[float] | None = None,
+    pupil: Any = None,
+    regularization: Sequence[float] | None = None,
+    half_turn: bool = False,
+    plot: PathLike | None = None,
     tile: int | None = None,
     stride: int | None = None,
     cover: bool = False,
@@ -64,14 +71,19 @@ def reconstruct_store(
     """Write a store's stacks with reconstructed labels.
 
     A label is (2 x colours, uH, uW): each colour's amplitude, and then each one's phase in radians.
+    Each sample's score is its column ``label_quality``, and fields that score low are warned of.
     Under ``torchrun`` every rank calls this, and they share the fields.
 
     Parameters
     ----------
     source, output : path
         A store with all its optics, and the store to write.
-    method, upsample, iterations
-        As in `multiled.transforms.optics.reconstruct`.
+    method, upsample, iterations, fast, defocus, pupil, regularization
+        As in `multiled.transforms.optics.reconstruct`. `pupil` may also be a file.
+    half_turn : bool
+        Take the board half a turn round, which gives each phase the other sign.
+    plot : path, optional
+        A picture to write, of the labels that scored worst, beside their scores.
     tile, stride, cover
         As in `import_data`.
     group, val_fraction, test_fraction, split_seed
@@ -80,9 +92,9 @@ def reconstruct_store(
     device : torch.device or str
         Where to do the work.
     force : bool
-        Replace the output if it exists.
+        Replace the output or the plot if it exists. An earlier plot of ours is always replaced.
     progress : bool
-        Show progress bars.
+        Show progress bars, and remark on a phase that seems to have the wrong sign.
 
     Returns
     -------
@@ -97,12 +109,23 @@ def reconstruct_store(
     [2, 56, 56]
     """
     store, output = InputStore(as_path(source)), as_path(output)
-    check_output(output, force, [store.path])
+    plot, inputs = None if plot is None else as_path(plot), [store.path]
+    if isinstance(pupil, str | os.PathLike):
+        inputs.append(split_key(pupil)[0])
+        pupil = one_array(pupil, is_real=False).load()
+    check_output(output, force, inputs)
+    if plot is not None:
+        check_picture(plot, _PLOT_SIGNATURE, force, inputs, output)
     samples, device = store.samples, _own_device(device)
+    if half_turn and samples.layout.orientation is not None:
+        turned: Any = half_turned(samples.layout.orientation)
+        samples = samples.replace(layout=samples.layout.replace(orientation=turned))
+
+    options = MethodOptions(iterations, fast, defocus, pupil, regularization)
     days = by_alignment(samples, whole_pictures(samples))
     # All labels have one size, which must hold the detail of every field's own board.
-    upsample = max(Solver(layout, method, upsample, iterations).upsample for layout, _ in days)
-    solvers = [(Solver(layout, method, upsample, iterations), layout, own) for layout, own in days]
+    upsample = max(Solver(layout, method, upsample, options).method.upsample for layout, _ in days)
+    solver = Solver(days[0][0], method, upsample, options)
     tiles = {"tile": tile, "stride": stride, "cover": cover}
     splits = {
         "group": group,
@@ -111,60 +134,42 @@ def reconstruct_store(
         "split_seed": split_seed,
     }
     tiling = Tiling(samples.stacks.shape[2:], with_defaults(TileOptions, tiles))
-    contents = _contents(store, output, solvers[0][0], tiling, tiles, splits)
+    contents = _contents(store, output, solver, tiling, tiles, splits)
+    contents.layout, contents.history[-1]["settings"]["half_turn"] = samples.layout, bool(half_turn)
     # Now, and not only as the stacks are copied, which comes after all the solving.
     require_intact(store.path, progress=False)
 
+    jobs = [(layout, picture) for layout, pictures in days for picture in pictures]
+    scores = Scores(store.store.fields, samples.layout, contents.shape[0])
+    bytes_per_pixel = len(samples.layout) * samples.stacks.dtype.itemsize
     with cooperating_ranks() as ranks:
-        batches = [
-            _Batch(solver, layout, pictures)
-            for solver, layout, own in solvers
-            for pictures in _batched(own, solver, device, ranks.world_size)
-        ]
-        own_bytes = sum(one.size_in(samples) for one in batches[ranks.rank :: ranks.world_size])
-        with progress_bar(own_bytes, "reconstructing", progress and ranks.rank == 0) as shown:
+        pixels = sum(math.prod(picture.size) for _, picture in jobs[ranks.rank :: ranks.world_size])
+        is_shown = progress and ranks.rank == 0
+        with progress_bar(pixels * bytes_per_pixel, "reconstructing", is_shown) as shown:
 
-            def solve(batch: _Batch) -> tuple[Array, float]:
-                stacks = Stacks(FieldStacks(samples, batch.pictures), batch.layout, device)
-                size = batch.size_in(samples)
-                found = batch.solver.run(stacks, lambda done: shown.update(int(done * size)))
-                return as_label(found.field), found.residual
+            def solve(job: tuple[LedLayout, Field]) -> SolvedPicture:
+                own = Solver(job[0], method, upsample, options)
+                size = math.prod(job[1].size) * bytes_per_pixel
+                return solved_picture(
+                    own, samples, *job, device, lambda done: shown.update(int(done * size))
+                )
 
             def write_labels(writer: ArrayWriter) -> None:
-                residual = _write_labels(results, samples, tiling, writer)
-                contents.origin["reconstruction"]["residual"] = residual
-                contents.history[-1]["results"]["residual"] = residual
+                for (_, picture), found in results:
+                    _write_tiles(picture, found, samples.stacks.shape[2:], tiling, writer, scores)
+                scores.record_in(contents)
 
-            results = ranks.map(solve, batches)
+            results = ranks.map(solve, jobs)
             if ranks.rank == 0:
                 write_derived(output, contents, [store], force, False, tiling, write_labels)
             else:
                 list(results)
         ranks.wait()
+        if ranks.rank == 0:
+            if plot is not None:
+                save_figure(scores.figure(), plot, _PLOT_SIGNATURE)
+            scores.tell_the_user(progress)
     return output
-
-
-class _Batch(NamedTuple):
-    """Pictures of one size, taken with the board lying one way, which are solved together."""
-
-    solver: Solver
-    layout: LedLayout
-    pictures: Sequence[Field]
-
-    def size_in(self, samples: Samples) -> int:
-        values = len(self.pictures) * len(self.layout) * math.prod(self.pictures[0].size)
-        return values * samples.stacks.dtype.itemsize
-
-
-def _batched(
-    pictures: Sequence[Field], solver: Solver, device: torch.device, world_size: int
-) -> Iterator[Sequence[Field]]:
-    by_size = collections.defaultdict(list)
-    for picture in pictures:
-        by_size[picture.size].append(picture)
-    for size, alike in by_size.items():
-        together = min(solver.batch_size(size, device), math.ceil(len(alike) / world_size))
-        yield from (alike[at : at + together] for at in range(0, len(alike), together))
 
 
 def _own_device(device: torch.device | str) -> torch.device:
@@ -187,15 +192,12 @@ def _contents(
 ) -> StoreContents:
     """Describe the new store, but for what the solving finds."""
     contents, samples = store.contents(), store.samples
-    solved = {"method": solver.method, "upsample": solver.upsample} | (
-        {"iterations": solver.iterations}
-        if solver.method == "fpm"
-        else {"regularization": solver.regularization}
-    )
+    settings = {name: value for name, value in solver.method.settings.items() if value is not None}
+    solved = {"method": solver.name, "upsample": solver.method.upsample, **settings}
     step_number = np.full(store.store.fields.num_fields, len(contents.history))
     contents.fields = store.store.fields.with_columns({"labelled_by": step_number})
     options = {**solved, **tiles, **splits}
-    version = _SOLVER_VERSIONS[solver.method]
+    version = solver.method.version
     contents.history.append(new_step("reconstruct", [store.path], output, options, version))
 
     _replace_labels(contents, store, solver, tiling)
@@ -204,7 +206,7 @@ def _contents(
     changed |= split_anew_if_asked(contents, samples, tiling, splits)
     for about_old_labels in ("quantised_range", "target_rounding_error", "default_level"):
         contents.origin.pop(about_old_labels, None)
-    contents.origin["reconstruction"] = {**solved, "source": store.path.name}
+    contents.origin["reconstruction"] = {**solved, "version": version, "source": store.path.name}
     contents.origin["settings"] = present_settings(store) | {
         name: as_plain(value) for name, value in (changed | {"group": contents.group}).items()
     }
@@ -223,27 +225,26 @@ def _replace_labels(
         contents.columns = {**contents.columns, "label": kept}
     elif labels.kind != NO_LABEL:
         warn(f"The new store has reconstructed labels in place of those in {labels.source.name}")
-    shape = (2 * len(solver.colors), *(side * solver.upsample for side in tiling.size))
+    shape = (2 * len(solver.colors), *(side * solver.method.upsample for side in tiling.size))
     contents.label_kind, contents.labels = "image", {None: (shape, np.dtype(np.float32))}
     contents.label_planes = plane_names(store.samples.layout, "reconstructed")
     contents.class_names = None
 
 
-def _write_labels(
-    results: Iterable[tuple[_Batch, tuple[Array, float]]],
-    samples: Samples,
+def _write_tiles(
+    picture: Field,
+    found: SolvedPicture,
+    sample_size: Sequence[int],
     tiling: Tiling,
     writer: ArrayWriter,
-) -> float:
-    """Cut each field's label as its stack is cut, and return the mean residual."""
-    height, width = samples.stacks.shape[2:]
-    residuals = []
-    for batch, (labels, residual) in results:
-        residuals += [residual] * len(batch.pictures)
-        for field, label in zip(batch.pictures, labels, strict=True):
-            zoom = label.shape[-1] // field.size[1]
-            for row, (top, left) in zip(field.members.tolist(), field.corners * zoom, strict=True):
-                own = label[None, :, top : top + height * zoom, left : left + width * zoom]
-                for sample, tiles in tiling.cut(row, own, zoom):
-                    writer.put([sample], tiles)
-    return round(float(np.mean(residuals)), 5)
+    scores: Scores,
+) -> None:
+    """Cut a picture's label, and its map of quality, as its stack is cut."""
+    scores.add(picture, found)
+    zoom = found.label.shape[-1] // picture.size[1]
+    for row, (top, left) in zip(picture.members.tolist(), picture.corners.tolist(), strict=True):
+        window = Crop(top, left, *sample_size).window
+        for sample, tiles in tiling.cut(row, found.label[(None, slice(None), *window(zoom))], zoom):
+            writer.put([sample], tiles)
+        for sample, tiles in tiling.cut(row, found.quality_map[(None, *window())]):
+            scores.of_samples[sample : sample + len(tiles)] = tiles.mean(axis=(1, 2))

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import io
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import xxhash
 
-from multiled.datasets._runtime.output_files import atomic_file
+from multiled.datasets._runtime.output_files import atomic_file, check_output
 from multiled.transforms._base.checks import one_of
+from multiled.transforms._base.errors import InputError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,6 +30,16 @@ def save_figure(figure: Figure, path: Path, signature: str | None = None) -> Non
     content = picture.getvalue()
     with atomic_file(path, force=True) as file:
         file.write(content if signature is None else content + _last_line(content, signature))
+
+
+def check_picture(
+    path: Path, signature: str, force: bool, inputs: Iterable[Path], store: Path | None
+) -> None:
+    """Refuse a plot that would destroy something other than an earlier one of its kind."""
+    picture_format(path)
+    check_output(path, force or is_signed(path, signature), inputs)
+    if store is not None and path.resolve() == store.resolve():
+        raise InputError(f"{path} cannot be both the store and the plot. Name another for one.")
 
 
 def is_signed(path: Path, signature: str) -> bool:

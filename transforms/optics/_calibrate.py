@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
 from multiled.transforms._base.arrays import Array, middle_window
 from multiled.transforms._base.errors import InputError
@@ -24,9 +23,9 @@ from multiled.transforms._geometry.orders import ORDERS, half_turned
 from multiled.transforms._geometry.units import require_right_units
 from multiled.transforms.optics._board_search import BoardSearch, Fit, as_layout, possible_orders
 from multiled.transforms.optics._discs import DiscEvidence
+from multiled.transforms.optics._fpm import rough_errors
 from multiled.transforms.optics._microscope import Microscope, cycles_per_sine, require_optics
 from multiled.transforms.optics._pattern_search import pattern_fits
-from multiled.transforms.optics._ptychography import ITERATIONS, solve
 from multiled.transforms.optics._stacks import Stacks
 
 if TYPE_CHECKING:
@@ -219,7 +218,7 @@ def quiet_calibration(x: Any, layout: LedLayout) -> Calibration:
     stacks = Stacks(x, layout)
     if min(stacks.size) < SMALLEST_FRAME:
         raise CalibrationError(f"frames need at least {SMALLEST_FRAME} pixels a side.")
-    with torch.no_grad(), torch.autocast(stacks.device.type, enabled=False):
+    with stacks.plain_arithmetic():
         found = (_of_leds if layout.patterns is None else _of_patterns)(stacks, layout)
     is_declared = layout.orientation == half_turned(found.layout.orientation or "")
     return found.half_turned() if is_declared else found
@@ -343,7 +342,7 @@ def _winner(
         return *fits[0], min(1.0, 1 - fits[1][0].score / best) if len(fits) > 1 else 1.0
     # Discs come in pairs, so those of a few LEDs also fit a mirrored board or another order.
     # Only the right one lets a single specimen explain the frames, dark-field ones too.
-    misfits = _misfits([as_layout(fit) for fit, _ in close], stacks, evidence[0])
+    misfits = trial_misfits([as_layout(fit) for fit, _ in close], stacks, evidence[0])
     first, second = map(int, np.argsort(misfits)[:2])
     if (confidence := float(1 - misfits[first] / misfits[second])) < _LEAST_CONFIDENCE:
         names = [
@@ -367,20 +366,22 @@ def _distinct(fits: list[tuple[Fit, BoardSearch]]) -> list[tuple[Fit, BoardSearc
     ]
 
 
-def _misfits(layouts: Sequence[LedLayout], stacks: Stacks, evidence: DiscEvidence) -> Array:
+def trial_misfits(
+    layouts: Sequence[LedLayout], stacks: Stacks, evidence: DiscEvidence, sample: int = 0
+) -> Array:
     """Return the share of the brightest frames' detail that no specimen explains, by layout."""
     first = layouts[0]
     leds = np.flatnonzero(
         (first.color == first.color[evidence.channels[0]]) & Microscope(first, "calibrate").is_lit
     )
-    frames = stacks.read(0, leds, middle_window(stacks.size, _TRIAL_SIDE)).clamp_min(0)
+    frames = stacks.read(sample, leds, middle_window(stacks.size, _TRIAL_SIDE)).clamp_min(0)
     brightest = frames.mean((1, 2)).argsort(descending=True)[: 2 * len(evidence.channels) + 12]
     frames, leds = frames[brightest], leds[brightest.cpu().numpy()]
     detail = frames.sqrt().var((1, 2)) * frames[0].numel() + 1e-30
     misfits = []
     for layout in layouts:
         microscope = Microscope(layout, "calibrate")
-        shifts, cutoff = microscope.shifts[None, leds], microscope.cutoff[leds[0]]
-        found = solve(frames[None], shifts, cutoff, microscope.upsample(None, leds), ITERATIONS)
-        misfits.append(float((found.error[0] / detail).clamp(1e-6, 1).mean()))
+        shifts, cutoff = microscope.shifts[leds], microscope.cutoff[leds[0]]
+        errors = rough_errors(frames, shifts, cutoff)
+        misfits.append(float((errors / detail).clamp(1e-6, 1).mean()))
     return np.array(misfits)

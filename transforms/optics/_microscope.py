@@ -52,6 +52,7 @@ class Microscope:
         self.cutoff = coordinates.aperture(self.leds, needed_by) * self._per_sine
         # (L, 2): where each LED puts the pupil in the spectrum.
         self.shifts = self.shifts_at(np.zeros(2))
+        self.is_bright = np.hypot(*self.shifts.T) <= self.cutoff
         self.is_lit = ~np.isnan(self.shifts[:, 0])
         if layout.patterns is not None:
             self.is_lit &= layout.patterns.any(axis=0)
@@ -144,27 +145,29 @@ def translated(
     return spectrum * down[..., :, None] * across[..., None, :]
 
 
-def at_camera(passed: Tensor, size: Sequence[int]) -> Tensor:
+def at_camera(passed: Tensor, size: Sequence[int], seen: Sequence[int] | None = None) -> Tensor:
     """Return the wave at the camera's pixels, from the windows that the pupil has passed.
 
-    Where a window lies in the spectrum only adds a phase ramp, which a camera cannot see.
+    Only the first `seen` rows and columns are worked out. Where a window lies in the spectrum only
+    adds a phase ramp, which a camera cannot see.
     """
-    for axis, side in zip((-2, -1), size, strict=True):
+    for axis, side, wanted in zip((-2, -1), size, seen or size, strict=True):
         if (width := passed.shape[axis]) > side:  # pixels this coarse fold frequencies together
             padding = (0, 0, 0, -width % side) if axis == -2 else (0, -width % side)
             passed = torch.unflatten(torch.nn.functional.pad(passed, padding), axis, (-1, side))
             passed = passed.sum(axis - 1)
-    wave: Tensor = torch.fft.ifft2(passed, s=tuple(size), norm="forward")
-    return wave
+        passed = torch.fft.ifft(passed, side, axis, norm="forward").narrow(axis, 0, wanted)
+    return passed
 
 
-def at_pupil(wave: Tensor, shape: Sequence[int]) -> Tensor:
-    """Take a wave at the camera back into windows of a shape."""
-    spectrum: Tensor = torch.fft.fft2(wave, norm="forward")
-    repeats = [math.ceil(width / side) for width, side in zip(shape, wave.shape[-2:], strict=True)]
-    if max(repeats) > 1:
-        spectrum = spectrum.tile(repeats) / math.prod(repeats)
-    return spectrum[..., : shape[0], : shape[1]]
+def back_to_pupil(wave: Tensor, size: Sequence[int], shape: Sequence[int]) -> Tensor:
+    """Apply the adjoint of `at_camera`, which gives windows of a shape."""
+    for axis in (-1, -2):
+        wave = torch.fft.fft(wave, size[axis], axis)
+        if shape[axis] > size[axis]:
+            wave = torch.cat([wave] * math.ceil(shape[axis] / size[axis]), axis)
+        wave = wave.narrow(axis, 0, shape[axis])
+    return wave.contiguous()
 
 
 def recentred(values: Tensor, shape: Sequence[int]) -> Tensor:

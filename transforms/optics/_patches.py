@@ -14,7 +14,7 @@ from multiled.transforms._base.arrays import Array
 
 # In camera pixels. A field up to the largest whole one is a patch by itself.
 _SIDE, _LARGEST_WHOLE, _LEAST_OVERLAP = 128, 160, 32
-# A patch is solved as if it repeated, which spoils its edges.
+# Light from beyond a patch reaches its edges, which are therefore less certain.
 _SPOILT_EDGE = 8
 
 
@@ -56,26 +56,30 @@ def taper(
 
 
 class Mosaic:
-    """Blends patches into `field`, which starts as zeros. They must come row by row."""
+    """Blends a picture of each patch into one of the field. They must come row by row."""
 
-    def __init__(self, field: Tensor, patches: Patches, upsample: int) -> None:
-        self._field, self._patches, self._upsample = field, patches, upsample
+    def __init__(
+        self, patches: Patches, zoom: int, dtype: torch.dtype, device: torch.device
+    ) -> None:
+        self._patches, self._zoom = patches, zoom
         self._weight = taper(
-            [side * upsample for side in patches.size],
-            _SPOILT_EDGE * upsample,
-            (_LEAST_OVERLAP - 2 * _SPOILT_EDGE) * upsample,
-            field.device,
+            [side * zoom for side in patches.size],
+            _SPOILT_EDGE * zoom,
+            (_LEAST_OVERLAP - 2 * _SPOILT_EDGE) * zoom,
+            device,
         )
-        self._total = torch.zeros_like(field.real)
+        self._total = torch.zeros([side * zoom for side in patches.frame], device=device)
+        self._sum = torch.zeros_like(self._total, dtype=dtype)
 
-    def add(self, number: int, patch: Tensor) -> None:
-        window, patch = self._patches.window(number, self._upsample), patch.to(self._field.device)
-        # No picture shows a patch's phase as a whole, so it is matched to its neighbours'.
-        offset = (self._field[window] * patch.conj() * self._weight).sum().angle()
-        self._field[window] += patch * (torch.exp(1j * offset) * self._weight)
-        self._total[window] += self._weight
+    def add(self, number: int, picture: Tensor) -> None:
+        window, weight = self._patches.window(number, self._zoom), self._weight
+        picture = picture.to(weight.device)
+        if picture.is_complex():
+            # No frame shows a patch's phase as a whole, so it is matched to its neighbours'.
+            offset = (self._sum[window] * picture.conj() * weight).sum().angle()
+            picture = picture * torch.exp(1j * offset)
+        self._sum[window] += picture * weight
+        self._total[window] += weight
 
-    def finish(self) -> None:
-        """Divide by the weights, and give the field's mean a phase of 0."""
-        self._field /= self._total
-        self._field *= torch.exp(-1j * self._field.sum().angle())
+    def finished(self) -> Tensor:
+        return self._sum.div_(self._total)

@@ -25,7 +25,7 @@ def pattern_fits(stacks: Stacks, layout: LedLayout) -> list[tuple[LedLayout, flo
 
     microscope = Microscope(layout.replace(orientation=ORIENTATIONS[0], rotation=0), "calibrate")
     summing = _dpc.summing_weights(layout, microscope, microscope.colors[0])
-    weights = summing @ np.asarray(layout.patterns) * _dpc.bright_field(microscope)
+    weights = summing @ np.asarray(layout.patterns) * microscope.is_bright
     leds = np.flatnonzero(weights.any(axis=0))
     shares, cutoff = weights[:, leds] / weights.sum(1, keepdims=True), microscope.cutoff[leds[0]]
 

@@ -5,14 +5,18 @@ from __future__ import annotations
 import contextlib
 
 import numpy as np
-import torch
 
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._geometry.units import optics_in_wrong_units
 from multiled.transforms.optics._board_search import LEAST_GAIN, BoardSearch, as_layout
-from multiled.transforms.optics._calibrate import disc_evidence, lie_alike, stands_out
+from multiled.transforms.optics._calibrate import (
+    disc_evidence,
+    lie_alike,
+    stands_out,
+    trial_misfits,
+)
 from multiled.transforms.optics._microscope import cycles_per_sine
 from multiled.transforms.optics._stacks import Stacks
 
@@ -31,8 +35,7 @@ def refined_layout(stacks: Stacks, sample: int, layout: LedLayout) -> LedLayout:
     if _can_show_discs(stacks, layout):
         with (
             contextlib.suppress(InputError),  # such as a field with no bright-field frames
-            torch.no_grad(),
-            torch.autocast(stacks.device.type, enabled=False),
+            stacks.plain_arithmetic(),
         ):
             return _refined(stacks, sample, layout)
     return layout
@@ -64,4 +67,8 @@ def _refined(stacks: Stacks, sample: int, layout: LedLayout) -> LedLayout:
         return layout
     # Discs come in pairs, so a mirrored board explains some of them, and may gain by moving.
     found, rivals = as_layout(fit), [one for one in search.fits() if one.score > 1.1 * score]
-    return found if all(lie_alike(found, as_layout(one)) for one in rivals) else layout
+    if not all(lie_alike(found, as_layout(one)) for one in rivals):
+        return layout
+    # A specimen that scatters strongly shows rings of its own, which can pass for the discs.
+    new, old = trial_misfits([found, layout], stacks, evidence[0], sample)
+    return found if new <= old else layout

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,25 @@ class Stacks:
         # Where results go, and where the work is done.
         self.home = x.device if isinstance(x, Tensor) else torch.device("cpu")
         self.device = self.home if device is None else torch.device(device)
+        # What an import found wrong: some channels, and the rows and columns of some pixels.
+        self.unusable_channels: Array = np.zeros(0, np.int64)
+        self.stuck_pixels: Array = np.zeros((0, 2), np.int64)
+
+    @contextlib.contextmanager
+    def plain_arithmetic(self) -> Iterator[None]:
+        """Work in float32 and without gradients, whatever the caller has turned on."""
+        # Older versions of torch know no autocast on MPS, where there is then none to turn off.
+        kind = self.device.type if torch.amp.is_autocast_available(self.device.type) else "cpu"
+        with torch.no_grad(), torch.autocast(kind, enabled=False):
+            yield
+
+    def stuck_within(self, window: tuple[slice, slice]) -> Tensor:
+        """Return a mask of the pixels in a window that are known to be stuck."""
+        first, last = np.array([(span.start, span.stop) for span in window]).T
+        places = self.stuck_pixels - first
+        mask = np.zeros(last - first, bool)
+        mask[tuple(places[((places >= 0) & (places < last - first)).all(axis=1)].T)] = True
+        return torch.as_tensor(mask, device=self.device)
 
     def read(self, sample: int, channels: Array, window: tuple[slice, slice]) -> Tensor:
         """Return ascending channels as float32 on the working device."""

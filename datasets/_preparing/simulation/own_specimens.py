@@ -91,7 +91,11 @@ def simulate_specimens(
             field = field.expand(colors, *fine)
             stack = recorded(field, layout, upsample, int(hashed(seed, sample)[0]))
             stacks.put([sample], to_half(stack[None].numpy(), "A simulated stack"))
-            label = as_label(field[None]) if given is None else given.as_returned.read(row)
+            label = (
+                as_label(field.abs(), field.angle())[None]
+                if given is None
+                else given.as_returned.read(row)
+            )
             label_writers[None].put([sample], label)
     fields.release()
 

@@ -1,0 +1,130 @@
+"""A pupil whose phase is a polynomial, and so is smooth."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from multiled.transforms._base.arrays import Array
+
+# A polynomial gets a degree for each so many frequency bins of the pupil's radius.
+_BINS_PER_DEGREE = 2.5
+
+
+def _powers(down: Array, across: Array, degree: int) -> Array:
+    terms = [
+        down**a * across ** (total - a) for total in range(degree + 1) for a in range(total + 1)
+    ]
+    return np.stack(terms, axis=-1)
+
+
+@functools.cache
+def _orthonormal_mix(degree: int) -> Array:
+    """Return what makes the powers orthonormal over a disc, without a constant and a tilt.
+
+    Pictures do not show those two: a tilt only moves the field, which must lie over the frames.
+    """
+    down, across = np.meshgrid(*[np.linspace(-1, 1, 64)] * 2)
+    inside = down**2 + across**2 <= 1
+    triangle = np.linalg.qr(_powers(down[inside], across[inside], degree), mode="r")
+    return np.asarray(np.linalg.inv(triangle)[:, 3:] * np.sqrt(inside.sum()))
+
+
+class Pupil:
+    """Its unknowns, `coefficients`, are in radians (root mean square) on top of a known start.
+
+    Frequencies are in cycles per camera pixel. The start is `defocus`, as the phase that it gives
+    the pupil's edge, or else a `known` pupil at the centred frequencies of its own shape.
+    """
+
+    def __init__(
+        self,
+        cutoff: float,
+        frequencies: Sequence[Array],
+        defocus: float,
+        known: Tensor | None,
+        most_degree: int,
+        device: torch.device,
+    ) -> None:
+        self._cutoff, self._defocus, self._known, self._device = cutoff, defocus, known, device
+        radius_in_bins = cutoff / max(one[1] - one[0] for one in frequencies)
+        self._degree = int(np.clip(radius_in_bins / _BINS_PER_DEGREE, 2, most_degree))
+        self._start, self._terms = self._parts(frequencies)
+        self.coefficients = torch.zeros(self._terms.shape[-1], device=device)
+        self.is_known = known is not None
+
+    def _parts(self, frequencies: Sequence[Array]) -> tuple[Tensor, Tensor]:
+        down, across = np.meshgrid(*(one / self._cutoff for one in frequencies), indexing="ij")
+        # Just beyond the aperture, each value goes on outwards.
+        drawn_in = 1.05 / np.hypot(down, across).clip(min=1.05)
+        powers = _powers(down * drawn_in, across * drawn_in, self._degree)
+        terms = self._tensor(powers @ _orthonormal_mix(self._degree))
+        if self._known is None:
+            phase = self._tensor(self._defocus * (down**2 + across**2))
+            return torch.polar(torch.ones_like(phase), phase), terms
+        # A known pupil may be 0 beyond its aperture, which must not be blended into the edge.
+        reach = 1 - 1.5 / (self._cutoff * min(self._known.shape))
+        drawn_in = self._cutoff * reach / np.hypot(down, across).clip(min=reach)
+        return self._interpolated(self._known, down * drawn_in, across * drawn_in), terms
+
+    def _interpolated(self, known: Tensor, down: Array, across: Array) -> Tensor:
+        from scipy.ndimage import map_coordinates
+
+        places = [
+            one * side + side // 2 for one, side in zip((down, across), known.shape, strict=True)
+        ]
+        values = map_coordinates(known.cpu().numpy(), places, order=1, mode="nearest")
+        return torch.as_tensor(values, dtype=torch.complex64, device=self._device)
+
+    def _tensor(self, values: Array) -> Tensor:
+        return torch.as_tensor(values.astype(np.float32), device=self._device)
+
+    def _from(self, start: Tensor, terms: Tensor) -> Tensor:
+        phase = terms @ self.coefficients
+        return start * torch.polar(torch.ones_like(phase), phase)
+
+    def planes(self) -> Tensor:
+        """Return the pupil, and its change for a bin along the rows and along the columns.
+
+        With those, it can be put where an LED puts it, which is between bins.
+        """
+        values = self._from(self._start, self._terms)
+        return torch.stack([values, *(_slope(values, axis) for axis in (0, 1))])
+
+    def gradient(self, planes: Tensor, by_plane: Tensor) -> Tensor:
+        """Return the coefficients' gradient, given the conjugate of that of `planes`."""
+        total = by_plane[0] - _slope(by_plane[1], 0) - _slope(by_plane[2], 1)
+        return -(total * planes[0]).imag.flatten() @ self._terms.flatten(0, 1)
+
+    def at_frame(self, size: Sequence[int]) -> Tensor:
+        """Return it at a frame's centred frequencies, with zeros beyond the aperture."""
+        bins = [np.arange(side) - side // 2 for side in size]
+        # Only the rows and columns that the aperture reaches are worked out.
+        edges = [_nearest_frequencies(side) for side in size]
+        rows, cols = (np.flatnonzero(edge <= self._cutoff) for edge in edges)
+        values = self._from(*self._parts([bins[0][rows] / size[0], bins[1][cols] / size[1]]))
+        if not self.is_known:
+            values = values * values[size[0] // 2 - rows[0], size[1] // 2 - cols[0]].conj()
+        pupil = plain_pupil(self._cutoff, size, self._device)
+        pupil[rows[0] : rows[-1] + 1, cols[0] : cols[-1] + 1] *= values
+        return pupil
+
+
+def plain_pupil(cutoff: float, size: Sequence[int], device: torch.device) -> Tensor:
+    """Return a pupil with no aberration, at a frame's centred frequencies."""
+    down, across = (_nearest_frequencies(side) for side in size)
+    inside = down[:, None] ** 2 + across**2 <= cutoff**2
+    return torch.as_tensor(inside.astype(np.complex64), device=device)
+
+
+def _nearest_frequencies(side: int) -> Array:
+    """Return each bin's edge that is nearest to 0, as an LED can put the pupil between bins."""
+    return np.asarray((abs(np.arange(side) - side // 2) - 0.5).clip(min=0) / side)
+
+
+def _slope(values: Tensor, axis: int) -> Tensor:
+    return (values.roll(-1, axis) - values.roll(1, axis)) / 2

@@ -1,0 +1,175 @@
+"""Runs a method over one field: patch by patch, and colour by colour."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from multiled.transforms._base.checks import one_of
+from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.option_names import subject
+from multiled.transforms._geometry.layout import LedLayout
+from multiled.transforms._geometry.units import require_right_units
+from multiled.transforms.optics._dpc import DifferentialPhaseContrast
+from multiled.transforms.optics._fpm import Ptychography
+from multiled.transforms.optics._method import Method, MethodOptions, Patch, Solution
+from multiled.transforms.optics._microscope import Microscope
+from multiled.transforms.optics._patches import Mosaic, Patches
+from multiled.transforms.optics._phase import unwrapped
+from multiled.transforms.optics._quality import BLANK, DIVERGED, LOW_QUALITY, Verdict
+from multiled.transforms.optics._refining import refined_layout
+from multiled.transforms.optics._stacks import Stacks
+
+METHODS: dict[str, type[Method]] = {"fpm": Ptychography, "dpc": DifferentialPhaseContrast}
+_SMALLEST_FRAME = 8
+
+
+class SolvedField(NamedTuple):
+    """`Reconstruction` says what the parts are."""
+
+    field: Tensor
+    phase: Tensor
+    pupil: Tensor
+    gains: Tensor
+    background: Tensor
+    quality_map: Tensor
+    error: float
+    energy: float
+    verdict: Verdict
+    layout: LedLayout
+
+
+class Solver:
+    """A method with its checked settings. Without a name, it is the one that suits the layout."""
+
+    def __init__(
+        self, layout: LedLayout, name: str | None, upsample: int | None, options: MethodOptions
+    ) -> None:
+        self.colors = Microscope(layout, "reconstruct").colors
+        suitable = "fpm" if layout.patterns is None else "dpc"
+        self.name = suitable if name is None else one_of("method", name, METHODS)
+        self._type, self._layout, self._options = METHODS[self.name], layout, options
+        for option, value in options._asdict().items():
+            if value is not None and value is not False and option not in self._type.takes:
+                others = " or ".join(other for other in METHODS if option in METHODS[other].takes)
+                raise InputError(
+                    f"{subject(option)} applies to the method {others}, not to {self.name}"
+                )
+        # A method that solves a field at once only needs the LEDs' angles at its middle.
+        require_right_units(layout, "reconstruct", angles_only=not self._type.needs_patches)
+        self.method = self._type(layout, upsample, options)
+
+    def solve(
+        self, stacks: Stacks, sample: int, on_progress: Callable[[float], object]
+    ) -> SolvedField:
+        """Solve one field. `on_progress` gets each patch's share of the work."""
+        if min(stacks.size) < _SMALLEST_FRAME:
+            raise InputError(f"Frames must have at least {_SMALLEST_FRAME} pixels a side")
+        with stacks.plain_arithmetic():
+            layout, method = self._own_geometry(stacks, sample)
+            patches = Patches(stacks.size, whole=not method.needs_patches)
+            planes = []
+            for plane in range(len(self.colors)):
+                planes.append(_Plane(patches, method.upsample, len(layout), stacks.home))
+                for number, middle in enumerate(patches.middles()):
+                    found = method.solve(
+                        Patch(stacks, sample, plane, patches.window(number), middle)
+                    )
+                    planes[-1].add(number, found)
+                    on_progress(1 / (len(patches.corners) * len(self.colors)))
+            return _joined(planes, layout)
+
+    def _own_geometry(self, stacks: Stacks, sample: int) -> tuple[LedLayout, Method]:
+        """Return the board as this field's pictures show it, and the method for that."""
+        layout = refined_layout(stacks, sample, self._layout)
+        if layout is self._layout:
+            return layout, self.method
+        return layout, self._type(layout, self.method.upsample, self._options)
+
+
+@dataclasses.dataclass
+class _Board:
+    """How one patch found the board to lie."""
+
+    rotation: float
+    scale: float
+
+
+class _Plane:
+    """One colour of a field, which is put together from its patches."""
+
+    def __init__(self, patches: Patches, upsample: int, channels: int, home: torch.device) -> None:
+        self._patches = patches
+        self._middle = int(np.hypot(*patches.middles().T).argmin())
+        self._fields = Mosaic(patches, upsample, torch.complex64, home)
+        self._qualities = Mosaic(patches, 1, torch.float32, home)
+        self.gains, self.background = torch.zeros(2, channels, device=home)
+        self.is_solved = np.zeros(channels, bool)
+        self.error = self.energy = 0.0
+        self.problems: list[str | None] = []
+        self.boards: list[_Board] = []
+
+    def add(self, number: int, found: Solution) -> None:
+        self._fields.add(number, found.field)
+        self._qualities.add(number, found.quality)
+        self._phase = found.phase
+        if number == self._middle:
+            self.pupil = found.pupil.to(self.gains.device)
+        channels, count = found.channels.tolist(), len(self._patches.corners)
+        self.is_solved[channels] = True
+        self.gains[channels] += found.gains.to(self.gains) / count
+        self.background[channels] += found.background.to(self.gains) / count
+        self.error, self.energy = self.error + found.error, self.energy + found.energy
+        self.problems.append(found.problem)
+        if found.quality.mean() >= LOW_QUALITY:
+            self.boards.append(_Board(found.rotation, found.board_scale))
+
+    def pictures(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the field, its phase and its quality."""
+        field, quality = self._fields.finished(), self._qualities.finished()
+        if self._phase is not None:
+            return field, self._phase.to(field.device), quality
+        field *= torch.exp(-1j * field.sum().angle())
+        return field, torch.as_tensor(unwrapped(field.cpu().numpy()), device=field.device), quality
+
+
+def _joined(planes: Sequence[_Plane], layout: LedLayout) -> SolvedField:
+    field, phase, qualities = map(
+        torch.stack, zip(*(one.pictures() for one in planes), strict=True)
+    )
+    gains, background = planes[0].gains * 0 + 1, planes[0].background * 0
+    for plane in planes:
+        channels = np.flatnonzero(plane.is_solved).tolist()
+        gains[channels], background[channels] = plane.gains[channels], plane.background[channels]
+    # A label is as good as its worst colour.
+    quality_map = qualities.amin(0)
+    has_diverged = any(DIVERGED in plane.problems for plane in planes)
+    is_blank = any(set(plane.problems) == {BLANK} for plane in planes)
+    if boards := [board for plane in planes for board in plane.boards]:
+        rotation = float(np.median([board.rotation for board in boards]))
+        scale = float(np.median([board.scale for board in boards]))
+        if rotation or scale != 1:
+            layout = layout.replace(
+                rotation=round((layout.rotation or 0) + rotation, 2) + 0.0,
+                board_scale=round((layout.board_scale or 1) * scale, 4),
+            )
+    return SolvedField(
+        field,
+        phase,
+        torch.stack([plane.pupil for plane in planes]),
+        gains,
+        background,
+        quality_map,
+        math.fsum(plane.error for plane in planes),
+        math.fsum(plane.energy for plane in planes),
+        Verdict(
+            float(quality_map.mean()), DIVERGED if has_diverged else BLANK if is_blank else None
+        ),
+        layout,
+    )
