@@ -15,10 +15,9 @@ from multiled.datasets._preparing.outdated_labels import (
 )
 from multiled.datasets._runtime.output_files import check_output
 from multiled.datasets._runtime.paths import PathLike, as_path
-from multiled.datasets._runtime.pictures import is_signed, picture_format, save_figure
+from multiled.datasets._runtime.pictures import check_picture, save_figure
 from multiled.datasets._store.history import new_step
 from multiled.datasets._store.input_store import InputStore
-from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry.alignment import alignment_of
 from multiled.transforms.optics import Calibration
@@ -131,7 +130,4 @@ def _check_outputs(source: Path, output: Path | None, plot: Path | None, force: 
     if output is not None:
         check_output(output, force, [source])
     if plot is not None:
-        picture_format(plot)
-        check_output(plot, force or is_signed(plot, _PLOT_SIGNATURE), [source])
-        if output is not None and plot.resolve() == output.resolve():
-            raise InputError(f"{plot} cannot be both the store and the plot. Name another for one.")
+        check_picture(plot, _PLOT_SIGNATURE, force, [source], output)

@@ -124,7 +124,9 @@ class LearnedIllumination(TrainableLayer):
             The weight that 255 stands for: `upper_bound`, or else the greatest of all patterns.
         """
         weights = self.weights.detach().cpu().double().numpy()
-        return export_patterns(Path(path).expanduser(), self.layout, weights, self.upper_bound)
+        # Path.expanduser raises for a name such as ~out.csv, which is no user's home.
+        file = Path(os.path.expanduser(path))  # noqa: PTH111
+        return export_patterns(file, self.layout, weights, self.upper_bound)
 
     def extra_repr(self) -> str:
         patterns, channels = self.raw_weights.shape
