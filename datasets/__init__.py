@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from multiled.datasets import _public_sets, _released_modules  # noqa: F401
 from multiled.datasets._data.batch import Batch
 from multiled.datasets._data.dataset import LedDataset
+from multiled.datasets._data.predict import predict
 from multiled.datasets._data.stitch import stitch
 from multiled.datasets._downloads.transfer import DownloadError
 from multiled.datasets._formats.file_array import UnusableFileError
@@ -56,6 +57,7 @@ __all__ = [
     "load_progress",
     "make_loaders",
     "merge",
+    "predict",
     "prepare",
     "reconstruct_store",
     "register_task",

@@ -51,6 +51,16 @@ class Pipeline:
         other.samples = samples
         return other
 
+    @property
+    def steps(self) -> Sequence[Step]:
+        return self._steps
+
+    def with_steps(self, steps: Sequence[Step]) -> Pipeline:
+        """Return a pipeline that makes samples by other steps. Its description stays this one's."""
+        other = copy.copy(self)
+        vars(other).update(_steps=list(steps))
+        return other
+
     def recipe(
         self, dtype: torch.dtype, extras: str | Sequence[str], fill_missing: float | None
     ) -> Recipe:

@@ -71,9 +71,15 @@ def _numbers(samples: Samples) -> Array:
     return samples.rows if samples.fields is None else samples.fields.of_sample.read()[samples.rows]
 
 
+def each_alone(samples: Samples, members: Array) -> list[Field]:
+    """Return some samples as fields of their own."""
+    tile, numbers, corner = samples.stacks.shape[2:], _numbers(samples), np.zeros((1, 2), np.int64)
+    return [Field(int(numbers[one]), np.array([one]), corner, tile) for one in members]
+
+
 def whole_pictures(samples: Samples) -> list[Field]:
     """Return each field whose tiles leave no gaps, and each other sample as a field of its own."""
-    tile, numbers = samples.stacks.shape[2:], _numbers(samples)
+    tile = samples.stacks.shape[2:]
 
     def has_no_gaps(field: Field) -> bool:
         starts = [np.unique(along) for along in field.corners.T]
@@ -81,16 +87,12 @@ def whole_pictures(samples: Samples) -> list[Field]:
         is_grid = len(np.unique(field.corners, axis=0)) == len(starts[0]) * len(starts[1])
         return is_grid and all(one.max() <= side for one, side in zip(steps, tile, strict=True))
 
-    def each_alone(members: Array) -> list[Field]:
-        corner = np.zeros((1, 2), np.int64)
-        return [Field(int(numbers[one]), np.array([one]), corner, tile) for one in members]
-
     if (fields := tiled_fields(samples)) is None:
-        return each_alone(np.arange(len(samples)))
+        return each_alone(samples, np.arange(len(samples)))
     return [
         picture
         for field in fields
-        for picture in ([field] if has_no_gaps(field) else each_alone(field.members))
+        for picture in ([field] if has_no_gaps(field) else each_alone(samples, field.members))
     ]
 
 

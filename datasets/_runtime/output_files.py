@@ -29,7 +29,7 @@ def check_output(path: Path, force: bool, inputs: Iterable[Path] = ()) -> None:
     if any(_is_part_of(real, one) for one in inputs):
         raise InputError(f"{path} is also an input, and is never overwritten. Name another output.")
     if not force:
-        raise _exists(path)
+        raise already_exists(path)
 
 
 def _is_part_of(file: Path, given: Path) -> bool:
@@ -63,7 +63,7 @@ def check_room(path: Path, size: int) -> None:
 def atomic_file(path: Path, force: bool) -> Iterator[BinaryIO]:
     """Yield a new hidden file that takes the name `path` once it is complete and on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name[:60]}.{secrets.token_hex(4)}.partial")
+    partial = _partial_name(path)
     try:
         with partial.open("x+b") as file:
             yield file
@@ -81,6 +81,35 @@ def atomic_file(path: Path, force: bool) -> Iterator[BinaryIO]:
         ) from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def atomic_folder(path: Path, force: bool) -> Iterator[Path]:
+    """Yield a new hidden folder that takes the name `path` once it is complete."""
+    partial = _partial_name(path)
+    older = partial.with_suffix(".replaced")
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        if path.exists():
+            if not force:
+                raise already_exists(path)
+            path.rename(older)  # no system replaces a folder that has files in one step
+        try:
+            partial.rename(path)
+        except OSError:
+            if older.exists():
+                older.rename(path)
+            raise
+        if older.is_symlink():
+            older.unlink()
+        shutil.rmtree(older, ignore_errors=True)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _partial_name(path: Path) -> Path:
+    return path.with_name(f".{path.name[:60]}.{secrets.token_hex(4)}.partial")
 
 
 def _replace(partial: Path, path: Path) -> None:
@@ -104,9 +133,9 @@ def _name_if_free(partial: Path, path: Path) -> None:
         os.link(partial, path)  # unlike a rename, it fails if a second writer came first
     except OSError:  # or the file system has no links
         if path.exists():
-            raise _exists(path) from None
+            raise already_exists(path) from None
         partial.rename(path)
 
 
-def _exists(path: Path) -> FileExistsError:
+def already_exists(path: Path) -> FileExistsError:
     return FileExistsError(f"{path} already exists. Pass {option('force', True)} to replace it.")

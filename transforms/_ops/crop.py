@@ -84,6 +84,9 @@ class _CropStep(Rearrange):
     stream: int | None  # None for the centre
     moves_only_pixels: ClassVar[bool] = True
 
+    def suits_whole_fields(self) -> bool:
+        return False
+
     def edit(self, plan: Plan, draws: Draws) -> Plan:
         slack = np.subtract(plan.size, self.size)
         if self.stream is None:

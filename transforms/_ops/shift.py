@@ -169,6 +169,9 @@ class _RandomShiftStep(Rearrange):
     reach: int
     stream: int
 
+    def suits_whole_fields(self) -> bool:
+        return False
+
     def edit(self, plan: Plan, draws: Draws) -> Plan:
         steps = [draws.below(2 * self.reach + 1, self.stream, axis) for axis in range(2)]
         return plan.take(self.board.neighbours(np.stack(steps, axis=1) - self.reach))

@@ -110,6 +110,9 @@ class _TurnStep(Rearrange):
     sources: Array  # (T, C): the channel that each output comes from, under each choice
     stream: int
 
+    def suits_whole_fields(self) -> bool:
+        return len(self.turns) == 1
+
     def edit(self, plan: Plan, draws: Draws) -> Plan:
         chosen = draws.below(len(self.turns), self.stream)
         return plan.take(self.sources[chosen]).turn(self.turns[chosen])

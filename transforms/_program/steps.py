@@ -26,6 +26,10 @@ class Step:
     def run(self, x: Tensor, y: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
         raise NotImplementedError
 
+    def suits_whole_fields(self) -> bool:
+        """Say no for a step that only cuts out or varies the samples that a model learns from."""
+        return True
+
 
 @dataclasses.dataclass(kw_only=True)
 class Rearrange(Step):

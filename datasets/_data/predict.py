@@ -1,0 +1,130 @@
+"""Runs a model over whole fields."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import overload
+
+import torch
+from torch import Tensor
+
+from multiled.datasets._data.dataset import LedDataset, pipeline_of
+from multiled.datasets._data.field_images import write_fields
+from multiled.datasets._data.tiled_model import TiledModel
+from multiled.datasets._data.whole_fields import WholeFields
+from multiled.datasets._runtime.paths import PathLike
+from multiled.datasets._runtime.progress import progress_bar, remark
+from multiled.transforms._base.errors import InputTypeError
+from multiled.transforms._base.messages import warn
+
+
+@overload
+def predict(
+    model: Callable[[Tensor], Tensor],
+    dataset: LedDataset,
+    *,
+    tile: int = 512,
+    overlap: int | None = None,
+    output: None = None,
+    progress: bool = True,
+) -> Tensor | list[Tensor]: ...
+@overload
+def predict(
+    model: Callable[[Tensor], Tensor],
+    dataset: LedDataset,
+    *,
+    tile: int = 512,
+    overlap: int | None = None,
+    output: PathLike,
+    names: Sequence[str] | None = None,
+    force: bool = False,
+    progress: bool = True,
+) -> Path: ...
+def predict(
+    model: Callable[[Tensor], Tensor],
+    dataset: LedDataset,
+    *,
+    tile: int = 512,
+    overlap: int | None = None,
+    output: PathLike | None = None,
+    names: Sequence[str] | None = None,
+    force: bool = False,
+    progress: bool = True,
+) -> Tensor | list[Tensor] | Path:
+    """Run a model over the whole fields that a data set's samples come from.
+
+    A field is joined from the stored tiles of all splits, and goes through the data set's
+    transforms. Crops, `RandomDihedral` and `RandomShift` are left out. The model then sees it in
+    tiles that overlap, and a warning says if they disagree where they meet.
+
+    Parameters
+    ----------
+    model : torch.nn.Module or function
+        From (B, C, H, W) to (B, ..., H, W), or to a whole multiple of that size. A module runs on
+        its own device in evaluation mode, and is left in the mode that it had.
+    dataset : LedDataset
+        With or without labels and tiles.
+    tile : int
+        The side of what the model is given at once, in pixels of the frames.
+    overlap : int, optional
+        The least number of pixels that neighbouring tiles share; by default a quarter of `tile`. It
+        must be twice as far as the model sees from a pixel.
+    output : path, optional
+        An ``.ome.tif`` or ``.ome.zarr``, to which each field is written as soon as it is done.
+    names : list of str, optional
+        The name of each plane in `output`; by default the label's, if it has as many planes.
+    force : bool
+        Replace `output` if it exists.
+    progress : bool
+        Show a progress bar.
+
+    Returns
+    -------
+    (fields, ..., H, W) tensor, list of tensors, or path
+        On the CPU, in the order of `stitch`, and a list if the fields differ in size. Each reaches
+        as far as its tiles do, with NaN in any gap between them. With `output`, that path.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import torch
+    >>> from multiled.datasets import get_dataset, import_data, predict
+    >>> np.save("field.npy", np.arange(1, 129).reshape(2, 8, 8))
+    >>> _ = import_data("field.npy", "tiles.h5", tile=4, progress=False)
+    >>> model = torch.nn.Conv2d(2, 3, 3, padding="same")
+    >>> tuple(predict(model, get_dataset("tiles.h5", split="val"), progress=False).shape)
+    (1, 3, 8, 8)
+    """
+    if not callable(model):
+        raise InputTypeError(f"predict takes the model first, got {type(model).__name__}")
+    pipeline, tiled = pipeline_of(dataset), TiledModel(model, tile, overlap)
+    fields = WholeFields(pipeline)
+    fields.warn_of_functions()
+    if fields.leaves_steps_out:
+        remark("predict leaves out the data set's crops, and its random flips and shifts", progress)
+    stacks = pipeline.samples.stacks
+    sizes = [math.prod(one.size) * stacks.shape[1] * stacks.dtype.itemsize for one in fields.fields]
+
+    def predicted(number: int) -> Tensor:
+        field = fields.fields[number]
+        whole = fields.read(field)
+        if whole.gaps is not None:
+            warn(
+                f"The tiles of {fields.name(field)} leave gaps, where the model sees zeros and the "
+                "prediction is NaN. To avoid that, import with a stride of at most the tile."
+            )
+        with tiled.evaluating():
+            return whole.blanked(
+                tiled.run(whole.x, lambda share: bar.update(share * sizes[number]))
+            )
+
+    # A little over the sum, which the shares' rounding could otherwise pass.
+    with progress_bar(sum(sizes) + 1, "predict", progress) as bar:
+        pictures: Iterator[Tensor] = map(predicted, range(len(fields)))
+        if output is not None:
+            label_planes = pipeline.samples.label_planes
+            return write_fields(pictures, fields, output, names, label_planes, force)
+        found = list(pictures)
+    return torch.stack(found) if len({one.shape for one in found}) == 1 else found
