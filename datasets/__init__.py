@@ -22,6 +22,8 @@ from multiled.datasets._preparing.simulation.simulate import simulate
 from multiled.datasets._reports.demo import demo
 from multiled.datasets._reports.info import info
 from multiled.datasets._reports.show import show
+from multiled.datasets._scoring.evaluate import evaluate
+from multiled.datasets._scoring.evaluation import Evaluation
 from multiled.datasets._store.reader import DamagedStoreError
 from multiled.datasets._store.verify import verify
 from multiled.datasets._tasks import registry as _registry
@@ -39,6 +41,7 @@ __all__ = [
     "Batch",
     "DamagedStoreError",
     "DownloadError",
+    "Evaluation",
     "InputError",
     "LedDataModule",
     "LedDataset",
@@ -49,6 +52,7 @@ __all__ = [
     "calibrate_store",
     "demo",
     "download",
+    "evaluate",
     "get_dataset",
     "get_train_val_loader",
     "import_data",

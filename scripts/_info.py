@@ -39,6 +39,12 @@ def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
         "simulated data, not measurements" if facts["simulated"] else facts["origin"]["kind"],
     )
     yield "samples", f"{facts['samples']}: {pairs(facts['splits'])}"
+    at_level = f" at level {facts['level']}" if facts["level"] else ""
+    for split, fingerprint in facts["fingerprints"].items():
+        if fingerprint:
+            yield split, f"fingerprint {fingerprint}{at_level}"
+        elif facts["splits"][split]:
+            yield split, "too large to read for a fingerprint; after multiled prepare it is shown"
     if facts["fields"]:
         sizes = (f"{one['count']} of {tuple(one['size'])}" for one in facts["fields"])
         yield "fields", ", ".join(sizes)

@@ -19,6 +19,7 @@ from multiled.scripts import (
     _calibrate,
     _demo,
     _download,
+    _evaluate,
     _explore,
     _import,
     _info,
@@ -123,6 +124,7 @@ for _module in (
     _info,
     _show,
     _explore,
+    _evaluate,
     _verify,
 ):
     _add_command(_module.__name__.rpartition("._")[2], _module.command)

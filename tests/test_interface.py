@@ -24,7 +24,7 @@ PUBLIC = {
     for name in module.__all__
 }
 # These are made for the user, and list their attributes.
-NOT_CALLED = {"LedLayout", "Calibration", "Reconstruction"}
+NOT_CALLED = {"LedLayout", "Calibration", "Evaluation", "Reconstruction"}
 
 
 def named_parameters(function):

@@ -15,6 +15,7 @@ from torch.utils.data import ConcatDataset, Dataset, Subset
 
 from multiled.datasets._data.collating import Collator, UnreadSamples, collated
 from multiled.datasets._data.fetching import HiddenFromWrappers
+from multiled.datasets._data.fingerprint import fingerprint_of
 from multiled.datasets._data.labels import Labels, as_columns, column_values
 from multiled.datasets._data.pipeline import Pipeline
 from multiled.datasets._data.sample_plot import plot_sample
@@ -141,6 +142,14 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
     def simulated(self) -> bool:
         """Whether the data comes from the simulator."""
         return self._pipeline.samples.simulated
+
+    @property
+    def fingerprint(self) -> str:
+        """A short text that is the same wherever the values, labels, order and transforms are.
+
+        A store's comes from its checksums. Any other data is read for it.
+        """
+        return fingerprint_of(self._pipeline)
 
     def __len__(self) -> int:
         return len(self._pipeline.samples)

@@ -38,6 +38,10 @@ class Samples:
     group: str | None = None
     # Further such columns, which earlier steps or other parts of a merged store were split by.
     other_groups: tuple[str, ...] = ()
+    # The column that the user named for drawing the splits, if any.
+    drawn_by: str | None = None
+    # How many values the labels were quantised to, if the task has levels.
+    level: int | None = None
     class_names: tuple[str, ...] | None = None
     # What each plane of an image label is, if that is recorded.
     label_planes: Sequence[str] | None = None

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
+import xxhash
 
 from multiled.datasets._engine.conversions import TRANSFER_TYPES, to_half
 from multiled.datasets._formats.python_arrays import MemoryArray, as_stored_array
@@ -13,11 +14,28 @@ from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputTypeError
 
 
+def stored_bytes(values: Array) -> memoryview:
+    """Return what a checksum is taken of: the values in C order, little-endian."""
+    little = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
+    return little.reshape(-1).view(np.uint8).data
+
+
+def checksum(values: Array) -> int:
+    return xxhash.xxh3_64_intdigest(stored_bytes(values))
+
+
+class Checksums(Protocol):
+    def take(self, rows: Array) -> Array:
+        """Return the `checksum` of each of some rows of a source, without reading them."""
+
+
 class Source:
     """An array whose first axis is the samples, in whatever memory order it is stored.
 
     Its values are rounded to float16 if `rounds`, and then divided by `divisor`.
     """
+
+    checksums: Checksums | None = None  # a store has them
 
     def __init__(self, array: Any, name: object, rounds: bool = False, divisor: float = 1) -> None:
         self.name, self.rounds, self.divisor = str(name), rounds, divisor
@@ -34,11 +52,17 @@ class Source:
     def in_memory(self) -> bool:
         return self.array.memory is not None and self.array.file is None
 
+    @property
+    def is_from_file(self) -> bool:
+        """Whether its values are those of a mapped file, or of our own copy of one."""
+        return self._pickled_array.file is not None
+
     def __len__(self) -> int:
         return self.shape[0]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Source, (self._pickled_array, self.name, self.rounds, self.divisor)
+        arguments = self._pickled_array, self.name, self.rounds, self.divisor
+        return Source, arguments, {"checksums": self.checksums}
 
     def copied_to(self, memory: Array) -> Source:
         """Return this source with its rounded values in `memory`."""
@@ -68,5 +92,6 @@ class _CopiedSource(Source):
     def __init__(self, original: Source, memory: Array) -> None:
         name = original.name
         super().__init__(MemoryArray(memory, name), name, original.rounds, original.divisor)
+        self.checksums = original.checksums
         if original.array.file is not None:  # it travels as its file, which gives the same values
             self._pickled_array = original.array

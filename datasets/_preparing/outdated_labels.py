@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from multiled.datasets._data.field_table import NOT_KNOWN, FieldTable
-from multiled.datasets._store.history import Step, as_plain
+from multiled.datasets._store.history import Step, as_plain, first_steps
 from multiled.transforms._geometry.layout import LedLayout
 
 # With another of these, a solver finds quite another phase, such as the opposite one.
@@ -34,16 +34,9 @@ def outdated_labels(
         for number in np.unique(fields.column("labelled_by")).tolist()
         if number != NOT_KNOWN and history[number]["step"] == "reconstruct"
     }
-    # A merged store has its parts' steps in turn. These are the first steps of the unmerged parts.
-    starts = [0]
-    for number, step in enumerate(history):
-        replaced = step["results"].get("replaced")
-        if step["step"] == "merge":
-            del starts[max(1, len(starts) - len(step["inputs"]) + 1) :]
-        elif step["step"] not in ("calibrate", "reconstruct"):
-            starts.append(number)
-        elif isinstance(replaced, dict):
-            for solve in solved_with.keys() & range(starts[-1], number):
+    for number, (step, first) in enumerate(zip(history, first_steps(history), strict=True)):
+        if isinstance(replaced := step["results"].get("replaced"), dict):
+            for solve in solved_with.keys() & range(first, number):
                 solved_with[solve] = replaced | solved_with[solve]
     return [_differing(values, layout) for values in solved_with.values()]
 

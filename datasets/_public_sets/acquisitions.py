@@ -18,8 +18,10 @@ from multiled.datasets._runtime.progress import size_text
 from multiled.datasets._runtime.ranks import working_alone
 from multiled.datasets._tasks.locate import store_path
 from multiled.datasets._tasks.task import Offer, Task, how_to_download
+from multiled.transforms.optics._solver import METHODS
 
 _CAVEAT = "reconstructed labels; one field, split by region"
+_CALIBRATED = "calibrated.h5"
 
 
 @dataclasses.dataclass(eq=False)
@@ -50,10 +52,24 @@ class Acquisition(Task):
     def may_have_data(self, root: Path) -> bool:
         return False
 
+    def why_outdated(self, history: Sequence[Mapping[str, Any]]) -> str | None:
+        # A store that a user has made under this name is not ours to replace.
+        if (
+            [step["step"] for step in history] != ["import", "calibrate", "reconstruct"]
+            or set(history[0]["inputs"]) != {Path(file.path).name for file in self.files}
+            or history[-1]["inputs"] != [_CALIBRATED]
+        ):
+            return None
+        made_by = history[-1]["method_version"]
+        present = METHODS[self.reconstructing.get("method", "fpm")].version
+        if made_by >= present:
+            return None
+        return f"has labels from version {made_by} of the solver, which is now at {present}"
+
     def download(self, root: Path, progress: bool, **options: Any) -> None:
         sources = fetch_all(self.files, root / self.name, progress)
         with tempfile.TemporaryDirectory(prefix=".", dir=root) as folder, working_alone():
-            raw, calibrated = Path(folder) / "raw.h5", Path(folder) / "calibrated.h5"
+            raw, calibrated = Path(folder) / "raw.h5", Path(folder) / _CALIBRATED
             import_data(sources, raw, progress=False, **self.importing)
             calibrate_store(raw, calibrated, progress=False)
             output = store_path(self.name, root)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import warnings
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from multiled.datasets._data import findings
+from multiled.datasets._data.fingerprint import fingerprint_of
 from multiled.datasets._data.samples import Samples
 from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._tasks.locate import data_root, locate
@@ -18,12 +20,14 @@ from multiled.transforms._program.spec import NO_LABEL
 
 # Larger values stall training with the usual initial weights and learning rates.
 _LARGEST_WITHOUT_SCALE = 10
+# Data that is no store is read for its fingerprint, which a summary does only if that is quick.
+_MOST_BYTES_TO_READ = 2**28
 
 
 def info(
     task: PathLike, root: PathLike | None = None, *, target: str | None = None
 ) -> dict[str, Any]:
-    """Say what a task or a store holds. It reads little of the stacks.
+    """Say what a task or a store holds. It reads little of the stacks, unless they are small.
 
     Parameters
     ----------
@@ -41,6 +45,8 @@ def info(
         ``range`` is that of `x` before any scale, and ``suggested_scale`` brings large values to 1.
         Unless ``range_is_exact``, both come from a few samples. ``history`` lists the steps
         that made a store, and ``findings`` what the import found wrong with its frames.
+        ``fingerprints`` has each split's, at the default ``level``. It is None for a split of over
+        256 MiB that is not in a store.
 
     Examples
     --------
@@ -53,7 +59,8 @@ def info(
     levels = found.levels(data_root(root))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SimulatedDataWarning)  # the result says so
-        data = TaskData(found, root, level=levels[0] if levels else None, target=target)
+        level = found.default_level if found.default_level in levels else min(levels, default=None)
+        data = TaskData(found, root, level=level, target=target, storage="mmap")
     contents = data.contents
     origin = dict(contents.origin)
     splits = {split: data.splits[split] for split in data.splits}
@@ -75,6 +82,7 @@ def info(
         "simulated": shown.simulated,
         "samples": len(data.all_samples) if data.all_samples else sum(map(len, splits.values())),
         "splits": {split: len(samples) for split, samples in splits.items()},
+        "fingerprints": {split: _fingerprint(data, split) for split in splits},
         "shape": list(shown.stacks.shape[1:]),
         "num_leds": len(layout),
         "dtype": str(shown.stacks.dtype),
@@ -86,6 +94,7 @@ def info(
         "label_shape": None if labels.kind == NO_LABEL else list(labels.shape),
         "label_planes": shown.label_planes,
         "levels": levels,
+        "level": level,
         "class_counts": None if classes is None else _counts(classes),
         "class_names": shown.class_names and list(shown.class_names),
         "columns": list(shown.columns),
@@ -104,6 +113,17 @@ def info(
         "origin": origin,
         "history": list(contents.history),
     }
+
+
+def _fingerprint(data: TaskData, split: str) -> str | None:
+    samples = data.splits[split]
+    unread = [one for one in (samples.stacks, samples.labels.source) if one.checksums is None]
+    row_bytes = sum(math.prod(one.shape[1:]) * one.array.dtype.itemsize for one in unread)
+    if not len(samples) or (
+        samples.stacks in unread and row_bytes * len(samples) > _MOST_BYTES_TO_READ
+    ):
+        return None
+    return data.dataset(split).fingerprint if samples.own_transforms else fingerprint_of(samples)
 
 
 def _field_sizes(samples: Samples) -> list[dict[str, Any]] | None:

@@ -10,6 +10,8 @@ from urllib.parse import quote
 import numpy as np
 import xxhash
 
+from multiled.datasets._engine.source import checksum as checksum
+from multiled.datasets._engine.source import stored_bytes as stored_bytes
 from multiled.transforms._base.arrays import Array
 
 FORMAT = "multiled"
@@ -42,16 +44,6 @@ def field_column_path(name: str) -> str:
 def checksums_path(path: str) -> str:
     """Return where the per-sample checksums of the stacks, or of labels, are."""
     return f"checksums/{path}"
-
-
-def stored_bytes(values: Array) -> memoryview:
-    """Return what a checksum is taken of: the values in C order, little-endian."""
-    little = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
-    return little.reshape(-1).view(np.uint8).data
-
-
-def checksum(values: Array) -> int:
-    return xxhash.xxh3_64_intdigest(stored_bytes(values))
 
 
 class RowChecksums:

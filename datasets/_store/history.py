@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib.metadata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -40,6 +40,21 @@ def new_step(
         method_version=method_version,
         multiled_version=_installed_version(),
     )
+
+
+def first_steps(history: Sequence[Step]) -> list[int]:
+    """Return for each step the number of the first step that went into its store.
+
+    A merged store has its parts' steps in turn, so a step need not follow from all before it.
+    """
+    firsts, unmerged = [], [0]
+    for number, step in enumerate(history):
+        if step["step"] == "merge":
+            del unmerged[max(1, len(unmerged) - len(step["inputs"]) + 1) :]
+        elif step["step"] not in ("calibrate", "reconstruct"):
+            unmerged.append(number)
+        firsts.append(unmerged[-1])
+    return firsts
 
 
 def as_plain(value: Any) -> Any:

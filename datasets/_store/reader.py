@@ -20,6 +20,7 @@ from multiled.datasets._formats.mapping import FileStamp
 from multiled.datasets._runtime.paths import existing_file
 from multiled.datasets._store import format as store_format
 from multiled.datasets._store.older_versions import upgraded_fields, upgraded_metadata
+from multiled.datasets._store.reconstructed_labels import LabelChecksums
 from multiled.datasets._store.schema import Metadata
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError
@@ -175,6 +176,15 @@ class Store:
                 }
                 self.fields = FieldTable(source(store_format.SAMPLE_FIELDS), columns)
                 self._check_fields()
+            for key, array in self.arrays.items():
+                array.checksums = self.checksums[key]
+                if key != store_format.STACKS and "labelled_by" in self.fields.columns:
+                    array.checksums = LabelChecksums(
+                        self.checksums[key],
+                        self.checksums[store_format.STACKS],
+                        self.fields,
+                        metadata,
+                    )
 
     def _check_samples(self) -> None:
         count, channels, _, _ = self._stacks.shape
@@ -219,7 +229,8 @@ class Store:
 
     def samples(self, level: int | None) -> Samples:
         """Return all samples, with the labels of a level."""
-        labels = self.arrays.get(store_format.labels_path(self._chosen_level(level)))
+        level = self._chosen_level(level)
+        labels = self.arrays.get(store_format.labels_path(level))
         metadata, names = self.metadata, self.metadata.class_names
         return Samples.of(
             self._stacks,
@@ -233,6 +244,7 @@ class Store:
             label_planes=metadata.label_planes,
             other_groups=tuple(metadata.other_groups),
             fields=self.fields,
+            level=level,
         )
 
     def samples_of_any_level(self) -> Samples:

@@ -12,11 +12,17 @@ from multiled.datasets._store.reader import Store
 from multiled.datasets._tasks.locate import data_root, locate, store_path
 from multiled.datasets._tasks.options import take
 from multiled.datasets._tasks.registry import find_task, require_task
+from multiled.datasets._tasks.stores import warn_if_outdated
 from multiled.datasets._tasks.task import Task, check_options
 
 
 def download(
-    task: str, root: PathLike | None = None, *, target: str | None = None, progress: bool = True
+    task: str,
+    root: PathLike | None = None,
+    *,
+    target: str | None = None,
+    renew: bool = False,
+    progress: bool = True,
 ) -> Path:
     """Fetch a public task and make it ready to load, unless it is here.
 
@@ -31,6 +37,8 @@ def download(
         The data's folder; else ``$MULTILED_DATA``, else ``./data``.
     target : str, optional
         Which labels, of a public set that has several.
+    renew : bool
+        Replace the task's store if an older solver made its labels.
     progress : bool
         Show progress bars.
 
@@ -56,16 +64,28 @@ def download(
     found, root = require_task(task), data_root(root)
     options = {} if target is None else {"target": target}
     check_options(found, options)
-    if is_here(found, root, **options):
-        return root
+    if not renew and (store := store_path(found.name, root)).is_file() and found.offer:
+        warn_if_outdated(Store(store))
+    _fetch(found, root, progress, renew, options)
+    return root
+
+
+def _fetch(found: Task, root: Path, progress: bool, renew: bool, options: dict[str, Any]) -> None:
+    def is_ready() -> bool:
+        path = store_path(found.store_name(**options), root)
+        if renew and path.is_file() and found.why_outdated(Store(path).metadata.history):
+            return False
+        return is_here(found, root, **options)
+
+    if is_ready():
+        return
     if found.offer is None:
         raise FileNotFoundError(f"We know of no public copy of {found}, so it cannot be downloaded")
     with only_one_at_a_time(root, found.name):
-        if not is_here(found, root, **options):
+        if not is_ready():
             size, licence, credit = found.offer
             print(f"{found.name}: {size}; licence: {licence}; credit: {credit}", file=sys.stderr)
             found.download(root, progress, **options)
-    return root
 
 
 def is_here(task: Task, root: Path, **options: Any) -> bool:
@@ -82,5 +102,6 @@ def located(name: PathLike, root: PathLike | None, options: dict[str, Any]) -> T
         return locate(name, root)
     if take(options, ["download"], task).get("download") and task is not None:
         target = options.get("target") if task.takes("target") else None
-        download(task.name, root, target=target, progress=options.get("progress", True))
+        chosen = {} if target is None else {"target": target}
+        _fetch(task, data_root(root), options.get("progress", True), False, chosen)
     return locate(name, root)

@@ -69,6 +69,7 @@ class _SplitFiles(Mapping[str, Samples]):
             Source(map_stacks(stacks, ("N", len(LAYOUT), "H", "W")), stacks, rounds=True),
             Labels(Source(map_npy(labels), labels, rounds=True), "image"),
             LAYOUT,
+            level=level,
         )
 
 

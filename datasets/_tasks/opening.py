@@ -80,6 +80,7 @@ class TaskData:
         self._scale = None if scale is None else positive_number("scale", scale)
         self._storage, self._progress = one_of("storage", storage, STORAGES), progress
         rule = SplitRule(**take(options, SplitOptions.__annotations__, task))
+        self._drawn_by = rule.group
         least = take(options, {"min_quality"}, task).get("min_quality")
         self._quality = None if least is None else QualityFilter(least, task.name)
 
@@ -149,7 +150,8 @@ class TaskData:
             layout = with_names(given, {**layout.named, **given.named})
         if self._led_order is not None:
             layout = with_order(layout, self._led_order)
-        return samples.replace(layout=layout, scale=self._scale or samples.scale)
+        scale, drawn_by = self._scale or samples.scale, self._drawn_by or samples.drawn_by
+        return samples.replace(layout=layout, scale=scale, drawn_by=drawn_by)
 
     def dataset(self, split: str) -> LedDataset:
         """Return the split that a user names."""

@@ -107,8 +107,12 @@ def installed_task(name: object) -> Task | None:
         ) from error
 
 
+def public_set(name: object) -> Task | None:
+    return _PUBLIC_SETS.get(_key(name))
+
+
 def find_task(name: object) -> Task | None:
-    return registered_task(name) or installed_task(name) or _PUBLIC_SETS.get(_key(name))
+    return registered_task(name) or installed_task(name) or public_set(name)
 
 
 def require_task(name: object) -> Task:

@@ -8,8 +8,21 @@ from typing import Any
 from multiled.datasets._data.samples import Samples, TaskContents
 from multiled.datasets._store.provenance import check_sources
 from multiled.datasets._store.reader import Store
-from multiled.datasets._tasks.registry import registered_task
+from multiled.datasets._tasks.registry import public_set, registered_task
 from multiled.datasets._tasks.task import Task, open_task
+from multiled.transforms._base.messages import warn
+from multiled.transforms._base.option_names import flag
+
+
+def warn_if_outdated(store: Store) -> None:
+    """Warn if this is a downloaded task's store, and a download would now give other labels."""
+    task = public_set(store.path.stem)
+    if task is not None and (reason := task.why_outdated(store.metadata.history)):
+        warn(
+            f"{store.path} {reason}, so its scores cannot be compared with those on today's "
+            f"labels. To replace it, run: multiled download {task.name} --renew "
+            f"{flag('root', store.path.parent)}"
+        )
 
 
 class StoreTask(Task):
@@ -20,6 +33,7 @@ class StoreTask(Task):
 
     def __init__(self, name: str, store: Store) -> None:
         self.name, self._store = name, store
+        self.default_level = store.origin.get("default_level")
 
     def __str__(self) -> str:
         return str(self._store.path)
@@ -32,6 +46,7 @@ class StoreTask(Task):
         if origin["kind"] == "prepared":
             task = registered_task(origin["task"])
             check_sources(path, origin["sources"], task.source_files(path.parent) if task else [])
+        warn_if_outdated(self._store)
         return self._store.contents(options.get("level"))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -75,6 +75,10 @@ class Task(abc.ABC):
     def download(self, root: Path, progress: bool, **options: Any) -> None:
         """Fetch whatever `open` lacks. It is called under a lock, if the task has an `offer`."""
         raise NotImplementedError
+
+    def why_outdated(self, history: Sequence[Mapping[str, Any]]) -> str | None:
+        """Say why `download` would now make other labels than those of a store that it made."""
+        return None
 
     def takes(self, option: str) -> bool:
         return self.options is None or option in self.options

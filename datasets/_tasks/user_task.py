@@ -44,22 +44,24 @@ class UserTask(Task):
         return list(self._levels)
 
     def open(self, root: Path, **options: Any) -> TaskContents:
-        if self._levels and options.get("level", self.default_level) not in self._levels:
+        level = options.get("level", self.default_level) if self._levels else None
+        if self._levels and level not in self._levels:
             raise InputError(
                 f"The task {self.name!r} has no labels at level {options['level']}. "
                 f"Pass one of its levels: {', '.join(map(str, self._levels))}."
             )
         result = self._function(root, **options)
         if not isinstance(result, Mapping):
-            return TaskContents(_samples(result), {})
+            return TaskContents(_samples(result, level), {})
         if not result:
             raise InputError(f"The task {self.name!r} returned no split")
         what = f"a split of {self}"
         return TaskContents(
-            None, {one_of(what, one, SPLITS): _samples(result[one]) for one in result}
+            None, {one_of(what, one, SPLITS): _samples(result[one], level) for one in result}
         )
 
 
-def _samples(dataset: LedDataset) -> Samples:
+def _samples(dataset: LedDataset, level: int | None) -> Samples:
     pipeline = pipeline_of(dataset)
-    return pipeline.samples.replace(own_transforms=pipeline.transforms)
+    level = level or pipeline.samples.level
+    return pipeline.samples.replace(own_transforms=pipeline.transforms, level=level)

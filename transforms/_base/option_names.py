@@ -48,18 +48,18 @@ def in_python(advice: str, in_command: str = "") -> str:
 
 def option(name: str, value: object = None) -> str:
     """Name an option, as ``tile=`` or ``--tile``; with a value, as ``tile=32`` or ``--tile 32``."""
-    named = _as_flag(name, value) if _has_flag(name) else _as_argument(name, value)
+    named = flag(name, value) if _has_flag(name) else _as_argument(name, value)
     return named + _origin(name, value)
 
 
 def option_of_another_command(name: str, value: object = None) -> str:
     """Name an option that the running command may lack, as in advice to import again."""
-    return _as_argument(name, value) if _arguments_with_flags is None else _as_flag(name, value)
+    return _as_argument(name, value) if _arguments_with_flags is None else flag(name, value)
 
 
 def subject(name: str) -> str:
     """Name the option that a sentence is about, as ``val_fraction`` or ``--val-fraction``."""
-    return (_as_flag(name, None) if _has_flag(name) else name) + _origin(name, None)
+    return (flag(name, None) if _has_flag(name) else name) + _origin(name, None)
 
 
 def _origin(name: str, value: object) -> str:
@@ -83,9 +83,10 @@ def _as_argument(name: str, value: object) -> str:
     return f"{name}=r'{value}'" if "\\" in value else f"{name}={value!r}"
 
 
-def _as_flag(name: str, value: object) -> str:
-    flag = f"--{name.replace('_', '-')}"
+def flag(name: str, value: object) -> str:
+    """Name an option as a flag also in Python, as within a command to run."""
+    named = f"--{name.replace('_', '-')}"
     if value is None or value is True:
-        return flag
+        return named
     # Double quotes are the only ones that cmd knows.
-    return f"{flag} {value}" if re.fullmatch(r"[\w.,-]+", str(value)) else f'{flag} "{value}"'
+    return f"{named} {value}" if re.fullmatch(r"[\w.,-]+", str(value)) else f'{named} "{value}"'

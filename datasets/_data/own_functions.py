@@ -1,0 +1,85 @@
+"""What a user's own transform consists of, as far as that can be seen without running it."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import inspect
+import types
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+_MOST_DEPTH = 12
+
+
+def function_content(function: Any) -> Any:
+    """Return plain data of a callable's code, and of the values that it refers to.
+
+    Its name, its file and its address play no part. What it calls from other modules counts by
+    name, since a library's code has no end.
+    """
+    called = function.func if isinstance(function, functools.partial) else function
+    return _Reader(getattr(called, "__module__", None)).content(function, 0)
+
+
+class _Reader:
+    def __init__(self, module: str | None) -> None:
+        self._module = module
+        self._open: set[int] = set()
+
+    def content(self, value: Any, depth: int) -> Any:
+        if id(value) in self._open or depth > _MOST_DEPTH:
+            return "..."
+        self._open.add(id(value))
+        try:
+            own, parts = self._taken_apart(value)
+            return [own, *(self.content(part, depth + 1) for part in parts)]
+        finally:
+            self._open.remove(id(value))
+
+    def _taken_apart(self, value: Any) -> tuple[str, list[Any]]:
+        """Return a text for the value itself, and the other values that it holds."""
+        if isinstance(value, torch.Tensor):
+            value = value.detach().cpu()
+            value = (value.double() if value.is_floating_point() else value).numpy()
+        if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
+            return f"{value.dtype} {value.shape} {hashlib.sha256(value.tobytes()).hexdigest()}", []
+        if isinstance(value, list | tuple | np.ndarray):
+            return "list", list(value)
+        if isinstance(value, set | frozenset):
+            return "set", sorted(value, key=repr)
+        if isinstance(value, Mapping):
+            return "mapping", list(value.items())
+        if isinstance(value, functools.partial):
+            return "partial", [value.func, value.args, value.keywords]
+        if isinstance(value, types.MethodType):
+            return "method", [value.__func__, value.__self__]
+        if isinstance(value, types.CodeType):
+            return value.co_code.hex(), [value.co_consts, value.co_names]
+        is_own = getattr(value, "__module__", None) == self._module
+        if isinstance(value, types.FunctionType) and is_own:
+            used = {
+                n: value.__globals__[n] for n in _names(value.__code__) if n in value.__globals__
+            }
+            enclosed = inspect.getclosurevars(value).nonlocals
+            return "function", [
+                value.__code__,
+                value.__defaults__,
+                value.__kwdefaults__,
+                enclosed,
+                used,
+            ]
+        if inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value):
+            return f"{getattr(value, '__module__', '')}.{value.__name__}", []
+        if hasattr(value, "__dict__"):
+            methods = filter(inspect.isfunction, vars(type(value)).values()) if is_own else ()
+            return type(value).__qualname__, [vars(value), *methods]
+        return type(value).__qualname__ if " at 0x" in (text := repr(value)) else text, []
+
+
+def _names(code: types.CodeType) -> list[str]:
+    nested = (one for one in code.co_consts if isinstance(one, types.CodeType))
+    return [*code.co_names, *(name for one in nested for name in _names(one))]

@@ -1,0 +1,401 @@
+"""The scores, against scikit-learn and scikit-image."""
+
+import json
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch
+from pytest import approx
+from scipy import special, stats
+from skimage import metrics as images
+from sklearn import metrics
+from support import counts, items, noise
+from torch.utils.data import ConcatDataset, Subset
+
+from multiled.datasets import (
+    InputError,
+    LedDataset,
+    Loader,
+    evaluate,
+    get_dataset,
+    import_data,
+    merge,
+    predict,
+    register_task,
+    simulate,
+    stitch,
+)
+from multiled.transforms import (
+    CenterCrop,
+    DetectorNoise,
+    Flip,
+    LedLayout,
+    Normalize,
+    Quantize,
+    RandomCrop,
+)
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*holds simulated data")
+
+
+def labelled(y, kind=None, size=(2, 2), **options):
+    return LedDataset(np.ones((len(y), 1, *size)), y, label_kind=kind, **options)
+
+
+def pictured(y, kind="image", **options):
+    return labelled(y, kind, y.shape[-2:], **options)
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape)
+
+
+def quick(predictions, dataset, **options):
+    return evaluate(predictions, dataset, intervals=False, **options)
+
+
+def image_scores(found, label):
+    """Of (N, H, W) planes."""
+    found, label = found.astype(float), label.astype(float)
+    span = np.ptp(label)
+    pairs = zip(label, found, strict=True)
+    return {
+        "rmse": images.mean_squared_error(label, found) ** 0.5,
+        "psnr": images.peak_signal_noise_ratio(label, found, data_range=span),
+        "ssim": np.mean([images.structural_similarity(*pair, data_range=span) for pair in pairs]),
+        "correlation": stats.pearsonr(label.ravel(), found.ravel())[0],
+    }
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_classes(classes):
+    y = np.random.default_rng(1).choice(classes, 60, p=special.softmax(np.arange(classes) / 2))
+    logits = (normal(60, classes) + np.eye(classes)[y]).round()  # with ties
+    logits[:, 0] += 0.25
+    shares, best, dataset = special.softmax(logits, axis=1).round(9), logits.argmax(1), labelled(y)
+    expected = {
+        "accuracy": metrics.accuracy_score(y, best),
+        "balanced_accuracy": metrics.balanced_accuracy_score(y, best),
+    }
+    assert dict(quick(best, dataset)) == dict(quick(best.tolist(), dataset)) == approx(expected)
+    auc = metrics.roc_auc_score(y, shares[:, 1] if classes == 2 else shares, multi_class="ovr")
+    forms = [shares, list(shares), np.array_split(shares, 7), iter(torch.tensor(shares).split(1))]
+    if classes == 2:
+        forms += [shares[:, 1], logits[:, 1:] - logits[:, :1]]
+    for form in forms:
+        scores = quick(form, dataset)
+        assert dict(scores) == approx({**expected, "auc": auc})
+        assert scores.confusion.tolist() == metrics.confusion_matrix(y, best).tolist()
+
+
+def test_logits_rank_as_their_probabilities_do_however_confident():
+    y = np.arange(90) % 3
+    logits = normal(90, 3) + np.eye(3)[y]
+    auc = metrics.roc_auc_score(y, special.softmax(logits, axis=1), multi_class="ovr")
+    shifted = torch.tensor(logits + 5 * normal(90, 1, seed=1), requires_grad=True)
+    assert quick(shifted, labelled(y))["auc"] == approx(auc)
+    assert quick([[0, 50], [0, 60], [0, 70]], labelled([0, 1, 1]))["auc"] == 1
+
+
+def test_a_class_that_the_split_lacks_is_left_out_of_the_means():
+    val = labelled([0, 1, 2, 2, 0]).subset([0, 2, 3, 4])
+    scores = quick([[0.8, 0.1, 0.1], [0.1, 0.6, 0.3], [0, 0, 1], [0.5, 0.1, 0.4]], val)
+    assert dict(scores) == approx({"accuracy": 0.75, "balanced_accuracy": 0.75, "auc": 0.875})
+    assert scores.confusion.tolist() == [[2, 0, 0], [0, 0, 0], [0, 1, 1]]
+    assert np.isnan(quick([0.2, 0.7], labelled([0, 0, 1]).subset([0, 1]))["auc"])
+
+
+def test_values_leave_out_missing_markers():
+    y = 1e9 + normal(50, 2)
+    found = y + normal(50, 2, seed=1)
+    y[:20, 1] = np.nan
+    scores = quick(np.array_split(found, 5), labelled(y, "value"))
+    for marker, known in enumerate([slice(None), slice(20, None)]):
+        pair = y[known, marker], found[known, marker]
+        assert scores[f"mae/{marker}"] == approx(metrics.mean_absolute_error(*pair))
+        assert scores[f"rmse/{marker}"] == approx(metrics.root_mean_squared_error(*pair))
+        assert scores[f"correlation/{marker}"] == approx(stats.pearsonr(*pair)[0])
+    assert scores["mae"] == approx((scores["mae/0"] + scores["mae/1"]) / 2)
+    assert "20 in all" in str(scores)
+    constant = quick(np.full((3, 1), 0.1), labelled([0.5, 0.2, 0.1]))
+    assert list(constant) == ["mae", "rmse", "correlation"] and np.isnan(constant["correlation"])
+
+
+def test_images_plane_by_plane_with_the_range_of_the_labels():
+    y = noise(5, 2, 9, 12) * np.float32([[[1]], [[30]]])
+    found = 3 * y + normal(*y.shape)
+    scores = quick(found, pictured(y))
+    expected = [image_scores(found[:, plane], y[:, plane]) for plane in (0, 1)]
+    assert dict(scores) == approx(
+        {f"{name}/{plane}": one for plane in (0, 1) for name, one in expected[plane].items()}
+    )
+    last = labelled(np.moveaxis(y, 1, 3), "image", (9, 12))
+    assert dict(quick(np.moveaxis(found, 1, 3), last)) == approx(dict(scores))
+    assert dict(quick(found[:, 1:], pictured(y[:, 1]))) == approx(expected[1])
+    swapped = quick(found[:, ::-1], pictured(y), planes=[1, 0])
+    assert dict(swapped) == approx(dict(scores))
+
+
+@pytest.mark.parametrize("normalize", [None, Normalize(0, 1, label_mean=1, label_std=4)])
+def test_a_phase_counts_up_to_a_constant_and_whole_turns(normalize):
+    y, error = 9 * noise(3, 8, 8), 0.3 * normal(3, 8, 8)
+    error -= error.mean(axis=(1, 2), keepdims=True)
+    found = y + error + np.reshape([3.1, -20, 0], (3, 1, 1))
+    found += 2 * np.pi * np.random.default_rng(0).integers(-2, 3, y.shape)
+    in_units = (lambda values: (values - 1) / 4) if normalize else (lambda values: values)
+    expected = image_scores(in_units(y + error), in_units(y))
+    within = y - y.mean(axis=(1, 2), keepdims=True)
+    expected["correlation"] = stats.pearsonr(within.ravel(), (within + error).ravel())[0]
+    dataset = pictured(y, transform=normalize)
+    assert dict(quick(in_units(found), dataset, phase=0)) == approx(expected, rel=1e-5)
+    assert quick(in_units(found), dataset)["rmse"] > 1
+
+
+def test_a_flat_phase_gets_no_credit_for_the_constants_of_its_labels():
+    y = noise(4, 8, 8) + np.arange(4)[:, None, None]
+    assert np.isnan(quick(np.full(y.shape, 0.1), pictured(y), phase=[0])["correlation"])
+
+
+@pytest.mark.parametrize("normalize", [None, Normalize(0, 1, label_mean=0.2, label_std=0.5)])
+def test_the_share_on_the_right_level(normalize):
+    root = simulate("hela", "data", samples=4, size=16, progress=False).parent
+    _, y = items(get_dataset("hela", root, split="all", level=8))
+    found = y + 0.1 * normal(*y.shape)
+    expected = np.mean(np.round(found.clip(0, 1) * 7) == np.round(y * 7))
+    dataset = get_dataset("hela", root, split="all", level=8, transform=normalize)
+    found = (found - 0.2) / 0.5 if normalize else found
+    assert quick(found, dataset)["level_accuracy"] == approx(expected) != approx(1)
+
+
+def test_levels_of_a_transform_and_labels_that_are_on_none():
+    y = np.float32([[[0.9, 3.2, 2.4, 5]]])
+    found = np.float32([[[-4, 2.9, 1.1, 4.2]]])
+    assert quick(found, pictured(y, transform=Quantize(3, high=4)))["level_accuracy"] == 0.75
+    register_task("own", lambda root, level=2: pictured(y), levels=[2])
+    scores = quick(found, get_dataset("own", split="all"))
+    assert "level_accuracy" not in scores and "not on 2 evenly spaced levels" in str(scores)
+
+
+def test_masks():
+    y = np.random.default_rng(0).integers(0, 3, (4, 5, 6))
+    logits = normal(4, 3, 5, 6) + np.moveaxis(np.eye(3)[y], 3, 1)
+    pair = y.ravel(), logits.argmax(1).ravel()
+    expected = {}
+    for name, score in (("dice", metrics.f1_score), ("iou", metrics.jaccard_score)):
+        expected[name] = score(*pair, average="macro")
+        expected |= {f"{name}/{k}": one for k, one in enumerate(score(*pair, average=None))}
+    for form in (logits, logits.argmax(1), logits.argmax(1, keepdims=True).astype(float)):
+        assert dict(quick(form, pictured(y, "mask"))) == approx(expected)
+    shares = special.expit(logits[:, 1])
+    dice = metrics.f1_score(y.ravel() == 1, shares.ravel() > 0.5)
+    assert quick(shares, pictured(y == 1, "mask"))["dice/1"] == approx(dice)
+    for too_few in (shares, logits[:, :2]):
+        with pytest.raises(InputError, match="masks have the class 2"):
+            quick(too_few, pictured(y, "mask"))
+    with pytest.raises(InputError, match="sigmoid"):
+        quick(logits[:, 1], pictured(y == 1, "mask"))
+
+
+def tiled(fields, size=(26, 34), zoom=2, kind="image", output="tiles.h5", **options):
+    """Import some fields, and return their labels."""
+    y = noise(fields, zoom * size[0], zoom * size[1])
+    y = (3 * y).astype("u1") if kind == "mask" else y
+    np.save("x.npy", counts(fields, 3, *size))
+    np.save("y.npy", y)
+    options = {"targets": "y.npy", "label_kind": kind, "dtype": "float32", **options}
+    import_data("x.npy", output, axes="nchw", progress=False, **options)
+    return y
+
+
+def covered(dataset, shape, side, zoom=2):
+    is_covered, columns = np.zeros(shape, bool), dataset.columns
+    for field, top, left in zip(columns["field"], columns["top"], columns["left"], strict=True):
+        is_covered[field, zoom * top : zoom * (top + side), zoom * left : zoom * (left + side)] = 1
+    return is_covered
+
+
+@pytest.mark.parametrize(("fields", "stride"), [(1, 8), (1, 3), (5, 5)])
+def test_whole_fields_count_each_of_the_splits_pixels_once(fields, stride):
+    y = tiled(fields, tile=8, stride=stride, val_fraction=0.4)
+    val = get_dataset("tiles.h5", split="val")
+    is_covered, found = covered(val, y.shape, 8), y + normal(*y.shape)
+    is_used = is_covered.any(axis=(1, 2))
+    scores = quick(np.where(is_covered, found, np.nan)[is_used], val)
+    pair = y[is_covered], found[is_covered]
+    assert scores["rmse"] == approx(metrics.root_mean_squared_error(*pair))
+    assert scores["correlation"] == approx(stats.pearsonr(*pair)[0])
+    assert not is_covered.all()
+    if fields > 1:  # these tiles overlap by a window, so none is missed
+        rows, cols = is_covered.any(axis=(0, 2)), is_covered.any(axis=(0, 1))
+        whole = (one[is_used][:, rows][:, :, cols] for one in (found, y))
+        assert dict(scores) == approx(image_scores(*whole))
+
+
+def test_masks_of_overlapping_tiles():
+    y = tiled(2, kind="mask", tile=8, stride=5, cover=True, val_fraction=0)
+    found = np.where(noise(*y.shape, seed=1) < 0.3, 0, y)
+    scores = quick(found, get_dataset("tiles.h5", split="all").subset(np.arange(70)[::-1]))
+    assert scores["iou"] == approx(metrics.jaccard_score(y.ravel(), found.ravel(), average="macro"))
+
+
+@pytest.mark.parametrize("stride", [8, 5])
+def test_predict_and_stitch_score_as_the_tiles_do(stride):
+    tiled(2, tile=8, stride=stride, val_fraction=0.5)
+    tiled(2, (18, 27), output="small.h5", tile=8, stride=stride, val_fraction=0.5)
+    model = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 1), torch.nn.PixelShuffle(2))
+    for store in ("tiles.h5", merge(["tiles.h5", "small.h5"], "both.h5", progress=False)):
+        val = get_dataset(store, split="val", scale=1 / 4000)
+        tiles = torch.cat([model(x) for x, _ in Loader(val, 7)]).detach()
+        expected = dict(quick(tiles, val, phase=0))
+        whole = predict(model, val, progress=False)
+        for fields in (whole, stitch(tiles, val), stitch(tiles, val, as_list=True)):
+            assert dict(quick(fields, val, phase=0)) == approx(expected, abs=1e-5)
+        assert dict(quick(iter(whole), val, phase=0, whole_fields=True)) == approx(expected, 1e-4)
+
+
+def test_whole_fields_of_another_fineness_or_with_moved_tiles_are_refused():
+    y = tiled(1, (16, 24), tile=8)
+    val = get_dataset("tiles.h5", split="val")
+    for wrong in (y[:, ::2, ::2], y.repeat(2, 1).repeat(2, 2), np.concatenate([y, y, y])):
+        with pytest.raises(InputError, match=r"has \d samples|8 x 8|16 x 16"):
+            quick(wrong, val)
+    with pytest.raises(InputError, match=r"must end in the size \(32, 48\)"):
+        quick(y[:, ::2, ::2], val, whole_fields=True)
+    with pytest.raises(InputError, match="no transform flips or crops"):
+        quick(y, get_dataset("tiles.h5", split="all", transform=CenterCrop(4)))
+
+
+def test_untiled_fields_out_of_order_need_the_users_word():
+    y = tiled(3, (8, 8), val_fraction=0)
+    turned = get_dataset("tiles.h5", split="all").subset([2, 0])
+    with pytest.raises(InputError, match="whole_fields=True"):
+        quick(y[[0, 2]], turned)
+    assert quick(y[[0, 2]], turned, whole_fields=True)["rmse"] == 0
+    assert quick(y[[2, 0]], turned, whole_fields=False)["rmse"] == 0
+
+
+@pytest.mark.parametrize("transform", [None, DetectorNoise(read=0.1), lambda x, y: (x, y)])
+def test_the_labels_are_those_after_the_transforms(transform):
+    y = noise(4, 9, 9)
+    dataset = Subset(pictured(y, transform=[transform, CenterCrop(7)]), [3, 1])
+    scores = quick(y[[3, 1], 1:-1, 1:-1], dataset)
+    assert dict(scores) == approx({"rmse": 0, "psnr": np.inf, "ssim": 1, "correlation": 1})
+    assert json.loads(json.dumps(scores.as_dict(), allow_nan=False))["scores"]["psnr"] is None
+
+
+def test_batches_take_bounded_memory():
+    y = np.broadcast_to(noise(1, 512, 512) > 0.5, (40, 512, 512))
+    dataset = LedDataset(np.ones((40, 1, 1, 1)), y, label_kind="mask")
+    tracemalloc.start()
+    scores = quick((label[None].astype(float) for label in y), dataset)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert scores["dice"] == 1 and peak < 8 * y.size / 4
+
+
+def test_intervals_resample_whole_groups():
+    patients, is_right = np.repeat(np.arange(40), 10), np.repeat(np.arange(40) % 4 > 0, 10)
+    y = np.arange(400) % 2
+    dataset, found = labelled(y, columns={"patient": patients}), np.where(is_right, y, 1 - y)
+    by_patient = evaluate(found, dataset, group="patient")
+    for scores, count in ((by_patient, 40), (evaluate(found, dataset), 400)):
+        exact = np.array(stats.binom.interval(0.95, count, 0.75)) / count
+        assert scores.intervals["accuracy"] == approx(exact, abs=0.16 / count**0.5 + 1e-9)
+    assert "40 groups of 'patient'" in str(by_patient)
+    register_task("own", lambda root: dataset)
+    drawn = get_dataset("own", split="all", group="patient")
+    assert evaluate(found, drawn).intervals == by_patient.intervals
+    values = labelled(normal(30))
+    first, again, other = (evaluate(noise(30), values, seed=one).intervals for one in (0, 0, 1))
+    assert first == again != other
+
+
+def test_the_interval_of_the_auc_is_that_of_scipys_bootstrap():
+    y = np.arange(200) % 2
+    logits = normal(200) + y
+
+    def auc(labels, scores):
+        members, others = scores[labels == 1], scores[labels == 0]
+        return (members[:, None] > others).mean()
+
+    expected = stats.bootstrap(
+        (y, logits), auc, paired=True, n_resamples=1000, method="percentile", random_state=0
+    )
+    assert evaluate(logits, labelled(y)).intervals["auc"] == approx(
+        tuple(expected.confidence_interval), abs=0.012
+    )
+
+
+def test_fields_are_resampled_and_one_has_no_interval():
+    y = tiled(2, (16, 16), tile=8, val_fraction=0.5)
+    found = y + np.reshape([1, 3], (2, 1, 1))
+    both = evaluate(found, get_dataset("tiles.h5", split="all"))
+    assert both.intervals["rmse"] == approx((1, 3)) and "2 fields. With so few" in str(both)
+    one = evaluate(found[:1], get_dataset("tiles.h5", split="val"))
+    assert one.intervals == {} and "no interval, since all of this is one field" in str(one)
+
+
+@pytest.mark.parametrize(
+    ("predictions", "dataset", "options", "message"),
+    [
+        ([0, 1], labelled([0, 1, 1]), {}, r"3 samples, and the predictions have shape \(2,\)"),
+        (iter([[0, 1]]), labelled([0, 1, 1]), {}, "3 samples, and the predictions have 2"),
+        (iter([[0, 1], [0, 1]]), labelled([0, 1, 1]), {}, "have at least 4"),
+        ([0.1, np.nan], labelled([0, 1]), {}, "sample 1 holds nan"),
+        ([0.1, 0.3, 0.2], labelled([0, 1, 2]), {}, "classes 0 to 2, and the predictions have 1"),
+        (np.ones((3, 2)), labelled([0, 1, 2]), {}, "classes 0 to 2, and the predictions have 2"),
+        ([-1, 1], labelled([0, 1]), {}, "have the class -1"),
+        (np.ones((2, 2, 2)), labelled([0, 1]), {}, r"got shape \(2, 2\)"),
+        (["a", "b"], labelled([0, 1]), {}, "must be real numbers"),
+        ("found.npy", labelled([0, 1]), {}, "numpy.load"),
+        (np.float32(1), labelled([0, 1]), {}, "an array with a row for each sample"),
+        (Loader(labelled([0, 1]), 2), labelled([0, 1]), {}, "only the model's output"),
+        ([0, 1], Loader(labelled([0, 1]), 2), {}, "loader.dataset"),
+        ([0, 1], ConcatDataset([labelled([0]), labelled([1])]), {}, "Score each part"),
+        ([0, 1], labelled([0, 1]), {"planes": [0]}, "planes applies to image labels"),
+        ([0, 1], labelled([0, 1]), {"whole_fields": True}, "only against images or masks"),
+        ([0, 1], labelled([0, 1]), {"group": "patient"}, "no column 'patient'"),
+        ([0], LedDataset(np.ones((1, 1, 2, 2))), {}, "no labels"),
+        (np.ones((2, 3)), labelled(noise(2, 2)), {}, r"label's shape \(2,\), got shape \(3,\)"),
+        (noise(2, 4, 4), labelled(noise(2, 4, 4)), {}, 'label_kind="image"'),
+        (noise(2, 4, 4), pictured(noise(2, 2, 4, 4)), {}, "2 planes of 4 x 4.*planes chooses"),
+        (noise(2, 4, 4), pictured(noise(2, 2, 4, 4)), {"planes": [2]}, "numbers from 0"),
+        (noise(1, 4, 4), pictured(np.full((1, 4, 4), np.nan)), {}, "label of sample 0 holds nan"),
+        (noise(2, 2, 2), pictured(noise(2, 4, 4), transform=RandomCrop(2)), {}, "each epoch"),
+    ],
+)
+def test_mistakes(predictions, dataset, options, message):
+    with pytest.raises(InputError, match=message):
+        evaluate(predictions, dataset, **options)
+
+
+def test_a_simulated_phase_is_known_by_its_name_and_follows_a_flip():
+    optics = {"na": 0.1, "pitch": 4, "height": 80, "wavelength": 530, "pixel_size": 1.6}
+    layout = LedLayout.grid(3, 3, orientation="right-down", **optics)
+    specimens = np.exp(0.3j * normal(2, 32, 32))
+    store = simulate("own", "data", specimens=specimens, layout=layout, progress=False)
+    dataset = get_dataset(store, split="all", transform=Flip("horizontal"))
+    scores = quick(items(dataset)[1] + 1, dataset)
+    assert scores["rmse/simulated amplitude, 530 nm"] == approx(1)
+    assert scores["rmse/simulated phase, 530 nm"] == approx(0, abs=1e-6)
+    only_phase = get_dataset(store, split="all", transform=lambda x, y: (x, y[1]))
+    with pytest.warns(UserWarning, match="none is scored as a phase"):
+        quick(items(only_phase)[1], only_phase)
+
+
+def test_the_command(cli):
+    simulate("malaria", "data", samples=20, progress=False)
+    val = get_dataset("malaria", split="val")
+    logits = normal(4, 2)
+    np.save("found.npy", logits)
+    status, out, _ = cli("evaluate", "malaria", "found.npy", "--json")
+    found, accuracy = json.loads(out), np.mean(logits.argmax(1) == val.labels)
+    assert (status, found["scores"]["accuracy"]) == (0, accuracy)
+    assert found == evaluate(logits, val).as_dict() and found["fingerprint"] == val.fingerprint
+    table = cli("evaluate", "malaria", "found.npy")[1]
+    assert f"fingerprint {val.fingerprint}" in table and "The data is simulated" in table
+    assert table.splitlines()[2].split()[:2] == ["accuracy", f"{accuracy:#.4g}"]
+    status, _, err = cli("evaluate", "malaria", "found.npy", "--split", "train")
+    assert status == 1 and "has 16 samples" in err
+    assert cli("evaluate", "malaria", "absent.npy")[0] == 1
