@@ -107,7 +107,8 @@ def test_plain_h5py_reads_it_as_documented(store):
         dataset = get_dataset(path, split="val")  # beside the user's own handle
         assert_same([items(dataset)[0]], [x[file["splits/val"][()]]])
     assert dataset._pipeline.samples.stacks.array.file is not None
-    assert len(pickle.dumps(dataset)) < 4000
+    pickled = pickle.dumps(dataset)  # the file's name travels, and none of its stacks
+    assert len(pickled) < 6000 and not any(stack.tobytes() in pickled for stack in x)
 
 
 @pytest.mark.parametrize("task", ["malaria", "mnist", "hela", "pan"])
