@@ -16,7 +16,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import nn
 
-from multiled.datasets import Loader, get_dataset, stitch
+from multiled.datasets import Loader, evaluate, get_dataset, predict, stitch
 from multiled.transforms import Illuminate, RandomCrop, RandomDihedral, SelectLeds
 from multiled.transforms.optics import Camera, LearnedIllumination
 
@@ -93,48 +93,38 @@ def trained(options, patterns, flips, seed):
     return model.eval()
 
 
-def plain_upsampling(train, x):
-    """Return the bright-field picture's root, enlarged, on the best line to each plane of train."""
+def plain_upsampling(train):
+    """Return a model that enlarges the bright field's root, on the best line to each plane."""
 
     def enlarged(stacks):
         picture, _ = Illuminate("brightfield", by="na")(stacks, layout=train.layout)
         return nn.functional.interpolate(picture.sqrt(), scale_factor=UPSAMPLE, mode="bicubic")
 
-    train_x, train_y = everything(train)
-    known = enlarged(train_x).flatten()
-    lines = [np.polyfit(known, plane.flatten(), 1) for plane in train_y.unbind(1)]
-    return torch.cat([slope * enlarged(x) + offset for slope, offset in lines], dim=1)
+    x, y = everything(train)
+    lines = [np.polyfit(enlarged(x).flatten(), plane.flatten(), 1) for plane in y.unbind(1)]
+    return lambda x: torch.cat([slope * enlarged(x) + offset for slope, offset in lines], dim=1)
 
 
-def region(tiles, val):
-    """Return the (2, H, W) stitched val region, without the rest of the field."""
-    (field,) = stitch(tiles, val)
-    is_covered = field[0].isfinite()
-    return field[:, is_covered.any(1)][:, :, is_covered.any(0)]
-
-
-def correlations(found, label):
-    is_covered = label[0].isfinite()
-    return [
-        np.corrcoef(a[is_covered], b[is_covered])[0, 1] for a, b in zip(found, label, strict=True)
-    ]
-
-
-def report(name, results, label):
-    scores = np.array([correlations(found, label) for found in results])
+def report(name, models, val):
+    """Print the correlations on val's pixels, and return the first model's whole field."""
+    fields = [predict(model, val, progress=False) for model in models]
+    runs = [evaluate(field, val, planes=AMPLITUDE_AND_PHASE) for field in fields]
+    scores = np.array([[run[one] for one in run if one.startswith("corr")] for run in runs])
     cells = (f"{one.mean():.3f} +- {one.std():.3f}" for one in scores.T)
     print(f"{name:<26}", *(f"{cell:<16}" for cell in cells), flush=True)
+    return fields[0][0]
 
 
-def save_picture(regions, path):
-    is_tall = regions["label"].shape[1] > regions["label"].shape[2]
-    figure = Figure(figsize=(11, 2 * len(regions)), layout="constrained")
-    for row, (name, found) in zip(figure.subplots(len(regions), 2), regions.items(), strict=True):
-        planes = zip(row, ("amplitude", "phase"), found, regions["label"], strict=True)
+def save_picture(fields, path):
+    figure = Figure(figsize=(3 * len(fields), 6.5), layout="constrained")
+    for column, (name, found) in zip(
+        figure.subplots(2, len(fields)).T, fields.items(), strict=True
+    ):
+        planes = zip(column, ("amplitude", "phase"), found, fields["label"], strict=True)
         for axes, what, plane, label in planes:
-            low, high = np.nanpercentile(label.numpy(), [0.5, 99.5])
-            axes.imshow((plane.T if is_tall else plane).numpy(), "gray", vmin=low, vmax=high)
-            axes.set(title=f"{name}: {what}", xticks=[], yticks=[])
+            low, high = np.percentile(label.numpy(), [0.5, 99.5])
+            axes.imshow(plane.numpy(), "gray", vmin=low, vmax=high)
+            axes.set(title=f"{name}:\n{what}", xticks=[], yticks=[])
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path)
 
@@ -152,23 +142,21 @@ def main():
     except FileNotFoundError as error:
         parser.exit(1, f"{error}\n")
 
-    x, y = everything(val)
-    regions = {"label": region(y, val), "plain upsampling": region(plain_upsampling(train, x), val)}
     print(f"One field of one slide: {len(train)} train and {len(val)} val tiles.")
-    print(f"Correlation with the reconstruction on the val region, over {options.seeds} seeds:")
+    print(f"Correlation on val (fingerprint {val.fingerprint}), over {options.seeds} seeds:")
     print(f"{'':<26} {'amplitude':<16} phase")
-    report("plain upsampling", [regions["plain upsampling"]], regions["label"])
+    whole = green(options, "all")
+    fields = {"label": stitch(whole.labels[:, AMPLITUDE_AND_PHASE], whole)[0]}
+    fields["plain upsampling"] = report("plain upsampling", [plain_upsampling(train)], val)
     for patterns, flips in itertools.product(("half circles", "random", "learned"), (False, True)):
         models = [trained(options, patterns, flips, seed) for seed in range(options.seeds)]
-        with torch.no_grad():
-            results = [region(model(x), val) for model in models]
-        report(name := patterns + ", with flips" * flips, results, regions["label"])
+        field = report(name := patterns + ", with flips" * flips, models, val)
         if flips:
-            regions[name] = results[0]
-    save_picture(regions, options.output)
+            fields[name] = field
+    save_picture(fields, options.output)
     learned = options.output.with_stem(f"{options.output.stem}_patterns")
     models[0].light.plot().savefig(learned)
-    print(f"Saved the first seed's val regions to {options.output}, and its patterns to {learned}")
+    print(f"Saved the first seed's fields to {options.output}, and its patterns to {learned}")
 
 
 if __name__ == "__main__":

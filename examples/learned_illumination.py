@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from multiled.datasets import SimulatedDataWarning, make_loaders, simulate
+from multiled.datasets import SimulatedDataWarning, evaluate, get_dataset, make_loaders, simulate
 from multiled.transforms import Illuminate, LearnedIllumination, SelectLeds
 
 PATTERNS = ["center", "all", "brightfield", "darkfield", "off_axis", "dpc", "random", "learned"]
@@ -58,9 +58,7 @@ def train_behind(pattern, task, root, seed, epochs):
             schedule.step()
 
     model.eval()
-    with torch.no_grad():
-        right = sum((model(x).argmax(1) == y).sum().item() for x, y in val)
-    return right / len(val.dataset), light
+    return evaluate((model(x) for x, _ in val), val.dataset, intervals=False)["accuracy"], light
 
 
 def main():
@@ -80,6 +78,9 @@ def main():
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as root:
             simulate(task, root, samples=options.samples, source=source)
             print(f"Simulated {task}{digits}: val accuracy, mean +- sd of {options.seeds} seeds")
+            print(
+                f"  Before any pattern, val is {get_dataset(task, root, split='val').fingerprint}"
+            )
             for pattern in PATTERNS:
                 runs = [
                     train_behind(pattern, task, root, seed, options.epochs)

@@ -11,7 +11,14 @@ import warnings
 import torch
 from torch import nn
 
-from multiled.datasets import SimulatedDataWarning, get_dataset, make_loaders, simulate
+from multiled.datasets import (
+    SimulatedDataWarning,
+    evaluate,
+    get_dataset,
+    make_loaders,
+    predict,
+    simulate,
+)
 from multiled.transforms import Normalize, RandomCrop
 
 
@@ -52,44 +59,36 @@ def fit(train, num_leds, epochs):
             nn.functional.binary_cross_entropy(model(x).view_as(y), y).backward()
             optimizer.step()
             schedule.step()
-    return model.eval()
+    return model
 
 
-@torch.no_grad()
-def scores(predict, val, level):
-    """Return the share of pixels on the right level, and the mean squared error."""
-    pairs = [(predict(x).view_as(y), y) for x, y in val]
-    predicted, y = (torch.cat(parts) for parts in zip(*pairs, strict=True))
-    right = (predicted * (level - 1)).round() == (y * (level - 1)).round()
-    return right.float().mean().item(), ((predicted - y) ** 2).mean().item()
+def scores(model, val):
+    return evaluate(predict(model, val, progress=False), val, intervals=False)
 
 
 def study(root, options):
     training_set = get_dataset("hela", root, level=options.levels[0])
-    common = {"batch_size": 4, "transform": Normalize.fit(training_set, k=16)}
+    common = {"root": root, "transform": Normalize.fit(training_set, k=16)}
+    crop = RandomCrop(options.size * 3 // 4)
     print(f"{'Simulated ' * training_set.simulated}HeLa, val split")
-    print("level  pixel accuracy  squared error  (the same for an all-dark guess)")
+    print("level  right level  all-dark    rmse  all-dark   ssim  fingerprint")
     for level in options.levels:
-        crop = RandomCrop(options.size * 3 // 4)
         train, val, num_leds = make_loaders(
-            "hela", root, level=level, train_transform=crop, **common
+            "hela", batch_size=4, level=level, train_transform=crop, **common
         )
         model = fit(train, num_leds, options.epochs)
-        (accuracy, error), dark = (
-            scores(model, val, level),
-            scores(lambda x: 0 * x[:, 0], val, level),
-        )
+        found, dark = (scores(one, val.dataset) for one in (model, lambda x: 0 * x[:, 0]))
         print(
-            f"{level:>5}  {accuracy:>14.3f}  {error:>13.4f}  ({dark[0]:.3f}, {dark[1]:.4f})",
-            flush=True,
+            f"{level:>5}  {found['level_accuracy']:>11.3f}  {dark['level_accuracy']:>8.3f}  "
+            f"{found['rmse']:.4f}  {dark['rmse']:>8.4f}  {found['ssim']:.3f}  {found.fingerprint}"
         )
 
-    print(f"shift  squared error of the level {level} model, in fill mode")
+    print(f"shift  rmse of the level {level} model, in fill mode")
     for shift in ["", *(f"{way}{count}" for count in (1, 2) for way in "NSEW")]:
-        _, val, _ = make_loaders(
-            "hela", root, level=level, shift=shift, shift_mode="fill", **common
+        val = get_dataset(
+            "hela", split="val", level=level, shift=shift, shift_mode="fill", **common
         )
-        print(f"{shift or 'none':>5}  {scores(model, val, level)[1]:.4f}")
+        print(f"{shift or 'none':>5}  {scores(model, val)['rmse']:.4f}")
 
 
 def main():

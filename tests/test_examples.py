@@ -46,7 +46,7 @@ def test_virtual_fluorescence(example):
     )
     rows = {line.split()[0]: line.split()[1:] for line in out.splitlines()}
     assert "Simulated" in rows and {"2", "4", "N1", "W2"} <= set(rows)
-    assert rows["none"] == [rows["4"][1]] != rows["N2"]
+    assert rows["none"] == [rows["4"][2]] != rows["N2"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks need Linux")
