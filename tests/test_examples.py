@@ -8,7 +8,8 @@ import imageio.v3 as iio
 import pytest
 from support import REPO, torchrun
 
-from multiled.datasets import simulate
+from multiled.datasets import get_dataset, simulate
+from multiled.transforms import SelectLeds
 
 
 @pytest.fixture
@@ -35,8 +36,10 @@ def test_few_leds(example, downloaded_smear):
     rows = re.findall(r"^(.+?) +(-?[\d.]+) \+- \S+ +(-?[\d.]+) \+-", out, re.M)
     phase = {name: float(correlation) for name, _, correlation in rows}
     assert len(phase) == 7 and "One field of one slide" in out
-    # A bright-field picture in focus holds almost no phase, and half circles do.
-    assert abs(phase["plain upsampling"]) < 0.1 < phase["half circles, with flips"]
+    # A bright-field picture shows the phase only as far as that goes with the stain.
+    assert abs(phase["plain upsampling"]) + 0.1 < phase["half circles"]
+    val = get_dataset("blood-smear", split="val", transform=SelectLeds(color="green"))
+    assert val.fingerprint in out
     assert iio.imread("multiled-demo/few_leds.png").std() > 0
 
 

@@ -108,7 +108,7 @@ def _values(source: Source, rows: Array) -> list[Any]:
 
 
 def _taken_checksums(source: Source, rows: Array) -> Array:
-    known = _TAKEN.setdefault(source, {}) if source.is_from_file else {}
+    known = _TAKEN.setdefault(source, {}) if source.is_read_only else {}
     missing = np.setdiff1d(rows, np.fromiter(known, np.int64))
     row_bytes = source.dtype.itemsize * int(np.prod(source.shape[1:]))
     step = max(1, _BLOCK_BYTES // max(1, row_bytes))

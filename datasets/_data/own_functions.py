@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import dis
 import functools
-import hashlib
 import inspect
 import types
 from collections.abc import Mapping
@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 import torch
+
+from multiled.datasets._engine.source import checksum
 
 _MOST_DEPTH = 12
 
@@ -28,17 +30,15 @@ def function_content(function: Any) -> Any:
 class _Reader:
     def __init__(self, module: str | None) -> None:
         self._module = module
-        self._open: set[int] = set()
+        self._seen: dict[int, Any] = {}
 
     def content(self, value: Any, depth: int) -> Any:
-        if id(value) in self._open or depth > _MOST_DEPTH:
+        if id(value) in self._seen or depth > _MOST_DEPTH:
             return "..."
-        self._open.add(id(value))
-        try:
-            own, parts = self._taken_apart(value)
-            return [own, *(self.content(part, depth + 1) for part in parts)]
-        finally:
-            self._open.remove(id(value))
+        if hasattr(value, "__dict__"):  # objects may refer to each other without end
+            self._seen[id(value)] = value
+        own, parts = self._taken_apart(value)
+        return [own, *(self.content(part, depth + 1) for part in parts)]
 
     def _taken_apart(self, value: Any) -> tuple[str, list[Any]]:
         """Return a text for the value itself, and the other values that it holds."""
@@ -46,7 +46,7 @@ class _Reader:
             value = value.detach().cpu()
             value = (value.double() if value.is_floating_point() else value).numpy()
         if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
-            return f"{value.dtype} {value.shape} {hashlib.sha256(value.tobytes()).hexdigest()}", []
+            return f"{value.dtype} {value.shape} {checksum(np.asarray(value))}", []
         if isinstance(value, list | tuple | np.ndarray):
             return "list", list(value)
         if isinstance(value, set | frozenset):
@@ -62,7 +62,9 @@ class _Reader:
         is_own = getattr(value, "__module__", None) == self._module
         if isinstance(value, types.FunctionType) and is_own:
             used = {
-                n: value.__globals__[n] for n in _names(value.__code__) if n in value.__globals__
+                n: value.__globals__[n]
+                for n in _global_names(value.__code__)
+                if n in value.__globals__
             }
             enclosed = inspect.getclosurevars(value).nonlocals
             return "function", [
@@ -73,13 +75,14 @@ class _Reader:
                 used,
             ]
         if inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value):
-            return f"{getattr(value, '__module__', '')}.{value.__name__}", []
+            return f"{getattr(value, '__module__', '')}.{getattr(value, '__name__', '')}", []
         if hasattr(value, "__dict__"):
             methods = filter(inspect.isfunction, vars(type(value)).values()) if is_own else ()
             return type(value).__qualname__, [vars(value), *methods]
         return type(value).__qualname__ if " at 0x" in (text := repr(value)) else text, []
 
 
-def _names(code: types.CodeType) -> list[str]:
+def _global_names(code: types.CodeType) -> list[str]:
+    own = [one.argval for one in dis.get_instructions(code) if one.opname == "LOAD_GLOBAL"]
     nested = (one for one in code.co_consts if isinstance(one, types.CodeType))
-    return [*code.co_names, *(name for one in nested for name in _names(one))]
+    return [*own, *(name for one in nested for name in _global_names(one))]

@@ -53,9 +53,10 @@ class Source:
         return self.array.memory is not None and self.array.file is None
 
     @property
-    def is_from_file(self) -> bool:
-        """Whether its values are those of a mapped file, or of our own copy of one."""
-        return self._pickled_array.file is not None
+    def is_read_only(self) -> bool:
+        """Whether its values are those of a file that is mapped so, or of our own copy of one."""
+        file = self._pickled_array.file
+        return file is not None and file.stamp.modified_ns is not None
 
     def __len__(self) -> int:
         return self.shape[0]

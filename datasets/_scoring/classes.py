@@ -36,10 +36,11 @@ class ClassScorer(Scorer):
     def finish(self) -> None:
         given, samples = np.concatenate(self._blocks), self.labels.samples
         names, known = samples.class_names, np.unique(self._true)
-        if samples.labels.classes is not None and np.array_equal(samples.classes, self._true):  # type: ignore[arg-type]
+        stored = samples.labels.classes
+        if stored is not None and np.array_equal(stored[samples.rows], self._true):
             # The other splits may have classes that this one lacks.
-            known = np.arange(len(names)) if names else np.unique(samples.labels.classes)
-        else:
+            known = np.arange(len(names)) if names else np.unique(stored)
+        else:  # a transform has renumbered them
             names = None
 
         if given.shape[1] == 1 and (given == given.round()).all():
@@ -102,7 +103,7 @@ def _ranking_scores(given: Array, known: Array) -> Array:
         return given
     # The odds, since a confident model's probabilities would all round to 1.
     others = [logsumexp(np.delete(given, one, axis=1), axis=1) for one in range(given.shape[1])]
-    return given - np.stack(others, axis=1)
+    return np.asarray(given - np.stack(others, axis=1))
 
 
 def _area(is_member: Array, ranks: Array, weights: Array) -> float:

@@ -46,7 +46,7 @@ class ImageScorer(Scorer):
         # A label of one plane has scores without a plane's name.
         self._names = [names[plane] for plane in self._planes] if count > 1 else None
         if phase is None:
-            phase = list(filter(_PHASE_NAME.match, names))
+            phase = [name for name in names if _PHASE_NAME.match(name)]
             if not recorded and any(map(_PHASE_NAME.match, labels.samples.label_planes or ())):
                 warn(
                     "A transform has changed the labels' planes, so none is scored as a phase. Say "
@@ -55,6 +55,7 @@ class ImageScorer(Scorer):
         self._phases = set(_chosen("phase", phase, names))
         if self._phases & set(self._planes):
             self.notes.append("Each sample's phase is compared up to a constant and whole turns.")
+        self._phase_pixels = self._turned_pixels = 0
         self._ranges = self._survey_labels()
         self._sums = np.zeros((self.num_groups, 10, len(self._planes)))
         # For each plane, a first prediction and label. Sums of what is left keep their digits.
@@ -102,8 +103,11 @@ class ImageScorer(Scorer):
         """Return the sums over one plane of one sample, which `scores` takes apart."""
         found, label = pair
         if self._planes[column] in self._phases:
-            # Each sample's mean came from its label, so it must not count as a correlation.
-            near_zero = [_centred(_without_turns(found, label, self.labels.turn)), _centred(label)]
+            turns = _whole_turns((found - label) / self.labels.turn)
+            self._phase_pixels += turns.size
+            self._turned_pixels += np.count_nonzero(turns != np.median(turns))
+            # The constant comes from the label, so it must not count as a correlation.
+            near_zero = [_centred(found - self.labels.turn * turns), _centred(label)]
             found = near_zero[0] + label.mean()
         else:
             near_zero = list(pair - self._origins.setdefault(column, pair[:, :1, :1].copy()))
@@ -115,6 +119,14 @@ class ImageScorer(Scorer):
         similarities = _similarities(found, label, self._ranges[column], is_own)
         summed = [is_own, (found - label) ** 2, is_right, *correlation_terms(*near_zero)]
         return [len(similarities), similarities.sum(), *(one.sum(where=is_own) for one in summed)]
+
+    def finish(self) -> None:
+        if self._turned_pixels:
+            self.notes.append(
+                f"Whole turns moved {100 * self._turned_pixels / self._phase_pixels:.2g}% of the "
+                "phase's pixels toward the label. Unless the predictions are wrapped, that "
+                "flatters their correlation."
+            )
 
     def scores(self, counts: Array) -> dict[str, float]:
         sums = np.tensordot(counts, self._sums, 1)
@@ -152,11 +164,10 @@ def _centred(plane: Array) -> Array:
     return np.asarray(plane - plane.mean())
 
 
-def _without_turns(found: Array, label: Array, turn: float) -> Array:
-    """Take from each pixel the whole turns that bring it nearest to the label plus a constant."""
-    turns = (found - label) / turn
-    constant = np.angle(np.exp(2j * np.pi * turns).sum()) / (2 * np.pi)
-    return np.asarray(found - turn * np.round(turns - constant))
+def _whole_turns(differences: Array) -> Array:
+    """Return the whole turns by which each pixel's difference, in turns, is off their constant."""
+    constant = np.angle(np.exp(2j * np.pi * differences).sum()) / (2 * np.pi)
+    return np.asarray(np.round(differences - constant))
 
 
 def _similarities(found: Array, label: Array, label_range: float, is_own: Array) -> Array:

@@ -34,7 +34,7 @@ class Groups(NamedTuple):
             finest, unit = places[0], "field"
         linked = linked_groups([finest, *(column_groups(samples, name) for name in columns)])
         if linked.max() < finest.max():
-            unit = f"group of {' and '.join(repr(name) for name in columns if name != 'field')}"
+            unit = f"group of {' and '.join(repr(name) for name in columns if name != unit)}"
         return cls(linked, unit)
 
     @property

@@ -95,8 +95,10 @@ def test_the_form_of_the_arrays_and_an_unused_seed_or_layout_do_not_count():
     } == {of_arrays()}
 
 
-def test_an_array_that_is_edited_gets_a_new_one():
-    dataset = LedDataset(x := X.copy())
+@pytest.mark.parametrize("mode", [None, "r+", "c"])
+def test_an_array_that_is_edited_gets_a_new_one(mode):
+    np.save("x.npy", X)
+    dataset = LedDataset(x := np.load("x.npy", mmap_mode=mode))
     before = dataset.fingerprint
     x[0] += 1
     assert before != dataset.fingerprint == LedDataset(x.copy()).fingerprint
@@ -200,6 +202,8 @@ def test_own_functions_count_by_their_code_and_values():
 
     first, second = ([of_arrays(transform=one) for one in functions()] for _ in range(2))
     assert first == second and all_differ(*first) and first[0].endswith("-custom")
+    with_globals = (from_text(f"sin = {k}\nf = lambda x, y: (x.sin(), y)") for k in (1, 2))
+    assert len({of_arrays(transform=one) for one in with_globals}) == 1
     renamed = from_text("\n\ndef f(a, b):\n    return a + 1, b  # so", "b.py")
     assert of_arrays(transform=renamed) == of_arrays(
         transform=from_text("f = lambda x, y: (x + 1, y)")

@@ -155,6 +155,8 @@ def test_a_phase_counts_up_to_a_constant_and_whole_turns(normalize):
 def test_a_flat_phase_gets_no_credit_for_the_constants_of_its_labels():
     y = noise(4, 8, 8) + np.arange(4)[:, None, None]
     assert np.isnan(quick(np.full(y.shape, 0.1), pictured(y), phase=[0])["correlation"])
+    y[:, :2] += 5  # a quarter of each label, which is now nearer to the next turn
+    assert "Whole turns moved 25% of" in str(quick(0 * y, pictured(y), phase=[0]))
 
 
 @pytest.mark.parametrize("normalize", [None, Normalize(0, 1, label_mean=0.2, label_std=0.5)])
