@@ -105,7 +105,7 @@ class ImageScorer(Scorer):
         if self._planes[column] in self._phases:
             turns = _whole_turns((found - label) / self.labels.turn)
             self._phase_pixels += turns.size
-            self._turned_pixels += np.count_nonzero(turns != np.median(turns))
+            self._turned_pixels += int(np.count_nonzero(turns != np.median(turns)))
             # The constant comes from the label, so it must not count as a correlation.
             near_zero = [_centred(found - self.labels.turn * turns), _centred(label)]
             found = near_zero[0] + label.mean()
