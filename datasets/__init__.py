@@ -20,6 +20,7 @@ from multiled.datasets._preparing.prepare import prepare
 from multiled.datasets._preparing.reconstructing import reconstruct_store
 from multiled.datasets._preparing.simulation.simulate import simulate
 from multiled.datasets._reports.demo import demo
+from multiled.datasets._reports.export import export
 from multiled.datasets._reports.info import info
 from multiled.datasets._reports.show import show
 from multiled.datasets._scoring.evaluate import evaluate
@@ -53,6 +54,7 @@ __all__ = [
     "demo",
     "download",
     "evaluate",
+    "export",
     "get_dataset",
     "get_train_val_loader",
     "import_data",

@@ -41,6 +41,10 @@ def command(
             "--like", "OLD.h5", "Take this store's geometry, settings, classes and groups' sides."
         ),
     ] = None,
+    patterns: Annotated[
+        str | None,
+        option("--patterns", "FILE.json", "The sources are these exported patterns' pictures."),
+    ] = None,
     colors: Annotated[
         int | None, option("--colors", "N", "Each N sources in a row are one field's colours.")
     ] = None,

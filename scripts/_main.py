@@ -21,6 +21,7 @@ from multiled.scripts import (
     _download,
     _evaluate,
     _explore,
+    _export,
     _import,
     _info,
     _merge,
@@ -125,6 +126,7 @@ for _module in (
     _show,
     _explore,
     _evaluate,
+    _export,
     _verify,
 ):
     _add_command(_module.__name__.rpartition("._")[2], _module.command)

@@ -61,6 +61,7 @@ class WholeFields:
     def __init__(self, pipeline: Pipeline) -> None:
         self._samples, self.fields = _with_all_tiles(pipeline.samples)
         self._pipeline = pipeline.over(self._samples)
+        self.is_tiled = len(self._samples) > len(self.fields)
         steps = [step for step in pipeline.steps if step.suits_whole_fields()]
         self.leaves_steps_out = len(steps) < len(pipeline.steps)
         self.has_steps = bool(steps)
@@ -79,13 +80,22 @@ class WholeFields:
         table = self._samples.fields
         return table.names(np.array([field.number]))[0] if table else f"field {field.number}"
 
+    def zoom(self, field: Field, picture: Tensor) -> int | None:
+        """Return how much finer a (..., H, W) picture is than a field; None if it is none of it."""
+        sizes, sides = [field.size], sorted(picture.shape[-2:])  # sorted, as it may be turned
+        if self._samples.fields is not None:  # stitch adds the margin that no tile covers
+            sizes.append(self._samples.fields.columns["size"].take(np.array([field.number]))[0])
+        for size in sizes:
+            zoom = min(sides, default=0) // int(min(size))
+            if zoom and sides == [zoom * side for side in sorted(size)]:
+                return zoom
+        return None
+
     def pixel_size(self, field: Field, picture: Tensor) -> float | None:
-        """Return the micrometres of a pixel of a (..., H, W) picture of a field, if known."""
-        stored, sides = self._samples.layout.pixel_size, sorted(picture.shape[-2:])
-        zoom = sides[0] // min(field.size)
-        if stored is None:
+        """Return the micrometres of a pixel of a picture of a field, if that is known."""
+        if (stored := self._samples.layout.pixel_size) is None:
             return None
-        if sides != [zoom * side for side in sorted(field.size)]:
+        if (zoom := self.zoom(field, picture)) is None:
             warn(
                 f"The pixel size is left out, since a transform has made {picture.shape[-2]} x "
                 f"{picture.shape[-1]} pixels of a field of {field.size[0]} x {field.size[1]}."

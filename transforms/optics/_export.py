@@ -5,35 +5,48 @@ from __future__ import annotations
 import csv
 import json
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from multiled.transforms._base.arrays import Array
-from multiled.transforms._base.checks import one_of
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.lattice import NO_PLACE
 from multiled.transforms._geometry.layout import LedLayout
 
+# How the file beside a board's commands says what it is.
+EXPOSURES_FORMAT, EXPOSURES_VERSION = "multiled exposures", 1
 
-def export_patterns(
-    path: Path, layout: LedLayout, weights: Array, full_weight: float | None
+_FULL_VALUE = 255
+# The share of a pattern's light that rounding to 8 bits may misplace without a warning.
+_MOST_ROUNDING = 0.05
+# A board's colours, and the shortest wavelength in nm that counts as each.
+_BOARD_COLORS = {"red": 590, "green": 495, "blue": 0}
+
+
+class Exposure(NamedTuple):
+    """One picture to take. It adds sign * scale * picture to its pattern's channel."""
+
+    pattern: int
+    sign: int
+    color: int
+    scale: float  # the weight that the value 255 stands for
+    leds: list[int]
+    values: list[int]
+
+
+def export_table(
+    path: Path, kind: str, layout: LedLayout, weights: Array, full_weight: float | None
 ) -> float:
     """Write (K, C) weights as 8-bit values, and return the weight that 255 stands for."""
-    kind = one_of(f"The format of {path.name}", path.suffix[1:], ("csv", "json"))
     if not (weights >= 0).all():
         raise InputError(
-            "An LED cannot give negative light, and some weights are below 0 or NaN. "
-            "Train with nonnegative=True."
+            "An LED cannot give negative light, and some weights are below 0 or NaN. Train with "
+            'nonnegative=True, or pass format="illuminate" for two exposures to subtract.'
         )
-    if layout.leds is not None and layout.patterns is not None:
-        layout, weights = layout.leds, weights @ layout.patterns
-    leds = (
-        np.flatnonzero(layout.row != NO_PLACE) if layout.row is not None else np.arange(len(layout))
-    )
-    if np.delete(weights, leds, axis=1).any():
-        warn(f"{path.name} leaves out {len(layout) - len(leds)} channels that are no LEDs")
+    layout, weights, leds = _on_single_leds(path, layout, weights)
     full_weight = max(full_weight or 0, float(weights[:, leds].max())) or 1.0
 
     addresses = coordinates.addresses(layout)
@@ -43,7 +56,7 @@ def export_patterns(
         {
             "pattern": number,
             **{name: int(values[led]) for name, values in known.items() if values is not None},
-            "value": round(255 * float(pattern[led]) / full_weight),
+            "value": round(_FULL_VALUE * float(pattern[led]) / full_weight),
         }
         for number, pattern in enumerate(weights)
         for led in leds
@@ -56,3 +69,129 @@ def export_patterns(
             writer.writeheader()
             writer.writerows(records)
     return full_weight
+
+
+def _on_single_leds(
+    path: Path, layout: LedLayout, weights: Array
+) -> tuple[LedLayout, Array, Array]:
+    """Return the board's layout, the weights on that, and those of its channels that are LEDs."""
+    if layout.leds is not None and layout.patterns is not None:
+        layout, weights = layout.leds, weights @ layout.patterns
+    leds = (
+        np.flatnonzero(layout.row != NO_PLACE) if layout.row is not None else np.arange(len(layout))
+    )
+    if np.delete(weights, leds, axis=1).any():
+        warn(f"{path.name} leaves out {len(layout) - len(leds)} channels that are no LEDs")
+    return layout, weights, leds
+
+
+def export_for_illuminate(
+    path: Path, layout: LedLayout, weights: Array, full_weight: float | None, force: bool
+) -> float:
+    """Write the firmware's commands and the list of exposures. Return the greatest scale."""
+    beside = path.with_suffix(".json")
+    if path.suffix.lower() == ".json":
+        raise InputError(
+            f"{beside.name} is written beside the commands. Name those {path.stem}.txt."
+        )
+    for file in (path, beside):
+        if file.exists() and not force:  # pictures that were taken are useless without it
+            raise FileExistsError(f"{file} already exists. Pass force=True to replace it.")
+    if not np.isfinite(weights).all():
+        raise InputError("Some weights are NaN or infinite, so training has failed. Train again.")
+    layout, weights, leds = _on_single_leds(path, layout, weights)
+    exposures = _exposures(layout, weights, leds, full_weight)
+    color_names = _color_names(layout)
+    if layout.addresses is None and layout.row is not None:
+        warn(
+            "The layout has no addresses, so its LEDs are numbered row by row from 0, and your "
+            "board may number them otherwise. Import with the board's own list of positions, or "
+            "set layer.layout = layer.layout.replace(addresses=...)."
+        )
+
+    commands = ["ssbd.8", f"ssl.{len(exposures)}"]
+    for exposure in exposures:
+        pairs = (
+            f"{led}.{value}" for led, value in zip(exposure.leds, exposure.values, strict=True)
+        )
+        commands.append(f"ssv.{len(exposure.leds)}.{'.'.join(pairs)}")
+    # A sequence holds no colours: they are set as it is stepped through.
+    for number, exposure in enumerate(exposures):
+        if color_names and (number == 0 or exposure.color != exposures[number - 1].color):
+            levels = (_FULL_VALUE * (one == color_names[exposure.color]) for one in _BOARD_COLORS)
+            commands.append(f"sc.{'.'.join(map(str, levels))}")
+        commands.append("sseq")
+
+    about = {"format": EXPOSURES_FORMAT, "version": EXPOSURES_VERSION, "patterns": len(weights)}
+    listed = ",\n".join(f"  {json.dumps(one._asdict())}" for one in exposures)  # one to a line
+    path.parent.mkdir(parents=True, exist_ok=True)
+    beside.write_text(f'{json.dumps(about)[:-1]}, "exposures": [\n{listed}\n]}}\n', "utf-8")
+    # As bytes, since the firmware would take the carriage return of Windows for part of a command.
+    path.write_bytes("".join(f"{command}\n" for command in commands).encode("ascii"))
+    return max(one.scale for one in exposures)
+
+
+def _exposures(
+    layout: LedLayout, weights: Array, leds: Array, full_weight: float | None
+) -> list[Exposure]:
+    """Return an exposure for each colour, pattern and sign that has any light, in that order."""
+    exposures, misplaced, light = [], np.zeros(len(weights)), np.zeros(len(weights))
+    for color in np.unique(layout.color[leds]).tolist():
+        channels = leds[layout.color[leds] == color]
+        addresses, of_channel = np.unique(
+            coordinates.addresses(layout)[channels], return_inverse=True
+        )
+        if addresses[0] < 0:
+            raise InputError(f"The layout has the address {addresses[0]}, and LEDs count from 0")
+        for number, pattern in enumerate(weights):
+            signed = np.bincount(of_channel, pattern[channels])  # an LED may be selected twice
+            for sign in (1, -1):
+                wanted = np.maximum(sign * signed, 0)
+                scale = max(full_weight or 0, float(wanted.max())) or 1.0
+                values = np.rint(_FULL_VALUE * wanted / scale).astype(int)
+                misplaced[number] += abs(values * scale / _FULL_VALUE - wanted).sum()
+                light[number] += wanted.sum()
+                if (lit := values > 0).any():
+                    pairs = addresses[lit].tolist(), values[lit].tolist()
+                    exposures.append(Exposure(number, sign, color, scale, *pairs))
+    advice = (
+        "Its weights are small beside the one that 255 stands for, which is upper_bound or else "
+        "its greatest. Lower upper_bound, or train it to light fewer LEDs."
+    )
+    if not exposures:
+        raise InputError(f"No pattern lights any LED at 8 bits. {advice}")
+    shares = misplaced / np.where(light > 0, light, 1)
+    if shares.max() > _MOST_ROUNDING:
+        warn(
+            f"Rounding to 8 bits misplaces {shares.max():.0%} of the light of pattern "
+            f"{shares.argmax()}. {advice}"
+        )
+    return exposures
+
+
+def _color_names(layout: LedLayout) -> dict[int, str]:
+    """Return the board's colour for each of the layout's; none if it was made with only one."""
+    colors = np.unique(layout.color).tolist()
+    if colors == [0] and len(layout.wavelength or ()) <= 1:
+        return {}
+    if layout.wavelength is None:
+        names = dict(zip(range(3), _BOARD_COLORS, strict=True))
+    else:
+        names = {
+            color: next(
+                name for name, low in _BOARD_COLORS.items() if layout.wavelength[color] >= low
+            )
+            for color in colors
+        }
+    if len({names.get(color) for color in colors} - {None}) < len(colors):
+        raise InputError(
+            "The firmware has one red, one green and one blue, and the layout's colours are not "
+            f"among those: it has {len(colors)}, with the wavelengths {layout.wavelength}. Train "
+            "on the colours that the board has, chosen with SelectLeds."
+        )
+    if layout.wavelength is None:
+        warn(
+            "The layout has no wavelengths, so its colours 0, 1 and 2 are taken as red, green and "
+            "blue. To say which they are, set layer.layout = layer.layout.replace(wavelength=...)."
+        )
+    return names

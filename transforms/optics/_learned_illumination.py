@@ -5,19 +5,19 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 import torch
 from torch import Tensor, nn
 
-from multiled.transforms._base.checks import positive_number, whole_number
-from multiled.transforms._base.choices import Pattern
+from multiled.transforms._base.checks import one_of, positive_number, whole_number
+from multiled.transforms._base.choices import Pattern, PatternFormat
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._geometry.board_plot import draw_board, new_figure
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._ops.illuminate import Illuminate, Weights
 from multiled.transforms._program.transform import TrainableLayer
-from multiled.transforms.optics._export import export_patterns
+from multiled.transforms.optics._export import export_for_illuminate, export_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -107,26 +107,42 @@ class LearnedIllumination(TrainableLayer):
             )
         return weights
 
-    def export(self, path: str | os.PathLike[str]) -> float:
-        """Write the patterns for the board.
-
-        There is a record for each pattern, LED and colour, with ``pattern``, ``led`` (the board's
-        address), on a grid ``row`` and ``col``, ``color``, and ``value`` from 0 to 255.
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        format: PatternFormat | None = None,
+        *,
+        force: bool = False,
+    ) -> float:
+        """Write the patterns for the board, with values from 0 to 255.
 
         Parameters
         ----------
         path : path
-            A ``.csv`` or ``.json`` file.
+            The file to write.
+        format : {"csv", "json", "illuminate"}, optional
+            By default the path's suffix. The first two have a record for each pattern, LED and
+            colour, with ``pattern``, ``led`` (the board's address), on a grid ``row`` and ``col``,
+            ``color`` and ``value``. The last has the commands of the illuminate firmware, with an
+            exposure for each pattern, colour and sign. A ``.json`` file beside them lists the
+            exposures, for the `patterns` of `import_data`. No hardware has been tried.
+        force : bool
+            Replace the two files of ``illuminate`` if they exist. A table is always replaced.
 
         Returns
         -------
         float
             The weight that 255 stands for: `upper_bound`, or else the greatest of all patterns.
+            Without `upper_bound`, each exposure for ``illuminate`` has a scale of its own.
         """
         weights = self.weights.detach().cpu().double().numpy()
         # Path.expanduser raises for a name such as ~out.csv, which is no user's home.
         file = Path(os.path.expanduser(path))  # noqa: PTH111
-        return export_patterns(file, self.layout, weights, self.upper_bound)
+        given = file.suffix[1:] if format is None else format
+        kind = one_of(f"The format of {file.name}", given, get_args(PatternFormat))
+        if kind == "illuminate":
+            return export_for_illuminate(file, self.layout, weights, self.upper_bound, force)
+        return export_table(file, kind, self.layout, weights, self.upper_bound)
 
     def extra_repr(self) -> str:
         patterns, channels = self.raw_weights.shape

@@ -18,6 +18,12 @@ _USUAL_AXES = {3: ("CYX", "YXC"), 4: ("NCYX", "NYXC", "YXCN")}
 _OTHER_LETTERS = str.maketrans("HWR", "YXP")
 
 
+class WrongCountError(InputError):
+    """A source has more or fewer frames than expected. `found` says how many."""
+
+    found = ""
+
+
 def checked_axes(text: str) -> str:
     axes = text.strip().upper().translate(_OTHER_LETTERS)
     has_frame = axes.count("Y") == axes.count("X") == 1 and axes.count("S") <= 1
@@ -84,6 +90,8 @@ def only_reading(
 ) -> Stack:
     """Return the one way to read a stack from some arrays. `leds` is the count, if it is known."""
     readings = [Stack(array, one) for array in arrays for one in _possible_axes(array, axes)]
+    if not readings and leds == 1:  # the lone picture of a single pattern
+        readings = [Stack(array, "YX") for array in arrays if len(array.shape) == 2]
     if not readings:
         if len(arrays) == 1:
             real_numbers(arrays[0])
@@ -161,7 +169,9 @@ def _wrong_count(
                         f"If the LEDs lie on its {AXIS_NAMES[letter]} axis, pass "
                         f"{option('axes', _as_leds(own.replace('C', 'Q'), axis))}."
                     )
-    return InputError(
+    error = WrongCountError(
         f"{path} has {counts} frames, which does not fit the {leds} LEDs of the grid or positions; "
         f"it holds {listing(arrays)}. Check those, and {option('axes')}. {advice}"
     )
+    error.found = f"{path} has {counts} frames"
+    return error

@@ -39,7 +39,7 @@ class CorrectionOptions(TypedDict, total=False):
     # These two belong to one acquisition, and are never handed on.
     dark: PathLike | None
     flat: PathLike | None
-    exposure: Annotated[PathLike | Sequence[float] | None, Setting([NUMBER])]
+    exposure: Annotated[PathLike | float | Sequence[float] | None, Setting([NUMBER])]
 
 
 class Corrections:
@@ -79,7 +79,7 @@ class Corrections:
                     "give one bright-field frame for all LEDs."
                 )
         if exposure is not None:
-            if len(exposure) not in (leds, colors * leds):
+            if len(exposure) not in (1, leds, colors * leds):
                 raise InputError(
                     f"{option('exposure')} needs a number for each of the {leds} LEDs, got "
                     f"{len(exposure)}"

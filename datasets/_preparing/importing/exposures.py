@@ -37,10 +37,10 @@ def exposure_file(given: object) -> Path | None:
     return None
 
 
-def read_exposures(given: PathLike | Sequence[float]) -> Array:
+def read_exposures(given: PathLike | float | Sequence[float]) -> Array:
     """Return a positive number for each LED, in the order of the frames."""
     if (path := exposure_file(given)) is None:
-        values = np.asarray(listed_numbers(given) if isinstance(given, str) else given)
+        values = np.array(listed_numbers(given) if isinstance(given, str) else given, ndmin=1)
     elif path.suffix.lower() in FORMATS:
         values = one_array(str(given)).load().squeeze()
     else:

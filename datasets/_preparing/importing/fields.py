@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,13 +38,17 @@ class FieldBlock(NamedTuple):
 
 
 class Fields:
-    """The fields of some acquisitions, each of which has a stack for each colour."""
+    """The fields of some acquisitions, each of which has a stack for each colour.
+
+    With (K, frames) `weights`, a field's K channels are those sums of its corrected frames.
+    """
 
     def __init__(
         self,
         acquisitions: Sequence[Sequence[Stack]],
         corrections: Corrections,
         fill_nan: float | None,
+        weights: Array | None = None,
     ) -> None:
         self.acquisitions, first = acquisitions, acquisitions[0][0]
         for acquisition in acquisitions:
@@ -59,7 +63,9 @@ class Fields:
         self.counts = [acquisition[0].shape[0] for acquisition in acquisitions]
         self._leds, self.camera_frame = first.shape[1], first.shape[2:]
         self.crop = first.crop or Crop(0, 0, *self.camera_frame)
-        self.shape = (sum(self.counts), len(acquisitions[0]) * self._leds, *self.crop[2:])
+        self.frames, self._weights = len(acquisitions[0]) * self._leds, weights  # of each field
+        channels = self.frames if weights is None else len(weights)
+        self.shape = (sum(self.counts), channels, *self.crop[2:])
         self.sources = _short_names([acquisition[0].path for acquisition in acquisitions])
         self.positions = [one[0].array.description.position for one in acquisitions]
         self.names = [
@@ -108,13 +114,29 @@ class Fields:
         }
         return FieldTable.of(np.repeat(np.arange(count), tiles), {**columns, **findings})
 
-    def blocks(self) -> Generator[FieldBlock, None, None]:
-        """Yield all values. Each field's channels come in order."""
+    def blocks(
+        self, inspect: Callable[[FieldBlock], None] | None = None
+    ) -> Generator[FieldBlock, None, None]:
+        """Yield all values. Each field's channels come in order. `inspect` sees all frames."""
         for first, color, stack, fields, leds in self._parts():
             raw = self._finite(stack, fields, leds)
             values = self._corrections.apply(raw, color, leds)
-            channel = color * self._leds + leds.start
-            yield FieldBlock(first + fields.start, channel, values, stack, raw)
+            start = color * self._leds + leds.start
+            block = FieldBlock(first + fields.start, start, values, stack, raw)
+            if inspect is not None:
+                inspect(block)
+            if self._weights is None:
+                yield block
+                continue
+            if start == 0:
+                sums = np.zeros((len(values), *self.shape[1:]))
+            weights = self._weights[:, start : start + values.shape[1]]
+            for channel, frame in zip(*np.nonzero(weights), strict=True):
+                sums[:, channel] += np.multiply(
+                    values[:, frame], weights[channel, frame], dtype=float
+                )
+            if start + values.shape[1] == self.frames:
+                yield block._replace(channel=0, values=sums, raw=sums)
 
     def _parts(self) -> Iterator[tuple[int, int, Stack, slice, slice]]:
         """Yield each block's acquisition's first field, its colour, stack, fields and LEDs."""

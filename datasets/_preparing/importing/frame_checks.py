@@ -25,7 +25,7 @@ class FrameChecks:
         self._fields, self._leds = fields, fields.acquisitions[0][0].shape[1]
         self._boards = [
             led_faults.Board.of(layout, slice(first, first + self._leds))
-            for first in range(0, fields.shape[1], self._leds)
+            for first in range(0, fields.frames, self._leds)
         ]
         self._texts: dict[str, Array] = {}
         self._shared_texts: dict[str, str] = {}

@@ -23,6 +23,7 @@ from multiled.datasets._preparing.importing.labels import FieldLabels, read_labe
 from multiled.datasets._preparing.importing.like import OlderStore
 from multiled.datasets._preparing.importing.orientation_check import checked_board
 from multiled.datasets._preparing.importing.passes import scan, write
+from multiled.datasets._preparing.importing.patterns import RecordedPatterns, settings_for_patterns
 from multiled.datasets._preparing.importing.report import ImportReport, report
 from multiled.datasets._preparing.importing.scratch import Scratch
 from multiled.datasets._preparing.importing.settings import (
@@ -65,6 +66,7 @@ class ImportOptions(
     """All those of `import_data`."""
 
     like: PathLike | None
+    patterns: PathLike | None
 
 
 @listing_options(ImportOptions)
@@ -90,6 +92,10 @@ def import_data(
         The store to write.
     like : path, optional
         A store whose geometry, settings, classes and groups' sides to take.
+    patterns : path, optional
+        The JSON file of ``LearnedIllumination.export(path, format="illuminate")``. The sources then
+        hold a picture for each of its exposures, and the store gets the channels that the layer
+        gave. `like` must name the store that the layer was trained on.
     colors : int
         Each so many sources in a row are one field's colours; 1 by default.
     key : str, optional
@@ -130,8 +136,8 @@ def import_data(
         A dark frame, or one for each LED, to subtract down to 0: a file or a folder.
     flat : path, optional
         A blank slide's frame, or one for each LED, to divide by: a file or a folder.
-    exposure : path or list of float, optional
-        A number for each LED, to divide by.
+    exposure : path, float or list of float, optional
+        A number for each LED, or one for all, to divide by.
     fill_nan : float, optional
         Replaces NaN, which is otherwise an error.
     labels : path, optional
@@ -179,6 +185,13 @@ def import_data(
     given = given_options(ImportOptions, options)
     older = OlderStore(as_path(given["like"])) if "like" in given else None
     inherited = older.settings(settings_of(ImportOptions), given) if older else {}
+    if "patterns" in given:
+        if older is None:
+            raise InputError(
+                f"{option('patterns')} needs {option('like')}, with the store that the patterns "
+                "were trained on. That gives the scale and the pixel size."
+            )
+        inherited = settings_for_patterns(inherited, given, older)
     options = with_defaults(ImportOptions, inherited | given)
     not_given = {name: one for name, one in inherited.items() if name not in given}
     with (
@@ -207,9 +220,14 @@ def _import(
     geometry = _geometry(options, reader, older)
     check_output(output, force, [*paths, *others])
 
-    acquisitions = reader.acquisitions(paths, geometry.channels)
+    patterns = geometry if isinstance(geometry, RecordedPatterns) else None
+    if patterns:
+        acquisitions = patterns.acquisitions(reader, paths)
+    else:
+        acquisitions = reader.acquisitions(paths, geometry.channels)
     corrections = Corrections(options, acquisitions[0], reader.axes, reader.name_pattern)
-    fields = Fields(acquisitions, corrections, of_values["fill_nan"])
+    weights = patterns.weights(acquisitions[0]) if patterns else None
+    fields = Fields(acquisitions, corrections, of_values["fill_nan"], weights)
     tiling = Tiling(fields.shape[2:], options)
     shape = _store_shape(fields, tiling)
     check_room(output, math.prod(shape))
@@ -248,7 +266,7 @@ def _import(
         "has_positions": splits.has_positions,
         "settings": {name: as_plain(as_taken[name]) for name in settings_of(ImportOptions)},
     }
-    layout, table, notes = checked_board(layout, table, fields.probe, older)
+    layout, table, notes = checked_board(layout, table, fields.probe, None if patterns else older)
     contents = StoreContents(
         shape,
         values.stored_type(),
@@ -270,6 +288,7 @@ def _named_files(options: ImportOptions, wanted: WantedLabels) -> dict[str, list
     """Return the inputs besides the sources, by the option that names them."""
     named: Mapping[str, PathLike | None] = {
         "like": options["like"],
+        "patterns": options["patterns"],
         "positions": options["positions"],
         "dark": options["dark"],
         "flat": options["flat"],
@@ -282,7 +301,7 @@ def _named_files(options: ImportOptions, wanted: WantedLabels) -> dict[str, list
 
 def _geometry(
     options: ImportOptions, reader: SourceReader, older: OlderStore | None
-) -> Geometry | KnownGeometry:
+) -> Geometry | KnownGeometry | RecordedPatterns:
     if older is None:
         return Geometry(options, reader.name_pattern)
     for name, value in options.items():
@@ -291,6 +310,8 @@ def _geometry(
                 f"{option('like')} takes the whole geometry of {older.path}. Leave {option(name)} "
                 "out."
             )
+    if options["patterns"] is not None:
+        return RecordedPatterns(as_path(options["patterns"]), older, reader.colors)
     return KnownGeometry(older.layout, reader.colors * (3 if reader.plane == "all" else 1))
 
 

@@ -69,6 +69,10 @@ class OlderStore:
         self.path, self.origin, samples = path, self._store.origin, self._store.samples
         self.layout, self.class_names = samples.layout, samples.class_names
         self.fields = self._store.store.fields
+        self.factor = samples.scale / samples.stacks.divisor  # from stored values to a loader's
+        # The settings of each import that went into it.
+        self.imports = [one["settings"] for one in self._store.history if one["step"] == "import"]
+        self.has_patterns = any(settings.get("patterns") for settings in self.imports)
         self._given: Mapping[str, Any] = {}
 
     def settings(self, known: Mapping[str, Setting], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -84,7 +88,12 @@ class OlderStore:
         kinds = PICTURE_KINDS if given.get("targets") else ("class", "value") * ("labels" in given)
         if own.get("label_kind") not in kinds:  # these sources have other labels, or none yet
             own |= {"label_kind": None, "level": None}
-        imports = [step["settings"] for step in self._store.history if step["step"] == "import"]
+        if self.has_patterns and "patterns" not in given:
+            raise InputError(
+                f"The channels of {self.path} were made from the pictures of exported patterns. "
+                f"Pass {option('patterns')} with the same file again."
+            )
+        imports = self.imports
         for name in ("dark", "flat"):
             if name not in given and any(settings.get(name) for settings in imports):
                 warn(

@@ -25,10 +25,9 @@ def scan(
     values, thumbnails = ValueRange(float_type), Thumbnails(fields.shape)
     itemsize = fields.acquisitions[0][0].array.dtype.itemsize
     with progress_bar(math.prod(fields.shape) * itemsize, "checking", progress) as shown:
-        for block in fields.blocks():
+        for block in fields.blocks(checks.add):
             values.add(block.values, block.stack.array)
             thumbnails.add(block)
-            checks.add(block)
             shown.update(block.values.size * itemsize)
     splits.warn_of_twins(thumbnails)
     return values
