@@ -19,6 +19,8 @@ from multiled.datasets._runtime.output_files import (
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError
 
+CREATOR = "multiled"
+
 # The types that OME has no name for, and what they are written as.
 _WIDENED = {"bool": np.uint8, "float16": np.float32, "int64": np.int32, "uint64": np.uint32}
 _CHUNK_SIDE = 1024
@@ -77,7 +79,7 @@ def _add_to_tiff(tiff: Any, image: Image) -> None:
         scale = {"PhysicalSizeX": size, "PhysicalSizeY": size}  # OME's unit is the micrometre
         # For the programs that read a TIFF, and not its OME-XML.
         tags = {"resolution": (_MICROMETRES_IN_A_CM / size,) * 2, "resolutionunit": "CENTIMETER"}
-    metadata = {"axes": "CYX", **names, **scale}
+    metadata = {"axes": "CYX", "Creator": CREATOR, **names, **scale}
     tiff.write(image.planes, photometric="minisblack", metadata=metadata, **tags)
 
 

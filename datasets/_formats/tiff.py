@@ -23,6 +23,7 @@ from multiled.datasets._formats.file_array import (
     reading,
 )
 from multiled.datasets._formats.frames import check_complete, stacked_frames
+from multiled.datasets._formats.ome_writing import CREATOR
 from multiled.datasets._formats.tiff_file import open_tiff
 from multiled.datasets._formats.tiff_metadata import SeriesNames, series_names
 from multiled.transforms._base.arrays import Array
@@ -164,6 +165,8 @@ def _all_series(tiff: Any, path: Path) -> list[_Series]:
     names = series_names(tiff, path)
     found = [one for one in tiff.series if not one.keyframe.is_reduced]
     all_single_frames = len(found) > 1 and all(one.size == one.keyframe.size for one in found)
+    # In our own files, each image is known to be a field.
+    all_single_frames = all_single_frames and f'Creator="{CREATOR}"' not in (tiff.ome_metadata or "")
     if all_single_frames and found[0].kind == "ome":
         # Written a frame at a time. The file does not say whether they are LEDs or positions.
         pages = [one[0] for one in found]

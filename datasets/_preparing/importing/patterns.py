@@ -131,8 +131,8 @@ def _read(path: Path) -> tuple[int, list[Exposure]]:
         raise InputError(f'{path} does not have the "format" {EXPOSURES_FORMAT!r}. {remedy}')
     if about.get("version") != EXPOSURES_VERSION:
         raise InputError(
-            f"{path} has the version {about.get('version')!r:.40}, and this release reads "
-            f"{EXPOSURES_VERSION}. Upgrade multiled, or export the patterns again."
+            f"{path} has the version {about.get('version')!r:.40}, and this release reads the "
+            f"number {EXPOSURES_VERSION}. Upgrade multiled, or export the patterns again."
         )
     count, listed = about.get("patterns"), about.get("exposures")
     if type(count) is not int or not 0 < count <= MAX_CHANNELS:
