@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import overload
+from typing import Any, overload
 
 import torch
 from torch import Tensor
+from torch.utils.data import Subset
 
-from multiled.datasets._data.dataset import LedDataset, pipeline_of
+from multiled.datasets._data.dataset import LedDataset
 from multiled.datasets._data.field_images import write_fields
 from multiled.datasets._data.tiled_model import TiledModel
-from multiled.datasets._data.whole_fields import WholeFields
+from multiled.datasets._data.whole_fields import WholeFields, pipeline_with_fields
 from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._runtime.progress import progress_bar, remark
 from multiled.transforms._base.errors import InputTypeError
@@ -23,7 +23,7 @@ from multiled.transforms._base.messages import warn
 @overload
 def predict(
     model: Callable[[Tensor], Tensor],
-    dataset: LedDataset,
+    dataset: LedDataset | Subset[Any],
     *,
     tile: int = 512,
     overlap: int | None = None,
@@ -33,7 +33,7 @@ def predict(
 @overload
 def predict(
     model: Callable[[Tensor], Tensor],
-    dataset: LedDataset,
+    dataset: LedDataset | Subset[Any],
     *,
     tile: int = 512,
     overlap: int | None = None,
@@ -44,7 +44,7 @@ def predict(
 ) -> Path: ...
 def predict(
     model: Callable[[Tensor], Tensor],
-    dataset: LedDataset,
+    dataset: LedDataset | Subset[Any],
     *,
     tile: int = 512,
     overlap: int | None = None,
@@ -64,7 +64,7 @@ def predict(
     model : torch.nn.Module or function
         From (B, C, H, W) to (B, ..., H, W), or to a whole multiple of that size. A module runs on
         its own device in evaluation mode, and is left in the mode that it had.
-    dataset : LedDataset
+    dataset : LedDataset, or a ``Subset`` of one
         With or without labels and tiles.
     tile : int
         The side of what the model is given at once, in pixels of the frames.
@@ -99,13 +99,12 @@ def predict(
     """
     if not callable(model):
         raise InputTypeError(f"predict takes the model first, got {type(model).__name__}")
-    pipeline, tiled = pipeline_of(dataset), TiledModel(model, tile, overlap)
+    pipeline, tiled = pipeline_with_fields(dataset), TiledModel(model, tile, overlap)
     fields = WholeFields(pipeline)
     fields.warn_of_functions()
     if fields.leaves_steps_out:
         remark("predict leaves out the data set's crops, and its random flips and shifts", progress)
-    stacks = pipeline.samples.stacks
-    sizes = [math.prod(one.size) * stacks.shape[1] * stacks.dtype.itemsize for one in fields.fields]
+    sizes = fields.stored_bytes()
 
     def predicted(number: int) -> Tensor:
         field = fields.fields[number]
@@ -116,12 +115,9 @@ def predict(
                 "prediction is NaN. To avoid that, import with a stride of at most the tile."
             )
         with tiled.evaluating():
-            return whole.blanked(
-                tiled.run(whole.x, lambda share: bar.update(share * sizes[number]))
-            )
+            return whole.blanked(tiled.run(whole.x, sizes[number], bar.update))
 
-    # A little over the sum, which the shares' rounding could otherwise pass.
-    with progress_bar(sum(sizes) + 1, "predict", progress) as bar:
+    with progress_bar(sum(sizes), "predict", progress) as bar:
         pictures: Iterator[Tensor] = map(predicted, range(len(fields)))
         if output is not None:
             label_planes = pipeline.samples.label_planes

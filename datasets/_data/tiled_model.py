@@ -63,8 +63,8 @@ class TiledModel:
             for module, mode in zip(self._modules, modes, strict=True):
                 module.training = mode
 
-    def run(self, x: Tensor, advance: Callable[[float], object]) -> Tensor:
-        """Return the output for a (C, H, W) field. `advance` is told each tile's share of it."""
+    def run(self, x: Tensor, work: int, advance: Callable[[int], object]) -> Tensor:
+        """Return the output for a (C, H, W) field. `advance` gets each tile's part of `work`."""
         tiles = list(itertools.product(*map(self._spans, x.shape[1:])))
         first = self._output(x, *tiles[0])
         zoom = first.shape[-1] // tiles[0][1].stop
@@ -87,7 +87,7 @@ class TiledModel:
                 if cols.start:
                     seam = max(seam, _difference(place[..., :zoom], kept[..., :zoom]))
             place.copy_(kept)
-            advance(1 / len(tiles))
+            advance(work * (number + 1) // len(tiles) - work * number // len(tiles))
         if seam and not self._has_warned:
             self._check_seam(seam, out, first, lambda: self._output(x, *tiles[0]))
         return out

@@ -11,11 +11,14 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import Subset
 
+from multiled.datasets._data.dataset import pipeline_of
 from multiled.datasets._data.labels import column_values
 from multiled.datasets._data.pipeline import Pipeline
 from multiled.datasets._data.samples import Samples
 from multiled.datasets._data.tiled_fields import Field, each_alone, tiled_fields
+from multiled.datasets._data.torch_wrappers import unwrapped
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
 from multiled.transforms._program.binding import PerSample, describe
@@ -61,7 +64,6 @@ class WholeFields:
     def __init__(self, pipeline: Pipeline) -> None:
         self._samples, self.fields = _with_all_tiles(pipeline.samples)
         self._pipeline = pipeline.over(self._samples)
-        self.is_tiled = len(self._samples) > len(self.fields)
         steps = [step for step in pipeline.steps if step.suits_whole_fields()]
         self.leaves_steps_out = len(steps) < len(pipeline.steps)
         self.has_steps = bool(steps)
@@ -70,6 +72,13 @@ class WholeFields:
 
     def __len__(self) -> int:
         return len(self.fields)
+
+    def stored_bytes(self) -> list[int]:
+        """Return the size of each field's stack, by which progress is measured."""
+        stacks = self._samples.stacks
+        return [
+            math.prod(one.size) * stacks.shape[1] * stacks.dtype.itemsize for one in self.fields
+        ]
 
     def files(self) -> list[Path]:
         """Return the files that the values are mapped from."""
@@ -180,6 +189,15 @@ class WholeFields:
                 "there than on a sample. It may be random, or use the sample's own statistics. "
                 "Use Normalize with fixed statistics, and keep random ones in train_transform."
             )
+
+
+def pipeline_with_fields(dataset: object) -> Pipeline:
+    """Return the pipeline of a data set or a ``Subset``. A concatenation would mix up fields."""
+    inner = dataset
+    while isinstance(inner, Subset):
+        inner = inner.dataset
+    pipeline_of(inner)  # which refuses all but a LedDataset
+    return unwrapped(dataset)
 
 
 def _with_all_tiles(samples: Samples) -> tuple[Samples, list[Field]]:

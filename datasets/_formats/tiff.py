@@ -166,7 +166,9 @@ def _all_series(tiff: Any, path: Path) -> list[_Series]:
     found = [one for one in tiff.series if not one.keyframe.is_reduced]
     all_single_frames = len(found) > 1 and all(one.size == one.keyframe.size for one in found)
     # In our own files, each image is known to be a field.
-    all_single_frames = all_single_frames and f'Creator="{CREATOR}"' not in (tiff.ome_metadata or "")
+    all_single_frames = all_single_frames and f'Creator="{CREATOR}"' not in (
+        tiff.ome_metadata or ""
+    )
     if all_single_frames and found[0].kind == "ome":
         # Written a frame at a time. The file does not say whether they are LEDs or positions.
         pages = [one[0] for one in found]

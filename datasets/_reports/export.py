@@ -9,13 +9,15 @@ from typing import Any, get_args
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import Dataset, Subset
 from typing_extensions import Unpack
 
-from multiled.datasets._data.dataset import LedDataset, pipeline_of
+from multiled.datasets._data.dataset import LedDataset, dataset_of, pipeline_of
 from multiled.datasets._data.field_images import write_fields
 from multiled.datasets._data.samples import Samples
 from multiled.datasets._data.stitch import stitch
-from multiled.datasets._data.whole_fields import WholeFields
+from multiled.datasets._data.tiled_fields import tiled_fields
+from multiled.datasets._data.whole_fields import WholeFields, pipeline_with_fields
 from multiled.datasets._engine.source import Source
 from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._runtime.progress import progress_bar
@@ -26,6 +28,7 @@ from multiled.datasets._tasks.options import DataOptions
 from multiled.transforms._base.checks import one_of
 from multiled.transforms._base.choices import Exported, SplitOrAll
 from multiled.transforms._base.errors import InputError, OptionError
+from multiled.transforms._base.messages import warn
 from multiled.transforms._base.option_names import option
 from multiled.transforms._base.signatures import listing_options
 from multiled.transforms._geometry import coordinates
@@ -38,12 +41,13 @@ from multiled.transforms._program.transform import as_tensor
 
 @listing_options(DataOptions, DEFAULTS | {"storage": "mmap"})
 def export(
-    data: PathLike | LedDataset,
+    data: PathLike | LedDataset | Subset[Any],
     output: PathLike,
     root: PathLike | None = None,
     *,
     what: Exported | None = None,
     predictions: Any = None,
+    whole_fields: bool | None = None,
     names: Sequence[str] | None = None,
     split: SplitOrAll | None = None,
     force: bool = False,
@@ -65,6 +69,8 @@ def export(
     predictions : tensor, array or list of those, optional
         To write in their place: the whole fields that `predict` gives, or else a picture for each
         sample, as `stitch` takes them.
+    whole_fields : bool, optional
+        Which of the two the predictions are. By default their number and size tell.
     names : list of str, optional
         A name for each plane; by default the LEDs', or those of the label's planes.
     split : {"train", "val", "test", "all"}, optional
@@ -92,12 +98,12 @@ def export(
     if what is not None and predictions is not None:
         raise OptionError("Pass either what= or predictions=, and not both")
     what = one_of("what", what or "stacks", get_args(Exported))
-    dataset = _opened(data, root, split, dict(options))
-    pipeline = pipeline_of(dataset)
+    pipeline = pipeline_with_fields(_opened(data, root, split, dict(options)))
+    dataset = dataset_of(pipeline)
     fields, samples = WholeFields(pipeline), pipeline.samples
     usual_names = samples.label_planes
     if predictions is not None:
-        pictures = iter(_as_whole_fields(predictions, dataset, fields))
+        pictures = iter(_as_whole_fields(predictions, dataset, fields, whole_fields))
     elif what == "labels":
         if samples.labels.kind not in PICTURE_KINDS:
             raise InputError(
@@ -111,20 +117,20 @@ def export(
     if predictions is None:
         fields.warn_of_functions()
 
+    sizes = iter(fields.stored_bytes())
+
     def counted(picture: Tensor) -> Tensor:
-        bar.total = picture.nbytes * len(fields)  # as far as one field tells
-        bar.update(bar.total * next(done) // len(fields) - bar.n)
+        bar.update(next(sizes))
         return picture
 
-    done = iter(range(1, len(fields) + 1))
-    with progress_bar(0, "export", options.get("progress", True)) as bar:
+    with progress_bar(sum(fields.stored_bytes()), "export", options.get("progress", True)) as bar:
         return write_fields(map(counted, pictures), fields, output, names, usual_names, force)
 
 
 def _opened(
-    data: PathLike | LedDataset, root: PathLike | None, split: str | None, options: dict[str, Any]
-) -> LedDataset:
-    if not isinstance(data, torch.utils.data.Dataset):
+    data: PathLike | Dataset[Any], root: PathLike | None, split: str | None, options: dict[str, Any]
+) -> Dataset[Any]:
+    if not isinstance(data, Dataset):
         options = {"storage": "mmap", **options}
         return TaskData(located(data, root, options), root, **options).dataset(split or "all")
     given = {"root": root, "split": split, **options, "progress": None}
@@ -170,11 +176,21 @@ def _as_counts(values: Tensor, source: Source) -> Tensor:
     return torch.from_numpy(values.numpy().astype(source.dtype))
 
 
-def _as_whole_fields(predictions: Any, dataset: LedDataset, fields: WholeFields) -> list[Tensor]:
+def _as_whole_fields(
+    predictions: Any, dataset: LedDataset, fields: WholeFields, are_whole: bool | None
+) -> list[Tensor]:
     pictures = [as_tensor(one) for one in predictions]
-    if len(pictures) == len(fields) and all(map(fields.zoom, fields.fields, pictures)):
+    places = [one.members.tolist() for one in tiled_fields(pipeline_of(dataset).samples) or ()]
+    fit_fields = len(pictures) == len(fields) and all(map(fields.zoom, fields.fields, pictures))
+    if fit_fields and (are_whole is not False or not places):
+        if are_whole is None and len(fields) == len(dataset) and places != sorted(places):
+            warn(
+                "These samples are not in the order of their fields, and the predictions are taken "
+                "to be. Pass whole_fields=True if they come from predict or stitch, or "
+                "whole_fields=False if they are in the data set's order."
+            )
         return pictures
-    if len(pictures) == len(dataset) and fields.is_tiled:
+    if len(pictures) == len(dataset) and places and not are_whole:
         return stitch(pictures, dataset, as_list=True)
     height, width = fields.fields[0].size
     raise InputError(
@@ -207,3 +223,5 @@ def _channel_names(layout: LedLayout) -> Sequence[str]:
         for color in layout.color.tolist()
     )
     return [f"{name}, {color}" for name, color in zip(names, colors, strict=True)]
+
+

@@ -103,6 +103,9 @@ def test_a_split_gives_its_fields_whole_in_the_order_of_stitch():
     dataset = tiles_of(fields, 4)
     assert_array_equal(quiet(nn.Identity(), dataset), stitch([x for x, y in dataset], dataset))
     assert_array_equal(quiet(nn.Identity(), dataset.subset([1, 17])), fields[[0, 2]])
+    assert_array_equal(quiet(nn.Identity(), torch.utils.data.Subset(dataset, [7])), fields[[1]])
+    with pytest.raises(InputError, match="got ConcatDataset"):
+        quiet(nn.Identity(), dataset + dataset)
 
 
 def test_fields_of_a_store_reach_as_far_as_its_tiles_and_may_differ_in_size():

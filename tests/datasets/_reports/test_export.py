@@ -128,6 +128,17 @@ def test_predictions_come_as_fields_or_tiles_or_straight_from_predict(output):
         assert np.isnan(np.array(found)[..., 24:]).all() and described == [names, 0.5]
 
 
+def test_predictions_for_shuffled_whole_samples_say_which_order_they_have():
+    x = counts(3, 2, 4, 4)
+    dataset, options = store(x).subset([2, 0, 1]), {"force": True, "progress": False}
+    export(dataset, "a.ome.tif", predictions=items(dataset)[0], whole_fields=False, **options)
+    with pytest.warns(UserWarning, match="whole_fields=True if they come from predict"):
+        export(dataset, "b.ome.tif", predictions=x, **options)
+    export(dataset, "c.ome.tif", predictions=x, whole_fields=True, **options)
+    for name in "abc":
+        assert_array_equal(read(f"{name}.ome.tif")[0], x)
+
+
 def test_plain_tiff_readers_find_the_scale_too():
     from PIL import Image
 
