@@ -110,13 +110,15 @@ class TiledModel:
         except Exception:
             # Many models take only some sizes, as a U-Net takes only those that it can halve.
             height, width = tile.shape[1:]
-            if height == width == self._tile:
-                raise
-            margins = (0, self._tile - width, 0, self._tile - height)
-            with contextlib.suppress(Exception):
-                padded = self._call(nn.functional.pad(tile, margins, mode="replicate"))
-                zoom = padded.shape[-1] // self._tile
-                return padded[..., : zoom * height, : zoom * width]
+            on_grid = tuple(
+                min(side + -side % _POOLING_GRID, self._tile) for side in (height, width)
+            )
+            for size in sorted({on_grid, (self._tile, self._tile)} - {(height, width)}):
+                margins = (0, size[1] - width, 0, size[0] - height)
+                with contextlib.suppress(Exception):
+                    padded = self._call(nn.functional.pad(tile, margins, mode="replicate"))
+                    zoom = padded.shape[-1] // size[1]
+                    return padded[..., : zoom * height, : zoom * width]
             raise
 
     def _call(self, tile: Tensor) -> Tensor:

@@ -152,11 +152,12 @@ def _stacks(fields: WholeFields, samples: Samples) -> Iterator[Tensor]:
 
 
 def _labels(fields: WholeFields, samples: Samples) -> Iterator[Tensor]:
-    frame = label_frame(samples.labels.shape, samples.stacks.shape[2:4])
+    height, width = samples.stacks.shape[2:]
+    frame = label_frame(samples.labels.shape, (height, width))
     if frame is None:
         raise InputError(
             f"Labels of shape {samples.labels.shape} are no pictures of frames of "
-            f"{samples.stacks.shape[2:]}. Their sides must be the frame's, or a whole multiple."
+            f"{height} x {width}. Their sides must be the frame's, or a whole multiple."
         )
 
     def label(number: int) -> Tensor:
@@ -223,5 +224,3 @@ def _channel_names(layout: LedLayout) -> Sequence[str]:
         for color in layout.color.tolist()
     )
     return [f"{name}, {color}" for name, color in zip(names, colors, strict=True)]
-
-
