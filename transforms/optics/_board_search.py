@@ -135,9 +135,11 @@ class BoardSearch:
         declared = self.as_declared()
         if fit.radius is None:  # folded discs mislead, unless the layout misses them altogether
             return declared.score < fit.score / 2
-        return self.is_clearly_better(
-            fit, self._nearby_peak(declared._replace(radius=1.0), _RADIUS)
-        )
+        return self.is_clearly_better(fit, self.with_best_radius(declared))
+
+    def with_best_radius(self, fit: Fit) -> Fit:
+        """Return a fit with its LEDs where they are, and the discs as large as frames show them."""
+        return self._nearby_peak(fit._replace(radius=1.0), _RADIUS)
 
     def _shifts(self, color: int, offset: Array, scale: float) -> Array:
         """Return a colour's (..., frames, 2) shifts along the board's x and y."""

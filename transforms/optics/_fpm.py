@@ -165,7 +165,7 @@ class Ptychography:
         height = float(np.nanmax(np.asarray(coordinates.heights(self._layout))))
         pixel = (self._layout.pixel_size or 0) / self.upsample
         curvature = math.pi * pixel**2 / (self._wavelength(patch.plane) * 1000 * height)
-        scale, rotation = model.board.tolist()
+        scale, rotation, widening = model.board.tolist()
         return Solution(
             without_curvature(field, _MOST_CURVATURES * curvature),
             model.pupil.at_frame(patch.stacks.size),

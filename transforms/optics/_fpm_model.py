@@ -28,6 +28,8 @@ _LEAST_MARGIN, _MOST_MARGIN = 6, 24
 _CLEARANCE = 0.75
 # The spectrum has room for a board that is so much larger than it was thought to be.
 _MOST_SCALE = 1.08
+# The windows have room for an aperture that is so much wider.
+_MOST_WIDENING = 0.03
 _GAIN_LIMIT = 4
 # The pupil's polynomial. Its fine shape can be told from the specimen's only with many LEDs in it.
 _LOW_DEGREE, _HIGH_DEGREE, _MANY_BRIGHT = 4, 7, 16
@@ -94,7 +96,7 @@ class Model:
         )
         self._radius = optics.cutoff * self._padded
         self._place_leds(optics)
-        self._box = [2 * math.ceil(radius + 1) + 1 for radius in self._radius]
+        self._box = [2 * math.ceil(radius * (1 + _MOST_WIDENING) + 1) + 1 for radius in self._radius]
         reach = np.ceil(abs(self._centers).max(axis=0) * _MOST_SCALE).astype(int)
         self._bins = [np.arange(width) - width // 2 for width in self._box]
 
@@ -106,8 +108,8 @@ class Model:
         frequencies = [bins / side for bins, side in zip(self._bins, self._padded, strict=True)]
         degree = _HIGH_DEGREE if frames.is_bright.sum() >= _MANY_BRIGHT else _LOW_DEGREE
         self.pupil = Pupil(optics.cutoff, frequencies, defocus, optics.pupil, degree, self.device)
-        # By how much the board is larger, as a share, and is turned, in radians.
-        self.board = torch.zeros(2, device=self.device)
+        # By how much the board is larger, as a share, is turned, in radians, and the NA is larger.
+        self.board = torch.zeros(3, device=self.device)
 
     def _place_leds(self, optics: Optics) -> None:
         """Keep LEDs at the pupil's edge on the side that their brightness shows.
@@ -121,9 +123,10 @@ class Model:
         moved = np.divide(wanted, radii, where=radii > 0, out=np.ones_like(radii))
         shifts, is_free = optics.shifts * moved[:, None], abs(wanted - 1) > 3 * slack
         self._centers = shifts * self._padded
-        # (L, 2, 2): the bins by which each LED moves with the board's scale, and with its rotation.
-        moves = [shifts * (1 - optics.sines**2)[:, None], shifts[:, ::-1] * [-1, 1]]
-        self._moves = np.stack(moves, axis=1) * self._padded * is_free[:, None, None]
+        # (L, 3, 2): the bins by which each LED moves with each of the unknowns in `board`.
+        free = shifts * is_free[:, None]
+        moves = [free * (1 - optics.sines**2)[:, None], free[:, ::-1] * [-1, 1], shifts - free]
+        self._moves = np.stack(moves, axis=1) * self._padded
 
     def tensor(self, values: Array) -> Tensor:
         return torch.as_tensor(np.asarray(values, np.float32), device=self.device)
@@ -153,7 +156,7 @@ class Model:
             for axis in (0, 1)
         )
         steepness = float(self._radius.mean()) / 2
-        rows = (1 - down * down) * steepness + 0.5
+        rows = ((1 + min(float(board[2]), _MOST_WIDENING)) ** 2 - down * down) * steepness + 0.5
         cols = (across * across * steepness).repeat_interleave(2, dim=1)
         aperture = (rows[:, :, None] - cols[:, None, :]).clamp_(0, 1)
         blend = self.tensor(np.column_stack([np.ones(len(leds)), offsets]))
@@ -266,7 +269,9 @@ class Model:
         by_row, by_col = at_edge.sum(2), at_edge.sum(1).view(len(leds), -1, 2).sum(2)
         by_center = torch.stack([(by_row * down).sum(1), (by_col * across).sum(1)], dim=1)
         moves = self.tensor(self._moves[leds] * self._radius.mean() / self._radius)
-        return (moves * by_center[:, None]).sum((0, 2))
+        gradient = (moves * by_center[:, None]).sum((0, 2))
+        gradient[2] += by_row.sum() * self._radius.mean() * (self.board[2] < _MOST_WIDENING)
+        return gradient
 
     def _add_curvature(
         self,
@@ -302,6 +307,7 @@ class Model:
             turning = (slopes * aperture[0]).sum() / aperture[0].sum()
             reach = self.tensor((self._moves[leds] ** 2).sum(axis=2))
             curvature.board += (at_edge + scattered * turning) @ reach / 2
+            curvature.board[2] += at_edge.sum() * self._radius.mean() ** 2
 
     def field(self, upsample: int) -> Tensor:
         """Return the specimen over the frames, in the units of `Frames.values`."""

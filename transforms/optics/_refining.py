@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,13 +11,14 @@ from multiled.transforms._base.errors import InputError
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._geometry.units import optics_in_wrong_units
-from multiled.transforms.optics._board_search import LEAST_GAIN, BoardSearch, as_layout
+from multiled.transforms.optics._board_search import LEAST_GAIN, BoardSearch, Fit, as_layout
 from multiled.transforms.optics._calibrate import (
     disc_evidence,
     lie_alike,
     stands_out,
     trial_misfits,
 )
+from multiled.transforms.optics._discs import DiscEvidence
 from multiled.transforms.optics._microscope import cycles_per_sine
 from multiled.transforms.optics._stacks import Stacks
 
@@ -24,10 +26,14 @@ from multiled.transforms.optics._stacks import Stacks
 _LEAST_RADIUS = 10
 # The share of each frame's own best score that a board which explains them all reaches.
 _LEAST_AGREEMENT = 0.6
+# Discs show the NA to about this share. The solver fits what is less.
+_LEAST_NA_CHANGE = 0.03
 
 
 def refined_layout(stacks: Stacks, sample: int, layout: LedLayout) -> LedLayout:
     """Return the board as one sample's middle saw it: its centre, rotation, colours and scale.
+
+    The NA is looked at too, as an objective's can be a tenth off what its barrel says.
 
     That is the given object itself, unless the discs in the sample's bright-field spectra clearly
     show something else. Nothing is raised, and nothing warns.
@@ -56,19 +62,40 @@ def _refined(stacks: Stacks, sample: int, layout: LedLayout) -> LedLayout:
     search = BoardSearch(layout, evidence)
     declared = search.as_declared()
     rough = search.fit_near(declared)
-    best_possible = np.concatenate([one.scores.max(axis=(1, 2)) for one in evidence]).mean()
-    # Colours that lie apart share no better fit until each has its own emitter.
-    may_gain = len(evidence) > 1 or declared.score < (1 - LEAST_GAIN) * rough.score
-    if not (may_gain and stands_out(rough, evidence)):
+    if not stands_out(rough, evidence):
         return layout
-    fit = search.precise(rough)
-    score = max(rough.score, float(search.frame_scores(fit._replace(radius=None)).mean()))
-    if score < _LEAST_AGREEMENT * best_possible or not search.beats_the_declared(fit):
-        return layout
-    # Discs come in pairs, so a mirrored board explains some of them, and may gain by moving.
-    found, rivals = as_layout(fit), [one for one in search.fits() if one.score > 1.1 * score]
-    if not all(lie_alike(found, as_layout(one)) for one in rivals):
+    moved = _moved_board(search, evidence, declared, rough)
+    found = layout if moved is None else as_layout(moved)
+    if not any(one.is_folded for one in evidence):
+        found = _with_shown_na(found, search, moved or declared)
+    if found is layout:
         return layout
     # A specimen that scatters strongly shows rings of its own, which can pass for the discs.
     new, old = trial_misfits([found, layout], stacks, evidence[0], sample)
     return found if new <= old else layout
+
+
+def _moved_board(
+    search: BoardSearch, evidence: Sequence[DiscEvidence], declared: Fit, rough: Fit
+) -> Fit | None:
+    """Return where the board lay, if that is clearly not where it was declared to."""
+    # Colours that lie apart share no better fit until each has its own emitter.
+    if len(evidence) == 1 and declared.score >= (1 - LEAST_GAIN) * rough.score:
+        return None
+    fit = search.precise(rough)
+    best_possible = np.concatenate([one.scores.max(axis=(1, 2)) for one in evidence]).mean()
+    score = max(rough.score, float(search.frame_scores(fit._replace(radius=None)).mean()))
+    if score < _LEAST_AGREEMENT * best_possible or not search.beats_the_declared(fit):
+        return None
+    # Discs come in pairs, so a mirrored board explains some of them, and may gain by moving.
+    rivals = [one for one in search.fits() if one.score > 1.1 * score]
+    return fit if all(lie_alike(as_layout(fit), as_layout(one)) for one in rivals) else None
+
+
+def _with_shown_na(layout: LedLayout, search: BoardSearch, fit: Fit) -> LedLayout:
+    best = search.with_best_radius(fit)
+    factor = best.radius or 1
+    is_clear = search.is_clearly_better(best, fit._replace(radius=1.0))
+    na = round((layout.na or 0) * factor, 4)
+    is_other = abs(factor - 1) > _LEAST_NA_CHANGE and na < 1
+    return layout.replace(na=na) if is_other and is_clear else layout
