@@ -77,7 +77,8 @@ def solved_picture(
         "quality": np.array(found.verdict.quality, np.float32),
         "gains": found.gains.numpy(),
         "background": found.background.numpy(),
-        "pupil": _pupil_phases(found.pupil.numpy(), layout),
+        "pupil": _pupil_phases(found.pupil.numpy(), found.layout),
+        "pupil_na": np.array(found.layout.na, np.float32),
     }
     is_thinner = found.verdict.quality >= LOW_QUALITY and seems_thinner(found.phase.numpy())
     return SolvedPicture(

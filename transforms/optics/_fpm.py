@@ -17,9 +17,9 @@ from multiled.transforms._base.option_names import option, subject
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._program.transform import as_tensor
-from multiled.transforms.optics._fpm_fitting import NO_CAP, project, project_once, refine, rings
+from multiled.transforms.optics._fpm_fitting import project, project_once, refine, rings
 from multiled.transforms.optics._fpm_frames import Frames
-from multiled.transforms.optics._fpm_model import Model, Optics
+from multiled.transforms.optics._fpm_model import MOST_WIDENING, Model, Optics
 from multiled.transforms.optics._method import MethodOptions, Patch, Solution
 from multiled.transforms.optics._microscope import Microscope, cycles_per_sine
 from multiled.transforms.optics._phase import without_curvature
@@ -178,6 +178,7 @@ class Ptychography:
             BLANK if quality is None else None,
             rotation=math.degrees(rotation),
             board_scale=1 + scale,
+            na_scale=1 + min(widening, MOST_WIDENING),
         )
 
     def _empty(self, patch: Patch, raw: Tensor, level: float, problem: str) -> Solution:
@@ -203,18 +204,11 @@ def started_model(frames: Frames, optics: Optics, leds: Array, passes: int) -> M
         bright = leds[frames.is_bright[leds]]
         found = best_focus(frames.values[bright.tolist()], optics.shifts[bright], optics.cutoff)
         optics = optics._replace(defocus=found)
-    groups = rings(np.hypot(*optics.shifts.T) / optics.cutoff, leds)
-    # A coarse pixel gathers light from an area, unless a small part of it is sensitive, or the
-    # frames were thinned out. The frames show which.
-    wide = min(_MOST_POINTS, math.ceil(2 * optics.cutoff + 0.5))
-    models = [
-        Model(frames, optics, points) for points in ((1,) if optics.cutoff < _COARSE else (wide, 1))
-    ]
-    for model in models:
-        project(model, groups, passes)
-    if len(models) == 1:
-        return models[0]
-    return min(models, key=lambda model: model.misfit(leds, NO_CAP, with_board=False).loss)
+    # A coarse pixel gathers light from an area, in which fine fringes average out.
+    points = 1 if optics.cutoff < _COARSE else min(_MOST_POINTS, math.ceil(2 * optics.cutoff + 0.8))
+    model = Model(frames, optics, points)
+    project(model, rings(np.hypot(*optics.shifts.T) / optics.cutoff, leds), passes)
+    return model
 
 
 def rough_errors(raw: Tensor, shifts: Array, cutoff: float) -> Tensor:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from multiled.transforms._base.arrays import Array
-from multiled.transforms.optics._fpm_model import Derivatives, Model
+from multiled.transforms.optics._fpm_model import Derivatives, Model, middle_of
 from multiled.transforms.optics._lbfgs import descend
 
 # Bright-field LEDs overlap more, and those taken together share one step.
@@ -20,7 +20,7 @@ _FIRST_GROUPS = 6
 _LAST_STEP = 0.6
 # Projections go a little too far, which gets them there sooner.
 _OVERSHOOT = 1.4
-NO_CAP = 1e3
+_NO_CAP = 1e3
 # In amplitude, with the bright field at 1. Larger errors count linearly, and so cannot dominate.
 _HUBER_WIDTH = 0.02
 # Dark-field gains can trade against the spectrum's strength, so they are drawn towards 1.
@@ -33,6 +33,10 @@ _SMOOTHING = 1.4
 _SMALLEST_EDGE = 0.03
 # The fit has settled once three steps have lowered the loss by less than this share.
 _SETTLED = 0.03
+# The phase's steps grow by about gain / (frequency**2 + corner**2), in the pupil's radii.
+_SLOW_PHASE_GAIN, _SLOW_PHASE_CORNER = 0.5, 0.08
+# But not below so many cycles across the patch, which the model's own errors would fill.
+_SLOWEST_PHASE = 2.2
 
 
 def rings(radii: Array, leds: Array) -> list[Array]:
@@ -63,7 +67,7 @@ def project_once(model: Model, groups: list[Array], step: float, fits_optics: bo
     pupil_curvature = torch.zeros_like(model.pupil.coefficients)
     for leds in groups:
         _, _, gradient, curvature = model.misfit(
-            leds, NO_CAP, with_curvature=True, with_board=False
+            leds, _NO_CAP, with_curvature=True, with_board=False
         )
         assert curvature is not None  # noqa: S101
         model.spectrum -= gradient.spectrum * (
@@ -101,7 +105,8 @@ def refine(model: Model, leds: Array, least_steps: int, most_steps: int) -> None
     )
     _hold_still_what_frames_do_not_show(model, leds, first.curvature)
     losses = [start[0]]
-    steps = descend(objective, model.unknowns(), start, first.curvature.in_order())
+    slow_phase = _SlowPhase(model, first.curvature.spectrum)
+    steps = descend(objective, model.unknowns(), start, first.curvature.in_order(), slow_phase.step)
     for loss in itertools.islice(steps, most_steps):
         losses.append(loss)
         if len(losses) > max(3, least_steps) and loss > (1 - _SETTLED) * losses[-4]:
@@ -117,6 +122,37 @@ def _hold_still_what_frames_do_not_show(model: Model, leds: Array, curvature: De
     curvature.board += 1e-3
     if model.pupil.is_known:
         curvature.pupil += math.inf
+
+
+class _SlowPhase:
+    """Lengthens the steps of a phase that varies slowly across the specimen.
+
+    Frames hardly show such a phase, so it would else take a hundred steps to fill a large cell.
+    """
+
+    def __init__(self, model: Model, curvature: Tensor) -> None:
+        self._spectrum, radii = model.spectrum, model.bins_per_radius
+        # The low frequencies are enough to work on, and much quicker.
+        halves = np.minimum(np.ceil(1.5 * radii), (np.array(curvature.shape) - 1) // 2).astype(int)
+        self._halves = halves.tolist()
+        down, across = (np.fft.fftfreq(2 * half + 1, 1 / (2 * half + 1)) for half in halves)
+        squares = (down[:, None] / radii[0]) ** 2 + (across / radii[1]) ** 2
+        gains = _SLOW_PHASE_GAIN * np.exp(-4 * squares) / (squares + _SLOW_PHASE_CORNER**2)
+        gains *= -np.expm1(-((np.hypot(down[:, None], across) / _SLOWEST_PHASE) ** 8))
+        self._gains = model.tensor(gains) / middle_of(curvature, [2, 2]).mean()
+
+    def step(self, gradient: Tensor) -> Tensor:
+        """Return what to add to the spectrum's step. Both are pairs of real numbers."""
+        field, by_field = (
+            torch.fft.ifft2(torch.fft.ifftshift(middle_of(one, self._halves)), norm="forward")
+            for one in (self._spectrum, torch.view_as_complex(gradient))
+        )
+        by_phase = (by_field * field.conj()).imag
+        phase = torch.fft.ifft2(torch.fft.fft2(by_phase) * self._gains).real
+        change = torch.fft.fftshift(torch.fft.fft2(1j * field * phase, norm="forward"))
+        step = torch.zeros_like(self._spectrum)
+        middle_of(step, self._halves).copy_(change)
+        return torch.view_as_real(step)
 
 
 class _Prior:

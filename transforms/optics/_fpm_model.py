@@ -29,7 +29,7 @@ _CLEARANCE = 0.75
 # The spectrum has room for a board that is so much larger than it was thought to be.
 _MOST_SCALE = 1.08
 # The windows have room for an aperture that is so much wider.
-_MOST_WIDENING = 0.03
+MOST_WIDENING = 0.03
 _GAIN_LIMIT = 4
 # The pupil's polynomial. Its fine shape can be told from the specimen's only with many LEDs in it.
 _LOW_DEGREE, _HIGH_DEGREE, _MANY_BRIGHT = 4, 7, 16
@@ -96,7 +96,7 @@ class Model:
         )
         self._radius = optics.cutoff * self._padded
         self._place_leds(optics)
-        self._box = [2 * math.ceil(radius * (1 + _MOST_WIDENING) + 1) + 1 for radius in self._radius]
+        self._box = [2 * math.ceil(radius * (1 + MOST_WIDENING) + 1) + 1 for radius in self._radius]
         reach = np.ceil(abs(self._centers).max(axis=0) * _MOST_SCALE).astype(int)
         self._bins = [np.arange(width) - width // 2 for width in self._box]
 
@@ -156,7 +156,7 @@ class Model:
             for axis in (0, 1)
         )
         steepness = float(self._radius.mean()) / 2
-        rows = ((1 + min(float(board[2]), _MOST_WIDENING)) ** 2 - down * down) * steepness + 0.5
+        rows = ((1 + min(float(board[2]), MOST_WIDENING)) ** 2 - down * down) * steepness + 0.5
         cols = (across * across * steepness).repeat_interleave(2, dim=1)
         aperture = (rows[:, :, None] - cols[:, None, :]).clamp_(0, 1)
         blend = self.tensor(np.column_stack([np.ones(len(leds)), offsets]))
@@ -270,7 +270,7 @@ class Model:
         by_center = torch.stack([(by_row * down).sum(1), (by_col * across).sum(1)], dim=1)
         moves = self.tensor(self._moves[leds] * self._radius.mean() / self._radius)
         gradient = (moves * by_center[:, None]).sum((0, 2))
-        gradient[2] += by_row.sum() * self._radius.mean() * (self.board[2] < _MOST_WIDENING)
+        gradient[2] += by_row.sum() * self._radius.mean() * (self.board[2] < MOST_WIDENING)
         return gradient
 
     def _add_curvature(
@@ -315,7 +315,7 @@ class Model:
         shared = np.minimum(wider.shape, self.spectrum.shape)
         # Without the highest frequency of an even count, which has no mirror image.
         halves = ((shared - 1) // 2).tolist()
-        _middle(wider, halves).copy_(_middle(self.spectrum, halves))
+        middle_of(wider, halves).copy_(middle_of(self.spectrum, halves))
         # The spectrum's origin is the first sample of the first pixel, not that pixel's middle.
         to_middle = -upsample * (self._points - 1) / (2 * self._points)
         field = to_field(translated(torch.fft.ifftshift(wider), [to_middle] * 2), upsample)
@@ -337,6 +337,7 @@ def _add_windows(spectrum: Tensor, windows: Tensor, corners: Sequence[Sequence[i
         spectrum[top : top + height, left : left + width].add_(window)
 
 
-def _middle(spectrum: Tensor, halves: Sequence[int]) -> Tensor:
+def middle_of(spectrum: Tensor, halves: Sequence[int]) -> Tensor:
+    """Return a view of a centred spectrum, to so many bins on either side of 0."""
     spans = zip(spectrum.shape, halves, strict=True)
     return spectrum[tuple(slice(side // 2 - half, side // 2 + half + 1) for side, half in spans)]

@@ -21,11 +21,13 @@ def descend(
     unknowns: Sequence[Tensor],
     start: tuple[float, Sequence[Tensor]],
     curvatures: Sequence[Tensor],
+    further_step: Callable[[Tensor], Tensor],
 ) -> Iterator[float]:
     """Change real tensors in place, and yield the loss after each step. It ends if it is stuck.
 
     `start` is the objective at the start, and `curvatures` estimate its second derivatives. An
-    unknown with an infinite curvature stays as it is.
+    unknown with an infinite curvature stays as it is. For a gradient of the first unknown,
+    `further_step` gives a step on top of what its curvature suggests.
     """
 
     def joined(parts: Sequence[Tensor]) -> Tensor:
@@ -37,11 +39,17 @@ def descend(
         for unknown, piece in zip(unknowns, pieces, strict=True):
             unknown.add_(piece.view(unknown.shape))
 
+    def lengthened(vector: Tensor) -> Tensor:
+        count, longer = unknowns[0].numel(), vector.clone()
+        further = further_step((vector[:count] / scales[:count]).view(unknowns[0].shape))
+        longer[:count].addcdiv_(further.flatten(), scales[:count])
+        return longer
+
     scales = joined([(one + 1e-20).rsqrt() for one in curvatures])
     loss, gradient, length = start[0], joined(start[1]) * scales, _FIRST_STEP
     history: collections.deque[tuple[Tensor, Tensor, float]] = collections.deque(maxlen=_HISTORY)
     while True:
-        step = _step(gradient, history, length)
+        step = _step(gradient, history, length, lengthened)
         if not step.sum().isfinite():
             return
         for _ in range(_MOST_TRIES):
@@ -57,20 +65,23 @@ def descend(
         change = new_gradient - gradient
         if (bend := float(step @ change)) > 0:
             history.append((step, change, bend))
-            length = bend / max(float(change @ change), 1e-38)
+            length = bend / max(float(change @ lengthened(change)), 1e-38)
         loss, gradient = new_loss, new_gradient
         yield loss
 
 
 def _step(
-    gradient: Tensor, history: Sequence[tuple[Tensor, Tensor, float]], length: float
+    gradient: Tensor,
+    history: Sequence[tuple[Tensor, Tensor, float]],
+    length: float,
+    lengthened: Callable[[Tensor], Tensor],
 ) -> Tensor:
     """Return the step against the gradient, by the two-loop recursion (Nocedal 1980)."""
     direction, amounts = -gradient, []
     for step, change, bend in reversed(history):
         amounts.append(float(step @ direction) / bend)
         direction.sub_(change, alpha=amounts[-1])
-    direction *= length
+    direction = lengthened(direction).mul_(length)
     for (step, change, bend), amount in zip(history, reversed(amounts), strict=True):
         direction.add_(step, alpha=amount - float(change @ direction) / bend)
     return direction

@@ -48,9 +48,10 @@ class Solution(NamedTuple):
     problem: str | None = None
     # In radians, if the method finds the phase itself. Otherwise the field's is unwrapped.
     phase: Tensor | None = None
-    # How the board turned out to lie, against the layout: in degrees, and as a factor.
+    # How the board turned out to lie, against the layout: in degrees, and as factors.
     rotation: float = 0.0
     board_scale: float = 1.0
+    na_scale: float = 1.0
 
 
 class Method(Protocol):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -28,6 +27,8 @@ from multiled.transforms.optics._stacks import Stacks
 
 METHODS: dict[str, type[Method]] = {"fpm": Ptychography, "dpc": DifferentialPhaseContrast}
 _SMALLEST_FRAME = 8
+# The fit of the NA is uncertain by about this share.
+_CERTAIN_NA_CHANGE = 0.015
 
 
 class SolvedField(NamedTuple):
@@ -93,14 +94,6 @@ class Solver:
         return layout, self._type(layout, self.method.upsample, self._options)
 
 
-@dataclasses.dataclass
-class _Board:
-    """How one patch found the board to lie."""
-
-    rotation: float
-    scale: float
-
-
 class _Plane:
     """One colour of a field, which is put together from its patches."""
 
@@ -113,7 +106,8 @@ class _Plane:
         self.is_solved = np.zeros(channels, bool)
         self.error = self.energy = 0.0
         self.problems: list[str | None] = []
-        self.boards: list[_Board] = []
+        # How each patch that can be trusted found the board, and the NA.
+        self.boards: list[tuple[float, float, float]] = []
 
     def add(self, number: int, found: Solution) -> None:
         self._fields.add(number, found.field)
@@ -128,7 +122,7 @@ class _Plane:
         self.error, self.energy = self.error + found.error, self.energy + found.energy
         self.problems.append(found.problem)
         if found.quality.mean() >= LOW_QUALITY:
-            self.boards.append(_Board(found.rotation, found.board_scale))
+            self.boards.append((found.rotation, found.board_scale, found.na_scale))
 
     def pictures(self) -> tuple[Tensor, Tensor, Tensor]:
         """Return the field, its phase and its quality."""
@@ -152,13 +146,7 @@ def _joined(planes: Sequence[_Plane], layout: LedLayout) -> SolvedField:
     has_diverged = any(DIVERGED in plane.problems for plane in planes)
     is_blank = any(set(plane.problems) == {BLANK} for plane in planes)
     if boards := [board for plane in planes for board in plane.boards]:
-        rotation = float(np.median([board.rotation for board in boards]))
-        scale = float(np.median([board.scale for board in boards]))
-        if rotation or scale != 1:
-            layout = layout.replace(
-                rotation=round((layout.rotation or 0) + rotation, 2) + 0.0,
-                board_scale=round((layout.board_scale or 1) * scale, 4),
-            )
+        layout = _as_fitted(layout, *np.median(boards, axis=0).tolist())
     return SolvedField(
         field,
         phase,
@@ -173,3 +161,13 @@ def _joined(planes: Sequence[_Plane], layout: LedLayout) -> SolvedField:
         ),
         layout,
     )
+
+
+def _as_fitted(layout: LedLayout, rotation: float, scale: float, na_scale: float) -> LedLayout:
+    if rotation or scale != 1:
+        layout = layout.replace(
+            rotation=round((layout.rotation or 0) + rotation, 2) + 0.0,
+            board_scale=round((layout.board_scale or 1) * scale, 4),
+        )
+    na = round((layout.na or 0) * na_scale, 4)
+    return layout.replace(na=na) if abs(na_scale - 1) > _CERTAIN_NA_CHANGE and na < 1 else layout
