@@ -30,7 +30,7 @@ from multiled.transforms.optics._weak_object import best_focus
 # Passes over the LEDs: projections alone, and projections before the close fit.
 _FAST_PASSES, _FIRST_PASSES = 4, 3
 # The least and the most steps of the close fit, without the held-out frames and then with them.
-_STEPS_BEFORE_SCORE, _STEPS_AFTER_SCORE = (8, 45), (4, 20)
+_STEPS_BEFORE_SCORE, _STEPS_AFTER_SCORE = (6, 45), (3, 20)
 _LEDS_PER_HELD_OUT, _MOST_HELD_OUT = 8, 8
 _FRAMES_IN_A_GUESS = 16
 # Pixels are coarse once the pupil passes nearly as many cycles for each as they can hold.

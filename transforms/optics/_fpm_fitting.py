@@ -56,8 +56,8 @@ def project(model: Model, groups: list[Array], passes: int) -> None:
     The outer groups join pass by pass, as the low frequencies and the pupil settle.
     """
     for number in range(passes):
-        share = min(1, (number + 1) / max(1, passes - 1))
-        joined = groups[: max(_FIRST_GROUPS, math.ceil(share**2 * len(groups)))]
+        share = ((number + 1) / passes) ** 2
+        joined = groups[: max(_FIRST_GROUPS, math.ceil(share * len(groups)))]
         is_last = 0 < number == passes - 1
         project_once(model, joined, _LAST_STEP if is_last else 1, fits_optics=number > 0)
 

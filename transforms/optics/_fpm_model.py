@@ -19,7 +19,7 @@ from torch.nn import functional
 
 from multiled.transforms._base.arrays import Array
 from multiled.transforms.optics._fpm_frames import Frames
-from multiled.transforms.optics._microscope import at_camera, back_to_pupil, to_field, translated
+from multiled.transforms.optics._microscope import at_camera, to_field, translated
 from multiled.transforms.optics._pupil import Pupil
 
 # In camera pixels, on each side. Defocus spreads the light further.
@@ -164,9 +164,10 @@ class Model:
 
         passed = windows * pupils
         _as_pairs(passed).mul_(aperture)
-        seen = [side * self._points for side in self.frames.size]
-        wave = at_camera(passed, (self._padded * self._points).tolist(), seen)
-        intensity = torch.addcmul(wave.real * wave.real, wave.imag, wave.imag)
+        down_seen, across_seen = (side * self._points for side in self.frames.size)
+        wave = at_camera(passed, (self._padded * self._points).tolist())
+        squares = torch.view_as_real(wave[:, :down_seen, :across_seen]).square()
+        intensity = squares[..., 0] + squares[..., 1]
         if self._points > 1:
             intensity = functional.avg_pool2d(intensity, self._points)
         index = leds.tolist()
@@ -257,8 +258,15 @@ class Model:
             by_intensity = by_intensity.repeat_interleave(self._points, 1).repeat_interleave(
                 self._points, 2
             )
-        size = (self._padded * self._points).tolist()
-        return back_to_pupil(wave * by_intensity, size, self._box)
+        # In place, as the wave is not needed again. No frame shows its margin.
+        down_seen, across_seen = by_intensity.shape[1:]
+        wave[:, :down_seen, :across_seen] *= by_intensity
+        wave[:, down_seen:], wave[:, :, across_seen:] = 0, 0
+        spectrum: Tensor = torch.fft.fft2(wave)
+        repeats = np.ceil(np.divide(self._box, spectrum.shape[1:])).astype(int).tolist()
+        if repeats != [1, 1]:  # to undo the folding of `at_camera`
+            spectrum = spectrum.repeat(1, *repeats)
+        return spectrum[:, : self._box[0], : self._box[1]]
 
     def _gradient_at_edge(self, leds: Array, light: _Light, by_pupil: Tensor) -> Tensor:
         """Return the part of the board's gradient that comes from moving the aperture's edge."""

@@ -145,29 +145,18 @@ def translated(
     return spectrum * down[..., :, None] * across[..., None, :]
 
 
-def at_camera(passed: Tensor, size: Sequence[int], seen: Sequence[int] | None = None) -> Tensor:
+def at_camera(passed: Tensor, size: Sequence[int]) -> Tensor:
     """Return the wave at the camera's pixels, from the windows that the pupil has passed.
 
-    Only the first `seen` rows and columns are worked out. Where a window lies in the spectrum only
-    adds a phase ramp, which a camera cannot see.
+    Where a window lies in the spectrum only adds a phase ramp, which a camera cannot see.
     """
-    for axis, side, wanted in zip((-2, -1), size, seen or size, strict=True):
+    for axis, side in zip((-2, -1), size, strict=True):
         if (width := passed.shape[axis]) > side:  # pixels this coarse fold frequencies together
             padding = (0, 0, 0, -width % side) if axis == -2 else (0, -width % side)
             passed = torch.unflatten(torch.nn.functional.pad(passed, padding), axis, (-1, side))
             passed = passed.sum(axis - 1)
-        passed = torch.fft.ifft(passed, side, axis, norm="forward").narrow(axis, 0, wanted)
-    return passed
-
-
-def back_to_pupil(wave: Tensor, size: Sequence[int], shape: Sequence[int]) -> Tensor:
-    """Apply the adjoint of `at_camera`, which gives windows of a shape."""
-    for axis in (-1, -2):
-        wave = torch.fft.fft(wave, size[axis], axis)
-        if shape[axis] > size[axis]:
-            wave = torch.cat([wave] * math.ceil(shape[axis] / size[axis]), axis)
-        wave = wave.narrow(axis, 0, shape[axis])
-    return wave.contiguous()
+    wave: Tensor = torch.fft.ifft2(passed, tuple(size), norm="forward")
+    return wave
 
 
 def recentred(values: Tensor, shape: Sequence[int]) -> Tensor:
