@@ -197,7 +197,7 @@ class Model:
 
     def _chunks(self, leds: Array) -> Sequence[Array]:
         """Divide LEDs so that the work on some stays in the processor's cache."""
-        budget = 2**18 if self.device.type == "cpu" else 2**23
+        budget = 2**19 if self.device.type == "cpu" else 2**23
         together = max(1, budget // int(self._padded.prod() * self._points**2))
         return np.array_split(leds, math.ceil(len(leds) / together))
 

@@ -16,7 +16,9 @@ _BINS_PER_DEGREE = 2.5
 
 
 def _powers(down: Array, across: Array, degree: int) -> Array:
-    rows, cols = (np.cumprod([np.ones_like(one)] + [one] * degree, axis=0) for one in (down, across))
+    rows, cols = (
+        np.cumprod([np.ones_like(one)] + [one] * degree, axis=0) for one in (down, across)
+    )
     terms = [rows[a] * cols[total - a] for total in range(degree + 1) for a in range(total + 1)]
     return np.stack(terms, axis=-1)
 
