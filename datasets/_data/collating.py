@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -52,8 +53,9 @@ class Collator:
         # A DataLoader's workers already share the cores.
         threads = self._helpers.threads if get_worker_info() is None else 0
         planned = PlannedBatches(recipe, draws, memory, threads)
-        job = BatchJob(planned, slice(0, count), BatchJob.batch)
-        return in_plain_modes(lambda: self._helpers.run(job) if threads else job.run())
+        with contextlib.closing(planned.announce(slice(0, count))) as announcement:
+            job = BatchJob(planned, slice(0, count), BatchJob.batch, announcement)
+            return in_plain_modes(lambda: self._helpers.run(job) if threads else job.run())
 
 
 class UnreadSamples(collections.UserList[Any]):

@@ -9,7 +9,13 @@ from typing import Any
 import numpy as np
 
 from multiled.datasets._engine.source import Source
-from multiled.datasets._formats.stored_array import Index, ScatteredSamples, StoredArray
+from multiled.datasets._formats.stored_array import (
+    Announcement,
+    Index,
+    Regions,
+    ScatteredSamples,
+    StoredArray,
+)
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError
 
@@ -28,6 +34,7 @@ class Concatenated(StoredArray):
         self._row = np.concatenate([rows for _, rows in parts])
         self.shape, self.chunks = (len(self._row), *first.shape[1:]), first.array.chunks
         self.dtype = np.result_type(*(source.dtype for source in self._sources))
+        self.samples_ahead = max(source.array.samples_ahead for source in self._sources)
 
     @property
     def addressable(self) -> ScatteredSamples | None:
@@ -55,6 +62,14 @@ class Concatenated(StoredArray):
         for part in np.unique(parts):
             taken[parts == part] = self._sources[part].take(self._row[rows[parts == part]])
         return taken
+
+    def announce(self, regions: Regions) -> Announcement:
+        parts, announcements = self._part[regions.samples], []
+        regions = regions._replace(samples=self._row[regions.samples])
+        for part in np.unique(parts):
+            if (array := self._sources[part].array).samples_ahead:
+                announcements.append(array.announce(regions.subset(parts == part)))
+        return Announcement(announcements)
 
     def check(self) -> None:
         for source in self._sources:

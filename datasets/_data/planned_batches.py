@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,11 +17,12 @@ from multiled.datasets._engine.conversions import narrowed
 from multiled.datasets._engine.host_executor import HostExecutor
 from multiled.datasets._engine.kernel.arguments import Part
 from multiled.datasets._engine.program import CompiledSteps, ReadProgram
+from multiled.datasets._formats.stored_array import Announcement, Regions, StoredArray
 from multiled.datasets._runtime.threads import Job
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._program.draws import Draws
 from multiled.transforms._program.image_labels import follow
-from multiled.transforms._program.plan import Plan
+from multiled.transforms._program.plan import TRANSPOSE, Plan, all_channels
 from multiled.transforms._program.steps import run_steps
 
 R = TypeVar("R")
@@ -39,6 +41,20 @@ class Recipe(NamedTuple):
 
     def plan(self, draws: Draws) -> Plan:
         return self.steps.plan(self.samples.rows[draws.samples], self.samples.stacks, draws)
+
+    @property
+    def samples_ahead(self) -> int:
+        """How far ahead the stacks and labels are announced, or 0 if neither wants that."""
+        arrays = (self.samples.stacks.array, self.stored_labels)
+        wishes = [array.samples_ahead for array in arrays if array is not None]
+        # The one with the smaller samples can afford more, which would be too much of the other.
+        return min(filter(None, wishes), default=0)
+
+    @property
+    def stored_labels(self) -> StoredArray | None:
+        """The array that each batch reads its labels from. Classes are in memory."""
+        labels = self.samples.labels
+        return labels.source.array if labels.classes is None else None
 
     def labels(self, plan: Plan) -> Tensor:
         """Return a plan's labels on the host, with all done to them that is no later step."""
@@ -70,6 +86,9 @@ class PlannedBatches:
         self._host_type = program.output_type
         self.host = HostExecutor(recipe.samples.stacks, program, self._plan)
 
+    def __len__(self) -> int:
+        return len(self._draws.samples)
+
     def _host_program(self) -> ReadProgram:
         return self._recipe.steps.program
 
@@ -82,6 +101,24 @@ class PlannedBatches:
     def buffer(self, count: int) -> Tensor:
         """Return the memory that the host reads a batch into."""
         return self._destination.buffer((count, *self.host.sample_shape), self._host_type)
+
+    def announce(self, span: slice) -> Announcement:
+        """Tell the stacks and the labels what some of these batches are going to read."""
+        stacks, labels = self._recipe.samples.stacks.array, self._recipe.stored_labels
+        plan, announcements = self._plan.subset(span), []
+        if stacks.samples_ahead:
+            announcements.append(stacks.announce(self._regions(plan)))
+        if labels is not None and labels.samples_ahead:
+            announcements.append(labels.announce(Regions(plan.samples)))
+        return Announcement(announcements)
+
+    def _regions(self, plan: Plan) -> Regions:
+        is_unedited = plan.channels is all_channels(self._recipe.samples.stacks.shape[1])
+        windows = None
+        if sorted(plan.size) != sorted(plan.frame):
+            sizes = np.where(plan.turns[:, None] & TRANSPOSE, plan.size[::-1], plan.size)
+            windows = np.hstack([plan.corners, plan.corners + sizes])
+        return Regions(plan.samples, None if is_unedited else plan.channels, windows)
 
     def check(self) -> None:
         self._recipe.samples.stacks.array.check()
@@ -110,13 +147,20 @@ class BatchJob(Job[R]):
     """The making of one planned batch. Its result is what `deliver` makes of the finished job."""
 
     def __init__(
-        self, planned: PlannedBatches, span: slice, deliver: Callable[[BatchJob[R]], R]
+        self,
+        planned: PlannedBatches,
+        span: slice,
+        deliver: Callable[[BatchJob[R]], R],
+        announcement: Announcement | None = None,
     ) -> None:
         self._planned, self._span, self._deliver = planned, span, deliver
+        self._announcement = announcement
         self._count = span.stop - span.start
         self.parts = planned.parts(self._count)
 
     def begin(self) -> None:
+        if self._announcement is not None:
+            self._announcement.wait()
         self._planned.check()
         self._read = self._planned.buffer(self._count)
 

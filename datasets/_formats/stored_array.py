@@ -23,6 +23,47 @@ class ScatteredSamples(NamedTuple):
     addresses: Array  # of each sample
 
 
+class Regions(NamedTuple):
+    """What is going to be read of some samples. What is None is read in full.
+
+    Only the samples of an (N, C, H, W) array are ever read in part.
+    """
+
+    samples: Array  # (B,): rows of the first axis, in the order of use. A row may come twice.
+    # (B, C'), or (1, C') when all samples agree. They are in any order, and may come twice.
+    # A negative number stands for no channel.
+    channels: Array | None = None
+    windows: Array | None = None  # (B, 4): top, left, bottom and right, the last two exclusive
+
+    def subset(self, members: slice | Array) -> Regions:
+        channels, windows = self.channels, self.windows
+        return Regions(
+            self.samples[members],
+            channels if channels is None or len(channels) == 1 else channels[members],
+            None if windows is None else windows[members],
+        )
+
+
+class Announcement:
+    """An array's answer to `announce`. This one stands for others, or for nothing to be done."""
+
+    def __init__(self, parts: Sequence[Announcement] = ()) -> None:
+        self._parts = parts
+
+    def wait(self) -> None:
+        """Return once it pays to start reading. Each thread that reads calls this first."""
+        for part in self._parts:
+            part.wait()
+
+    def close(self) -> None:
+        """Drop what is held or still to be fetched: the regions have been read, or never will be.
+
+        It never blocks, and may come from any thread, also from the garbage collector.
+        """
+        for part in self._parts:
+            part.close()
+
+
 class StoredArray(abc.ABC):
     """An array wherever it is kept. Any thread may read it, and none may write to what it gives."""
 
@@ -34,6 +75,8 @@ class StoredArray(abc.ABC):
     memory: Array | None = None
     # Where that memory is mapped from.
     file: FileView | None = None
+    # How many samples before their use it wants them announced. With 0, nothing is announced.
+    samples_ahead: int = 0
 
     def __init__(self, name: object) -> None:
         self.name = str(name)
@@ -72,6 +115,20 @@ class StoredArray(abc.ABC):
             (planes,) = self.read(slice(sample, sample + 1), slice(first, last + 1), rows, cols)
             has_gaps = len(planes) > run.stop - run.start
             out[run] = planes[channels[run] - first] if has_gaps else planes
+
+    def announce(self, regions: Regions) -> Announcement:
+        """Start to fetch what is going to be read. This is a hint, and changes no value.
+
+        It never waits for data, and any thread may call it. A failed fetch is not raised here,
+        but by the read that needs it. A read that nobody announced must work too.
+
+        A loader announces its rank's samples in their order, from wherever its epoch starts or
+        resumes. It does so in portions of whole batches, and stays `samples_ahead` and up to a
+        portion beyond the batches that are being made. `collate` knows only the batch in hand.
+        Each announcement is closed once: when its batches are delivered, or the epoch is left.
+        Several loaders may have announcements open at a time, also for the same sample.
+        """
+        return Announcement()
 
     def check(self) -> None:  # noqa: B027 (most arrays have nothing to check)
         """Raise if `memory` is no longer what it was, or cannot be read safely."""

@@ -17,6 +17,7 @@ from multiled.datasets._loading.destinations import Handover, Host, PlainDevice
 from multiled.datasets._loading.devices import choose_destination
 from multiled.datasets._loading.feeds import Feed, open_feed
 from multiled.datasets._loading.prefetch import prefetched
+from multiled.datasets._loading.read_ahead import ReadAhead
 from multiled.datasets._runtime.machine import thread_share
 from multiled.datasets._runtime.modes import in_plain_modes
 from multiled.transforms._program.draws import Draws
@@ -99,11 +100,22 @@ class BatchMaker:
         feed = in_plain_modes(lambda: self._feed_for(destination.device))
         size = self._batch_size if feed and feed.executor.may_overflow else self._job_size
         threads = self._threads(feed)
-        jobs = self._jobs(draws, size, feed, destination, threads)
+        on_device = feed is not None and self._recipe.samples.on_device
+        read_ahead = ReadAhead(0 if on_device else self._recipe.samples_ahead, size)
+        plans = self._plans(draws, size, feed, destination, threads)
+        deliver = functools.partial(self._deliver, destination, size, feed is not None)
+        jobs = read_ahead.jobs(plans, deliver)
         job_count = math.ceil(len(draws.samples) / size)
-        with contextlib.closing(prefetched(jobs, job_count, threads, self._prefetch)) as made:
+        made = prefetched(jobs, job_count, threads, self._prefetch)
+        with contextlib.closing(read_ahead), contextlib.closing(made):
+
+            def next_job() -> Iterator[Batch]:
+                batches: Iterator[Batch] = next(made)()
+                read_ahead.job_is_done()
+                return batches
+
             for _ in range(job_count):
-                yield from in_plain_modes(lambda: next(made)())
+                yield from in_plain_modes(next_job)
 
     def _destination(self) -> Host:
         if self._lasting is None and self._device is None and not torch.cuda.is_available():
@@ -125,26 +137,24 @@ class BatchMaker:
         # For a device even small jobs get a thread, so that they are sent ahead of the step.
         return thread_share() if self._stored_values >= WORTH_THREADS else int(feed is not None)
 
-    def _jobs(
+    def _plans(
         self, draws: Draws, size: int, feed: Feed | None, destination: Host, threads: int
-    ) -> Iterator[BatchJob[Handover]]:
+    ) -> Iterator[PlannedBatches]:
         plan: Callable[[Draws, Host, int], PlannedBatches]
         if feed is None:
             plan, planes = functools.partial(PlannedBatches, self._recipe), _PLANNED_PLANES
         else:
             plan, planes = feed.planned, _PLANNED_PLANES_FOR_DEVICE
         together = size * max(1, planes // (size * self._recipe.samples.stacks.shape[1]))
+        for first in range(0, len(draws.samples), together):
+            yield plan(draws.subset(slice(first, first + together)), destination, threads)
 
-        def batches_of(job: BatchJob[Handover]) -> list[Batch]:
+    def _deliver(
+        self, destination: Host, size: int, copies: bool, job: BatchJob[Handover]
+    ) -> Handover:
+        def batches() -> list[Batch]:
             if size == self._batch_size:
                 return [job.batch()]
-            return cut_into_batches(job.batch(), self._batch_size, copies=feed is not None)
+            return cut_into_batches(job.batch(), self._batch_size, copies=copies)
 
-        def deliver(job: BatchJob[Handover]) -> Handover:
-            return destination.complete(lambda: batches_of(job))
-
-        for first in range(0, len(draws.samples), together):
-            some = draws.subset(slice(first, first + together))
-            planned, count = plan(some, destination, threads), len(some.samples)
-            for start in range(0, count, size):
-                yield BatchJob(planned, slice(start, min(start + size, count)), deliver)
+        return destination.complete(batches)
