@@ -168,6 +168,10 @@ def assert_serves(loader, x, y):
     assert_same(found, (x[order], y[order]))
 
 
+# What `reconstruct` rightly says of random stacks.
+NO_SPECIMEN = ("ignore:.*nothing but noise", "ignore:The label's quality is below")
+
+
 def slow(*values):
     """Return one case of a parametrized test, marked slow."""
     return pytest.param(*values, marks=pytest.mark.slow)

@@ -3,14 +3,15 @@
 import re
 import shlex
 
+import imageio.v3 as iio
 import numpy as np
 import pytest
 import scipy.io
 import tifffile
 from scipy import ndimage
-from support import REPO, channel_map
+from support import REPO, channel_map, import_all
 
-from multiled.datasets import get_dataset, make_loaders, stitch
+from multiled.datasets import get_dataset, make_loaders, reconstruct_store, stitch
 from multiled.transforms import LedLayout, RandomDihedral, SelectLeds
 from multiled.transforms.optics import calibrate, reconstruct, render
 
@@ -65,15 +66,55 @@ def test_a_second_microscope_is_calibrated(real_data):
     assert (found.order, found.orientation) == ("raster", "right-down")
 
 
-def test_held_out_leds_are_predicted(green):
-    layout, held_out = calibrate(green, SPIRAL).layout, np.arange(5, 225, 9)
+@pytest.mark.parametrize(
+    ("file", "wavelength", "least"),
+    [
+        ("blood_rgb_spiral/bloodsmear_green.mat", 532, 0.9),
+        ("blood_aberrated/blood_aberration.mat", 630, 0.89),
+    ],
+)
+@pytest.mark.slow
+def test_held_out_leds_are_predicted(real_data, file, wavelength, least):
+    x = scipy.io.loadmat(real_data / file)["imlow_HDR"].transpose(2, 0, 1)
+    layout = calibrate(x, SPIRAL.replace(wavelength=wavelength)).layout
+    held_out = np.arange(4, 225, 9)
     kept = np.setdiff1d(np.arange(225), held_out)
-    found = reconstruct(green[kept], SelectLeds(kept).output_layout(layout))
+    found = reconstruct(x[kept], SelectLeds(kept).output_layout(layout), upsample=4)
     predicted = render(found.field, layout, pupil=found.pupil).numpy()
-    amplitudes = np.sqrt([predicted[held_out], green[held_out]]).reshape(2, 25, -1)
-    assert np.median([np.corrcoef(*pair)[0, 1] for pair in zip(*amplitudes, strict=True)]) > 0.8
+    inner = np.array([predicted[held_out], x[held_out]])[..., 12:-12, 12:-12]
+    amplitudes = np.sqrt(inner.clip(0)).reshape(2, 25, -1)
+    assert np.median([np.corrcoef(*pair)[0, 1] for pair in zip(*amplitudes, strict=True)]) > least
+    # A smear is flat, so its phase has no bowl.
+    phase = found.phase[0].numpy()
+    assert abs(phase[192:320, 192:320].mean() - phase[:, np.r_[:64, 448:512]].mean()) < 0.1
+    assert found.quality > 0.85
 
 
+@pytest.mark.slow
+def test_the_phase_targets_glass_is_blank_and_its_bars_keep_their_phase(real_data):
+    folder, optics = real_data / "phase_target", {"na": 0.1, "height": 110, "pixel_size": 1}
+    with pytest.warns(UserWarning, match="Saturated"):
+        dataset = import_all(
+            folder / "frames.tif", positions=folder / "leds.csv", wavelength=523, **optics
+        )
+    x = dataset[0][0]
+    found = reconstruct(x[:, 48:208, 48:208], calibrate(x, dataset.layout).layout, upsample=2)
+    field = found.field[0].numpy() / found.field[0, 244:276, 130:300].numpy().mean()
+    glass = field[244:276, 130:300]
+    assert abs(glass).std() < 0.03 and np.angle(glass).std() < 0.05
+    assert np.quantile(abs(np.angle(field))[20:-20, 20:-20], 0.99) > 1
+
+
+def test_half_rings_agree_with_their_authors_up_to_the_sign(real_data):
+    folder, optics = real_data / "dpc_half_rings", {"na": 0.5, "pixel_size": 0.12}
+    import_all(folder / "frames.tif", dpc=True, inner_na=0.45, wavelength=523, **optics)
+    x, (amplitude, phase) = get_dataset(reconstruct_store("out.h5", "phase.h5"), split="all")[0]
+    theirs = iio.imread(folder / "authors_phase.png")
+    assert abs(np.corrcoef(phase.ravel(), theirs.ravel())[0, 1]) > 0.95
+    assert amplitude.square().mean() == pytest.approx(x.mean(), rel=0.1)
+
+
+@pytest.mark.slow
 def test_three_commands_take_the_smear_to_loaders_that_show_red_cells(real_data, cli):
     run_documented(cli, real_data, "blood_rgb_spiral")
     train, _, num_leds = make_loaders("smear.h5", batch_size=4, train_transform=RandomDihedral())

@@ -23,7 +23,7 @@ from multiled.transforms.optics._fpm_model import MOST_WIDENING, Model, Optics
 from multiled.transforms.optics._method import MethodOptions, Patch, Solution
 from multiled.transforms.optics._microscope import Microscope, cycles_per_sine
 from multiled.transforms.optics._phase import without_curvature
-from multiled.transforms.optics._pupil import plain_pupil
+from multiled.transforms.optics._pupil import defocus_of, plain_pupil
 from multiled.transforms.optics._quality import BLANK, DIVERGED, agreement
 from multiled.transforms.optics._weak_object import best_focus
 
@@ -144,6 +144,8 @@ class Ptychography:
             defocus = math.pi * self._defocus[patch.plane] * na**2 / self._wavelength(patch.plane)
         sines = np.hypot(*shifts.T) / cycles_per_sine(layout)[channels]
         pupil = None if self._pupils is None else self._pupils[patch.plane]
+        if pupil is not None:
+            defocus = defocus_of(pupil.numpy(), cutoff)
         return Optics(shifts, cutoff, sines, defocus, pupil)
 
     def _wavelength(self, plane: int) -> float:
@@ -200,7 +202,7 @@ class Ptychography:
 
 def started_model(frames: Frames, optics: Optics, leds: Array, passes: int) -> Model:
     """Return a model that is roughly fitted to some frames."""
-    if optics.defocus is None and optics.pupil is None:
+    if optics.defocus is None:
         bright = leds[frames.is_bright[leds]]
         found = best_focus(frames.values[bright.tolist()], optics.shifts[bright], optics.cutoff)
         optics = optics._replace(defocus=found)

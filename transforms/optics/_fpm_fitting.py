@@ -170,11 +170,15 @@ class _Prior:
         field = torch.fft.ifft2(torch.fft.ifftshift(model.spectrum), norm="forward")
         slopes = [(field.roll(-1, axis) - field).mul_(self._per_pixel[axis]) for axis in (0, 1)]
         powers = [torch.addcmul(one.real.square(), one.imag, one.imag) for one in slopes]
-        sizes = (powers[0] + powers[1] + _SMALLEST_EDGE**2).sqrt()
+        # Both sides of a pixel count alike, so that a mirrored stack gives the mirrored field.
+        down, across = (power + power.roll(1, axis) for axis, power in enumerate(powers))
+        sizes = ((down + across) / 2 + _SMALLEST_EDGE**2).sqrt()
         inverse = 1 / sizes
         by_field = torch.zeros_like(field)
         for axis, slope in enumerate(slopes):
-            slope *= inverse * (self._per_pixel[axis] * self._smoothing)
+            slope *= (inverse + inverse.roll(-1, axis)) * (
+                self._per_pixel[axis] * self._smoothing / 2
+            )
             by_field += slope.roll(1, axis).sub_(slope)
         gradient.spectrum += torch.fft.fftshift(torch.fft.fft2(by_field, norm="forward"))
         gradient.log_gains += self._gains * model.log_gains

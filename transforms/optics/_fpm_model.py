@@ -312,7 +312,7 @@ class Model:
         if with_board:
             at_edge = strengths * (power * aperture.frac().sign_()).sum((1, 2))
             slopes = self.pupil.planes()[1:].abs().square().sum(0)
-            turning = (slopes * aperture[0]).sum() / aperture[0].sum()
+            turning = (slopes * aperture.sum(0)).sum() / aperture.sum()
             reach = self.tensor((self._moves[leds] ** 2).sum(axis=2))
             curvature.board += (at_edge + scattered * turning) @ reach / 2
             curvature.board[2] += at_edge.sum() * self._radius.mean() ** 2

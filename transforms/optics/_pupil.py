@@ -39,7 +39,7 @@ class Pupil:
     """Its unknowns, `coefficients`, are in radians (root mean square) on top of a known start.
 
     Frequencies are in cycles per camera pixel. The start is `defocus`, as the phase that it gives
-    the pupil's edge, or else a `known` pupil at the centred frequencies of its own shape.
+    the pupil's edge, or a `known` pupil with that defocus, at the centred frequencies of its shape.
     """
 
     def __init__(
@@ -64,22 +64,26 @@ class Pupil:
         drawn_in = 1.05 / np.hypot(down, across).clip(min=1.05)
         powers = _powers(down * drawn_in, across * drawn_in, self._degree)
         terms = self._tensor(powers @ _orthonormal_mix(self._degree))
-        if self._known is None:
-            phase = self._tensor(self._defocus * (down**2 + across**2))
-            return torch.polar(torch.ones_like(phase), phase), terms
-        # A known pupil may be 0 beyond its aperture, which must not be blended into the edge.
-        reach = 1 - 1.5 / (self._cutoff * min(self._known.shape))
-        drawn_in = self._cutoff * reach / np.hypot(down, across).clip(min=reach)
-        return self._interpolated(self._known, down * drawn_in, across * drawn_in), terms
+        phase = self._tensor(self._defocus * (down**2 + across**2))
+        start = torch.polar(torch.ones_like(phase), phase)
+        return start if self._known is None else start * self._known_rest(down, across), terms
 
-    def _interpolated(self, known: Tensor, down: Array, across: Array) -> Tensor:
+    def _known_rest(self, down: Array, across: Array) -> Tensor:
+        """Return the known pupil without its defocus, whose steep phase would not interpolate."""
         from scipy.ndimage import map_coordinates
 
+        known = np.asarray(self._known)
+        rows, cols = _in_radii(known.shape, self._cutoff)
+        rest = known * np.exp(-1j * self._defocus * (rows[:, None] ** 2 + cols**2))
+        # It may be 0 beyond its aperture, which must not be blended into the edge.
+        reach = max(0.5, 1 - 1.5 / (self._cutoff * min(known.shape)))
+        drawn_in = self._cutoff * reach / np.hypot(down, across).clip(min=reach)
         places = [
-            one * side + side // 2 for one, side in zip((down, across), known.shape, strict=True)
+            one * drawn_in * side + side // 2
+            for one, side in zip((down, across), known.shape, strict=True)
         ]
-        values = map_coordinates(known.cpu().numpy(), places, order=1, mode="nearest")
-        return torch.as_tensor(values, dtype=torch.complex64, device=self._device)
+        values = map_coordinates(rest, places, order=1, mode="nearest")
+        return torch.as_tensor(values.astype(np.complex64), device=self._device)
 
     def _tensor(self, values: Array) -> Tensor:
         return torch.as_tensor(values.astype(np.float32), device=self._device)
@@ -113,6 +117,23 @@ class Pupil:
         pupil = plain_pupil(self._cutoff, size, self._device)
         pupil[rows[0] : rows[-1] + 1, cols[0] : cols[-1] + 1] *= values
         return pupil
+
+
+def defocus_of(pupil: Array, cutoff: float) -> float:
+    """Return a pupil's defocus, as the phase that it gives the edge, from its phase's slopes."""
+    rows, cols = _in_radii(pupil.shape, cutoff)
+    squares = rows[:, None] ** 2 + cols**2
+    inside, products, norm = pupil * (squares <= 1), 0.0, 1e-30
+    for ahead, behind in ((np.s_[1:], np.s_[:-1]), (np.s_[:, 1:], np.s_[:, :-1])):
+        turns, rises = inside[ahead] * inside[behind].conj(), squares[ahead] - squares[behind]
+        products += float((abs(turns) * rises * np.angle(turns)).sum())
+        norm += float((abs(turns) * rises**2).sum())
+    return products / norm
+
+
+def _in_radii(size: Sequence[int], cutoff: float) -> list[Array]:
+    """Return a frame's centred frequencies along each axis, as shares of the pupil's radius."""
+    return [(np.arange(side) - side // 2) / (side * cutoff) for side in size]
 
 
 def plain_pupil(cutoff: float, size: Sequence[int], device: torch.device) -> Tensor:

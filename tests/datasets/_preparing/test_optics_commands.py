@@ -110,6 +110,7 @@ def test_splits_and_columns_are_kept_unless_new_ones_are_asked_for(cli):
     assert sorted(name for side in sides for name in side) == ["x", "y", "z"]
 
 
+@pytest.mark.slow
 def test_ranks_share_the_fields_and_write_one_store():
     raw = acquired(3)
     result = torchrun("-m", "multiled.scripts", "reconstruct", raw, "-o", "two.h5", "--tile", 30)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from microscope import OPTICS, grid_places, pictures, scattered_likeness, sines, specimen
 from numpy.testing import assert_allclose, assert_array_equal
-from support import REPO, assert_same, counts, items, noise
+from support import NO_SPECIMEN, REPO, assert_same, counts, items, noise
 
 from multiled import transforms
 from multiled.datasets import (
@@ -29,7 +29,10 @@ from multiled.datasets import (
     verify,
 )
 from multiled.datasets._data import storage
-from multiled.datasets._preparing import reconstructing
+from multiled.transforms.optics._fpm import Ptychography
+
+# Where only the bookkeeping counts, the stacks are small and random.
+pytestmark = pytest.mark.filterwarnings(*NO_SPECIMEN)
 
 BOARD = {"grid": "5x5", "order": "raster", "orientation": "right-up", **OPTICS}
 QUICK = {"upsample": 1, "iterations": 1}
@@ -287,9 +290,9 @@ def test_labels_of_another_version_warn_and_of_another_method_are_refused(monkey
     first = reconstruct_store(small("a"), "first.h5", **QUICK)
     with pytest.raises(ValueError, match="fpm against dpc"):
         merge([first, reconstruct_store(small("b"), "dpc.h5", method="dpc")], "all.h5")
-    monkeypatch.setitem(reconstructing._SOLVER_VERSIONS, "fpm", 99)
+    monkeypatch.setattr(Ptychography, "version", 99)
     second = reconstruct_store("b.h5", "second.h5", **QUICK)
-    with pytest.warns(UserWarning, match="version 1 in first.h5; version 99 in second.h5"):
+    with pytest.warns(UserWarning, match="version 2 in first.h5; version 99 in second.h5"):
         merge([first, second], "all.h5")
     renewed = reconstruct_store(small("c"), "third.h5", **QUICK)
     with pytest.warns(UserWarning, match="in place of"):

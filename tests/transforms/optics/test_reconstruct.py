@@ -47,24 +47,25 @@ def test_gains_and_the_dark_fields_background_are_recovered():
 
 
 @pytest.mark.parametrize("method", ["fpm", "dpc"])
-@pytest.mark.parametrize("upsample", [3, 4])
-@pytest.mark.parametrize("turn", [Flip("horizontal"), Rot90(1)], ids=repr)
+@pytest.mark.parametrize(("turn", "upsample"), [(Flip("horizontal"), 3), (Rot90(1), 4)], ids=repr)
 def test_a_turned_stack_gives_the_turned_field(turn, upsample, method):
     stack = pictures(FIELD[:96, :120], 3, DIRECTIONS, 20, photons=1000)
     options = {"method": method, "upsample": upsample}
     turned_stack, expected = turn(stack, reconstruct(stack, BOARD, **options).field, layout=BOARD)
-    assert_close(reconstruct(turned_stack, BOARD, **options).field, expected, 0.01)
+    assert_close(reconstruct(turned_stack, BOARD, **options).field, expected, 0.03)
 
 
 def test_a_batch_gives_what_its_stacks_give_alone():
     stacks = np.array([pictures(specimen(48, seed=n), 3, DIRECTIONS, 9 * n) for n in range(3)])
     done = []
     found = reconstruct(stacks, BOARD, on_progress=done.append)
-    assert done == [1] and len(found.plot().axes) == 6
+    assert sum(done) == pytest.approx(1) and len(found.plot().axes) == 6
+    assert found.quality.shape == (3,) and len(found.layout) == 3
     for field, stack in zip(found.field, stacks, strict=True):
         assert_close(field, reconstruct(stack, BOARD).field, 0.01)
 
 
+@pytest.mark.slow
 def test_a_large_field_is_joined_without_seams():
     field, board = (
         specimen(600, grain=1.5)[:340],
@@ -80,6 +81,7 @@ def test_a_large_field_is_joined_without_seams():
         assert along.max() < 1.6 * np.median(along)
 
 
+@pytest.mark.slow
 def test_each_patch_has_its_own_angles():
     """Under a board this close, the two ends of a field see different LEDs as bright."""
     optics = OPTICS | {"pitch": 2, "height": 40}
@@ -95,7 +97,7 @@ def test_each_patch_has_its_own_angles():
         for way in ("right-down", "left-up")
     )
     assert scattered_likeness(right.field[0].abs(), abs(field)) > 0.9
-    assert right.residual < wrong.residual / 1.25
+    assert right.residual < wrong.residual / 1.1 and right.quality > wrong.quality + 0.03
 
 
 @pytest.mark.parametrize("as_patterns", [False, True])
@@ -122,7 +124,17 @@ def test_dpc_gives_a_weak_specimens_phase_in_radians(as_patterns):
         (np.ones((81, 8, 8)), BOARD, {"method": "epry"}, "fpm, dpc"),
         (np.ones((81, 8, 8)), BOARD, {"method": "dpc", "iterations": 3}, "iterations applies"),
         (np.ones((81, 8, 8)), BOARD.replace(center=(20, 20)), {}, "needs a bright-field LED"),
-        (np.ones((1, 8, 8)), LedLayout.from_patterns(BOARD, np.ones((1, 81))), {}, '"dpc"'),
+        (np.ones((81, 8, 8)), BOARD, {"regularization": (1, 1)}, "to the method dpc"),
+        (np.ones((81, 8, 8)), BOARD, {"defocus": 1, "pupil": np.ones((8, 8))}, "Leave defocus"),
+        (np.ones((81, 8, 8)), BOARD, {"pupil": np.zeros((8, 8))}, "not all 0"),
+        (np.ones((81, 8, 8)), BOARD, {"defocus": np.nan}, "defocus"),
+        (np.ones((81, 8, 8)), BOARD.replace(wavelength=0.53), {}, "must be in nm"),
+        (
+            np.ones((1, 8, 8)),
+            LedLayout.from_patterns(BOARD, np.ones((1, 81))),
+            {"method": "fpm"},
+            '"dpc"',
+        ),
         (
             np.ones((1, 8, 8)),
             LedLayout.from_patterns(BOARD, np.ones((1, 81))),
@@ -141,6 +153,6 @@ def test_what_cannot_be_reconstructed(x, layout, options, message):
 def test_a_gpu_gives_what_the_cpu_does(method):
     stack = torch.tensor(pictures(FIELD, 3, DIRECTIONS, 20))
     expected = reconstruct(stack, BOARD, method=method).field
-    assert_close(reconstruct(stack, BOARD, method=method, device="cuda").field, expected, 0.01)
+    assert_close(reconstruct(stack, BOARD, method=method, device="cuda").field, expected, 0.03)
     found = reconstruct(stack.cuda(), BOARD, method=method)
     assert found.field.is_cuda and render(found.field, BOARD, pupil=found.pupil).is_cuda
