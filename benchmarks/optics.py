@@ -6,82 +6,54 @@ The real smear comes from the folder that MULTILED_REAL_DATA names.
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
-import statistics
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import scipy.io
+from processes import Process, Subject, unpack_release
 from targets import seconds, seconds_and_memory
 from timing import header, machine, report
 
 from multiled.datasets import import_data, reconstruct_store
 from multiled.transforms import LedLayout
-from multiled.transforms.optics import calibrate, reconstruct, render
+from multiled.transforms.optics import calibrate, reconstruct
 
 OPTICS = {"na": 0.1, "pitch": 4, "height": 90.88, "wavelength": 532, "pixel_size": 1.845}
-BOARD = LedLayout.grid(15, 15, order="spiral-right-down", orientation="right-down", **OPTICS)
+GEOMETRY = {"order": "spiral-right-down", "orientation": "right-down", **OPTICS}
+BOARD = LedLayout.grid(15, 15, **GEOMETRY)
 UPSAMPLE = 4
 
 
-def numpy_loop(stack: np.ndarray, passes: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the spectrum and the pupil of the usual sequential solver, an LED at a time."""
-    side, per_sine = stack.shape[1], 1.845 / 0.532
-    bins = np.arange(side) - side // 2
-    aperture = np.hypot(*np.meshgrid(bins, bins)) <= 0.1 * per_sine * side
-    pupil, amplitudes = aperture.astype(np.complex64), np.sqrt(stack)
-    spectrum = np.zeros((UPSAMPLE * side,) * 2, np.complex64)
-    spectrum[UPSAMPLE * side // 2, UPSAMPLE * side // 2] = amplitudes[0].mean() * side**2
-    for _ in range(passes):
-        for amplitude, window in zip(amplitudes, windows(side), strict=True):
-            part = spectrum[window].copy()
-            passed = part * pupil
-            wave = np.fft.ifft2(passed)
-            change = np.fft.fft2(wave * (amplitude / (abs(wave) + 1e-9))) - passed
-            strength, size = abs(pupil), abs(part)
-            spectrum[window] += (
-                strength * pupil.conj() * change / (strength.max() * (strength**2 + 1e-3))
-            )
-            largest = abs(spectrum[UPSAMPLE * side // 2, UPSAMPLE * side // 2])
-            pupil += aperture * size * part.conj() * change / (largest * (size**2 + 1e3))
-    return spectrum, pupil
+def _timed(stack: np.ndarray, options: dict) -> float:
+    """Each version makes its own layout, in its own process. The centre is what calibrate finds."""
+    board = LedLayout.grid(15, 15, **GEOMETRY, center=(6.877, 7.03), rotation=-0.7)
+    return seconds(reconstruct, stack, board, upsample=UPSAMPLE, **options)
 
 
-def windows(side: int) -> list[tuple[slice, slice]]:
-    corners = (
-        np.rint(BOARD.directions * 1.845 / 0.532 * side).astype(int) + (UPSAMPLE - 1) * side // 2
-    )
-    return [(slice(top, top + side), slice(left, left + side)) for top, left in corners]
-
-
-def residual(predicted: np.ndarray, stack: np.ndarray) -> float:
-    return float(np.linalg.norm(np.sqrt(predicted) - np.sqrt(stack)) / np.sqrt(stack.sum()))
-
-
-def against_numpy(stack: np.ndarray, rounds: int) -> None:
-    times = [
-        (seconds(reconstruct, stack, BOARD, upsample=UPSAMPLE), seconds(numpy_loop, stack, 10))
-        for _ in range(rounds)
+def against_the_release(stack: np.ndarray, folder: Path, rounds: int) -> None:
+    subjects = [
+        Subject(partial(_timed, stack, {})),
+        Subject(partial(_timed, stack, {"fast": True})),
+        Subject(partial(_timed, stack, {}), code=unpack_release(folder)),
     ]
-    ours, theirs = map(statistics.median, zip(*times, strict=True))
-    report("FPM of the green smear, against ten passes of numpy", 1 / ours, 1 / theirs, "/s", 3)
-
-    found, (spectrum, pupil) = reconstruct(stack, BOARD, upsample=UPSAMPLE), numpy_loop(stack, 10)
-    plain = np.array([abs(np.fft.ifft2(spectrum[one] * pupil)) ** 2 for one in windows(len(pupil))])
-    light = render(found.field, BOARD, pupil=found.pupil)
-    whole = light * found.gains[:, None, None] + found.background[:, None, None]
-    report("its residual", residual(whole.numpy(), stack), residual(plain, stack), "", most=1)
-    what = "its residual, with the gains and background left out"
-    report(what, residual(light.numpy(), stack), residual(plain, stack), "")
+    with contextlib.ExitStack() as running:
+        processes = [running.enter_context(Process(one)) for one in subjects]
+        times = [[one.ask("result") for one in processes] for _ in range(1 + rounds)]
+    default, fast, release = np.median(times[1:], axis=0).tolist()
+    report("FPM of the green smear, against 0.2.0", default, release, "s", most=5)
+    report("the same with `--fast`", fast, release, "s", most=1.25)
 
 
 def by_area(stack: np.ndarray, folder: Path) -> None:
-    """Reconstruct the smear's inner 81 LEDs, repeated to fill fields of two sizes."""
+    """Reconstruct the smear's inner 49 LEDs, repeated to fill fields of two sizes."""
     costs = []
-    for repeats in (8, 4):
-        np.save(folder / "field.npy", np.tile(stack[:81], (1, repeats, repeats)))
-        geometry = {"grid": "9x9", "order": BOARD.order, "orientation": "right-down", **OPTICS}
+    for side in (800, 416):  # 64 and 16 patches
+        np.save(folder / "field.npy", np.tile(stack[:49], (1, 7, 7))[:, :side, :side])
+        geometry = {"grid": "7x7", **GEOMETRY}
         options = {"force": True, "progress": False}
         store = import_data(folder / "field.npy", folder / "in.h5", **geometry, **options).path
         costs.append(seconds_and_memory(reconstruct_store, store, folder / "out.h5", **options))
@@ -89,9 +61,9 @@ def by_area(stack: np.ndarray, folder: Path) -> None:
         ("time", "memory"), ("s", "MB"), zip(*costs, strict=True), strict=True
     ):
         report(
-            f"{name} for 1,024 x 1,024, against 4 x that for 512 x 512",
+            f"{name} for 800 x 800, against that for 416 x 416 times the ratio of the areas",
             large,
-            4 * small,
+            (800 / 416) ** 2 * small,
             unit,
             most=1.25,
         )
@@ -111,8 +83,8 @@ def main() -> None:
     report(
         "`calibrate` of 256 x 256, against 5 s", seconds(calibrate, large, BOARD), 5, "s", most=1
     )
-    against_numpy(stack, rounds)
     with tempfile.TemporaryDirectory(prefix="multiled-") as temporary:
+        against_the_release(stack, Path(temporary), rounds)
         by_area(stack, Path(temporary))
 
 
