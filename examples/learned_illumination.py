@@ -78,9 +78,7 @@ def main():
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as root:
             simulate(task, root, samples=options.samples, source=source)
             print(f"Simulated {task}{digits}: val accuracy, mean +- sd of {options.seeds} seeds")
-            print(
-                f"  Before any pattern, val is {get_dataset(task, root, split='val').fingerprint}"
-            )
+            print("  fingerprint ", get_dataset(task, root, split="val").fingerprint)
             for pattern in PATTERNS:
                 runs = [
                     train_behind(pattern, task, root, seed, options.epochs)

@@ -1,6 +1,7 @@
 """What a fingerprint depends on, and what it does not."""
 
 import functools
+import hashlib
 import pickle
 import re
 import shlex
@@ -26,8 +27,11 @@ from multiled.datasets import (
     reconstruct_store,
     register_task,
 )
+from multiled.datasets._downloads.github import on_github
 from multiled.datasets._preparing import scores
+from multiled.datasets._public_sets.acquisitions import Acquisition
 from multiled.datasets._reports import info as info_module
+from multiled.datasets._tasks import registry
 from multiled.transforms import (
     Flip,
     Illuminate,
@@ -37,6 +41,7 @@ from multiled.transforms import (
     SelectLeds,
     Shift,
 )
+from multiled.transforms.optics import _solver
 from multiled.transforms.optics._solver import METHODS
 
 X, Y = counts(6, 9, 4, 4), np.arange(6) % 2
@@ -210,22 +215,31 @@ def test_own_functions_count_by_their_code_and_values():
     )
 
 
+KNOWN = {"grid": "5x5", "order": "raster", "orientation": "right-down", **microscope.OPTICS}
+QUICK = {"method": "fpm", "fast": True, "iterations": 1, "tile": 32}
+
+
+@pytest.fixture
+def quick_solver(monkeypatch):
+    """Skip its search for the board, which takes most of the time."""
+    monkeypatch.setattr(_solver, "refined_layout", lambda stacks, sample, layout: layout)
+
+
 def imported(name, seed=0, edit=0, **changes):
     directions = microscope.sines(microscope.grid_places(5, 5))
     stack = microscope.pictures(microscope.specimen(128, seed=seed), 2, directions)
     stack[:, 0, 0] += edit
     np.save(f"{name}.npy", stack.astype("f4"))
-    known = {"grid": "5x5", "order": "raster", "orientation": "right-down", **microscope.OPTICS}
-    import_data(f"{name}.npy", f"{name}.h5", progress=False, **known | changes)
+    import_data(f"{name}.npy", f"{name}.h5", progress=False, **KNOWN | changes)
     return f"{name}.h5"
 
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")  # of the quality of such hasty labels
-def test_reconstructed_labels_count_by_their_input_settings_and_version(monkeypatch):
+def test_reconstructed_labels_count_by_their_input_settings_and_version(quick_solver, monkeypatch):
     def solved(source, **options):
         output = f"solved{len(list(Path().glob('solved*')))}.h5"
-        settings = {"fast": True, "iterations": 1, "tile": 32, "progress": False, **options}
+        settings = {**QUICK, "progress": False, **options}
         return reconstruct_store(source, output, **settings)
 
     def last_tile(store):
@@ -257,21 +271,28 @@ def test_reconstructed_labels_count_by_their_input_settings_and_version(monkeypa
 
 
 @pytest.mark.slow
-def test_a_download_by_an_older_solver_says_how_to_renew_it(real_data, monkeypatch, cli):
-    monkeypatch.setenv("MULTILED_MIRROR", str(real_data))
+def test_a_download_by_an_older_solver_says_how_to_renew_it(quick_solver, monkeypatch, cli):
+    imported("cells")  # whose source lies in the tests' mirror folder
+    content = Path("cells.npy").read_bytes()
+    file = on_github(
+        "a/b", "0" * 40, "cells.npy", len(content), hashlib.sha256(content).hexdigest()
+    )
+    task = Acquisition("cells", "simulated cells", "MIT", [file], KNOWN, QUICK)
+    monkeypatch.setitem(registry._PUBLIC_SETS, "cells", task)
+    Path("cells.h5").unlink()
     with monkeypatch.context() as patch:
-        patch.setattr(METHODS["dpc"], "version", 1)
-        download("dpc-star", "my data", progress=False)
-        old = of("dpc-star", "my data")
-    for name in ("dpc-star", "my data/dpc-star.h5"):
+        patch.setattr(METHODS["fpm"], "version", 1)
+        download("cells", "my data", progress=False)
+        old = of("cells", "my data")
+    for name in ("cells", "my data/cells.h5"):
         with pytest.warns(UserWarning, match="version 1 of the solver") as caught:
             assert of(name, "my data", download=True) == old
-    assert "--renew" in cli("download", "dpc-star", "--root", "my data")[2]
-    shutil.copy("my data/dpc-star.h5", "kept.h5")
+    assert "--renew" in cli("download", "cells", "--root", "my data")[2]
+    shutil.copy("my data/cells.h5", "kept.h5")
 
     command = shlex.split(str(caught[0].message).partition("run: multiled ")[2])
     assert cli(*command)[0] == 0
-    assert of("dpc-star", "my data") != old == of("kept.h5")
-    assert info("dpc-star", "my data")["history"][-1]["method_version"] == METHODS["dpc"].version
-    renewed = Path("my data/dpc-star.h5").stat().st_mtime_ns
-    assert cli(*command)[0] == 0 and Path("my data/dpc-star.h5").stat().st_mtime_ns == renewed
+    assert of("cells", "my data") != old == of("kept.h5")
+    assert info("cells", "my data")["history"][-1]["method_version"] == METHODS["fpm"].version
+    renewed = Path("my data/cells.h5").stat().st_mtime_ns
+    assert cli(*command)[0] == 0 and Path("my data/cells.h5").stat().st_mtime_ns == renewed
