@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from multiled.datasets._data.samples import Samples
 from multiled.datasets._data.tiled_fields import Field, by_alignment, whole_pictures
 from multiled.datasets._formats.lookup import one_array, split_key
 from multiled.datasets._loading.devices import checked_device
@@ -20,13 +21,15 @@ from multiled.datasets._preparing.importing.crop import Crop
 from multiled.datasets._preparing.importing.like import present_settings
 from multiled.datasets._preparing.importing.settings import with_defaults
 from multiled.datasets._preparing.importing.tiles import TileOptions, Tiling
+from multiled.datasets._preparing.resuming import SolvedPatches
 from multiled.datasets._preparing.retiling import cut_into_tiles, split_anew_if_asked
 from multiled.datasets._preparing.scores import Scores, SolvedPicture, solved_picture
-from multiled.datasets._runtime.output_files import check_output
+from multiled.datasets._runtime.output_files import check_output, remove_unfinished
 from multiled.datasets._runtime.paths import PathLike, as_path
 from multiled.datasets._runtime.pictures import check_picture, save_figure
-from multiled.datasets._runtime.progress import progress_bar
+from multiled.datasets._runtime.progress import progress_bar, remark
 from multiled.datasets._runtime.ranks import cooperating_ranks
+from multiled.datasets._store import format as store_format
 from multiled.datasets._store.history import as_plain, new_step
 from multiled.datasets._store.input_store import InputStore
 from multiled.datasets._store.verify import require_intact
@@ -72,7 +75,8 @@ def reconstruct_store(
 
     A label is (2 x colours, uH, uW): each colour's amplitude, and then each one's phase in radians.
     Each sample's score is its column ``label_quality``, and fields that score low are warned of.
-    Under ``torchrun`` every rank calls this, and they share the fields.
+    Under ``torchrun`` every rank calls this, and they share the fields. A job that was stopped goes
+    on where it was, when it is run again with the same source, output and options.
 
     Parameters
     ----------
@@ -141,18 +145,23 @@ def reconstruct_store(
 
     jobs = [(layout, picture) for layout, pictures in days for picture in pictures]
     scores = Scores(store.store.fields, samples.layout, contents.shape[0])
-    bytes_per_pixel = len(samples.layout) * samples.stacks.dtype.itemsize
+    solved = SolvedPatches(output, room_to_leave=_size_in_bytes(contents, samples))
+    checksums = store.store.checksums[store_format.STACKS].read()
     with cooperating_ranks() as ranks:
-        pixels = sum(math.prod(picture.size) for _, picture in jobs[ranks.rank :: ranks.world_size])
+        if ranks.rank == 0 and solved.folder.is_dir():
+            remove_unfinished(output)
+            remark(
+                f"Going on from the patches that were solved before, in {solved.folder}", progress
+            )
+        ranks.wait()  # or another rank's first patch would pass for an earlier job's
+        own_jobs = jobs[ranks.rank :: ranks.world_size]
+        patches = sum(solver.patch_count(picture.size) for _, picture in own_jobs)
         is_shown = progress and ranks.rank == 0
-        with progress_bar(pixels * bytes_per_pixel, "reconstructing", is_shown) as shown:
+        with progress_bar(patches, "reconstructing", is_shown, unit=" patches") as shown:
 
             def solve(job: tuple[LedLayout, Field]) -> SolvedPicture:
                 own = Solver(job[0], method, upsample, options)
-                size = math.prod(job[1].size) * bytes_per_pixel
-                return solved_picture(
-                    own, samples, *job, device, lambda done: shown.update(int(done * size))
-                )
+                return solved_picture(own, samples, *job, device, shown.update, solved, checksums)
 
             def write_labels(writer: ArrayWriter) -> None:
                 for (_, picture), found in results:
@@ -165,11 +174,18 @@ def reconstruct_store(
             else:
                 list(results)
         ranks.wait()
+        solved.delete()
         if ranks.rank == 0:
             if plot is not None:
                 save_figure(scores.figure(), plot, _PLOT_SIGNATURE)
             scores.tell_the_user(progress)
     return output
+
+
+def _size_in_bytes(contents: StoreContents, samples: Samples) -> int:
+    label_shape, label_type = contents.labels[None]
+    labels = contents.shape[0] * math.prod(label_shape) * label_type.itemsize
+    return math.prod(contents.shape) * samples.stacks.dtype.itemsize + labels
 
 
 def _own_device(device: torch.device | str) -> torch.device:

@@ -15,6 +15,7 @@ from multiled.datasets._data.findings import findings_of
 from multiled.datasets._data.samples import Samples
 from multiled.datasets._data.tiled_fields import Field, FieldStacks, tile_places
 from multiled.datasets._preparing.field_labels import as_label
+from multiled.datasets._preparing.resuming import SolvedPatches
 from multiled.datasets._runtime.progress import remark
 from multiled.datasets._store.reader import Store
 from multiled.datasets._store.writer import StoreContents
@@ -23,7 +24,7 @@ from multiled.transforms._base.messages import first_few, printable
 from multiled.transforms._base.option_names import option
 from multiled.transforms._geometry.alignment import alignment_of
 from multiled.transforms._geometry.board_plot import new_figure
-from multiled.transforms._geometry.layout import LedLayout
+from multiled.transforms._geometry.layout import LedLayout, as_plain_data
 from multiled.transforms.optics._microscope import Microscope
 from multiled.transforms.optics._phase import seems_thinner
 from multiled.transforms.optics._quality import LOW_QUALITY, Verdict, warn_of_bad_labels
@@ -58,7 +59,9 @@ def solved_picture(
     layout: LedLayout,
     picture: Field,
     device: torch.device,
-    on_progress: Callable[[float], object],
+    after_each_patch: Callable[[], object],
+    solved: SolvedPatches,
+    checksums: Array,
 ) -> SolvedPicture:
     stacks = Stacks(FieldStacks(samples, [picture]), layout, device)
     if samples.fields is not None:
@@ -68,7 +71,13 @@ def solved_picture(
         corner = 0 if places is None else places[1][0] - picture.corners[0]
         stacks.unusable_channels = findings.unusable_channels
         stacks.stuck_pixels = findings.stuck_pixels - corner
-    found = solver.solve(stacks, 0, on_progress)
+    depends_on = [
+        [solver.name, solver.method.version, solver.method.upsample, solver.method.settings],
+        [checksums[samples.rows[picture.members]], picture.corners, np.array(picture.size)],
+        [samples.stacks.dtype.str, samples.stacks.divisor, samples.scale, as_plain_data(layout)],
+        [stacks.unusable_channels, stacks.stuck_pixels],
+    ]
+    found = solver.solve(stacks, 0, after_each_patch, solved.of_field(depends_on))
     # A pattern lights many LEDs, and a label's squared amplitude is in the units of the frames.
     exposures = [solver.method.exposure(plane) ** 0.5 for plane in range(len(solver.colors))]
     amplitude = found.field.abs() * found.phase.new_tensor(exposures)[:, None, None]

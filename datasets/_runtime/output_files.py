@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import gc
+import glob
 import os
 import secrets
 import shutil
@@ -110,6 +111,14 @@ def atomic_folder(path: Path, force: bool) -> Iterator[Path]:
 
 def _partial_name(path: Path) -> Path:
     return path.with_name(f".{path.name[:60]}.{secrets.token_hex(4)}.partial")
+
+
+def remove_unfinished(path: Path) -> None:
+    """Delete what a writer that was killed has left of a file."""
+    # This finds nothing for a name that `_partial_name` cuts short, which may be another file's.
+    for partial in path.parent.glob(f".{glob.escape(path.name)}.{'?' * 8}.partial"):
+        with contextlib.suppress(OSError):
+            partial.unlink()
 
 
 def _replace(partial: Path, path: Path) -> None:

@@ -18,8 +18,8 @@ def size_text(size: float) -> str:
     return str(tqdm.format_sizeof(min(size, sys.float_info.max), "B"))
 
 
-def progress_bar(total_bytes: int, title: str, shown: bool) -> Any:
-    """Return a progress bar that counts bytes. ``$TQDM_DISABLE`` hides it."""
+def progress_bar(total: int, title: str, shown: bool, unit: str = "B") -> Any:
+    """Return a progress bar that counts bytes, or another unit. ``$TQDM_DISABLE`` hides it."""
     from tqdm import tqdm
 
     class Bar(tqdm):  # type: ignore[misc]
@@ -30,10 +30,10 @@ def progress_bar(total_bytes: int, title: str, shown: bool) -> Any:
     # A log file keeps every state of a bar.
     pace = {} if is_watched else dict.fromkeys(("mininterval", "maxinterval"), _SECONDS_IN_A_LOG)
     return Bar(
-        total=total_bytes,
+        total=total,
         desc=printable(title),
-        unit="B",
-        unit_scale=True,
+        unit=unit,
+        unit_scale=unit == "B",
         disable=_is_hidden(shown),
         **pace,
     )

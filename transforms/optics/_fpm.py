@@ -170,7 +170,7 @@ class Ptychography:
         scale, rotation, widening = model.board.tolist()
         return Solution(
             without_curvature(field, _MOST_CURVATURES * curvature),
-            model.pupil.at_frame(patch.stacks.size),
+            model.pupil.at_frame(patch.stacks.size) if patch.wants_pupil else None,
             self._channels[patch.plane],
             gains / usual_gain * model.tensor(frames.is_usable),
             model.background * frames.level,
@@ -187,9 +187,10 @@ class Ptychography:
         """Return even glass, for a patch of which nothing else can be said."""
         fine, ones = [side * self.upsample for side in raw.shape[1:]], raw.new_ones(len(raw))
         channels = self._channels[patch.plane]
+        cutoff = self._microscope.cutoff[channels[0]]
         return Solution(
             raw.new_full(fine, math.sqrt(max(0, level)), dtype=torch.complex64),
-            plain_pupil(self._microscope.cutoff[channels[0]], patch.stacks.size, raw.device),
+            plain_pupil(cutoff, patch.stacks.size, raw.device) if patch.wants_pupil else None,
             channels,
             ones,
             0 * ones,

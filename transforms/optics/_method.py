@@ -30,13 +30,15 @@ class Patch(NamedTuple):
     plane: int  # the colour's place among the layout's colours
     window: tuple[slice, slice]
     middle: Array  # in pixels from the field's middle
+    # Only one patch gives it, since it is as large as the whole field.
+    wants_pupil: bool
 
 
 class Solution(NamedTuple):
     """What a method found in a patch of h x w pixels. All but its quality is finite."""
 
     field: Tensor  # (uh, uw)
-    pupil: Tensor  # centred, at the frequencies of the whole field's frames
+    pupil: Tensor | None  # if wanted: centred, at the frequencies of the whole field's frames
     channels: Array  # those that the next two are for
     gains: Tensor
     background: Tensor

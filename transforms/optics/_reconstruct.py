@@ -184,9 +184,11 @@ def reconstruct(
     options = MethodOptions(iterations, fast, defocus, pupil, regularization)
     solver, stacks = Solver(layout, method, upsample, options), Stacks(x, layout, device)
 
-    def report(share: float) -> None:
+    share = 1 / (stacks.count * solver.patch_count(stacks.size))
+
+    def report() -> None:
         if on_progress is not None:
-            on_progress(share / stacks.count)
+            on_progress(share)
 
     found = [solver.solve(stacks, sample, report) for sample in range(stacks.count)]
     if not (energy := sum(one.energy for one in found)):

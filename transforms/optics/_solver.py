@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.option_names import subject
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._geometry.units import require_right_units
+from multiled.transforms.optics._checkpoints import Checkpoints, layout_once, solution_once
 from multiled.transforms.optics._dpc import DifferentialPhaseContrast
 from multiled.transforms.optics._fpm import Ptychography
 from multiled.transforms.optics._method import Method, MethodOptions, Patch, Solution
@@ -66,32 +68,37 @@ class Solver:
         require_right_units(layout, "reconstruct", angles_only=not self._type.needs_patches)
         self.method = self._type(layout, upsample, options)
 
+    def patch_count(self, size: Sequence[int]) -> int:
+        """Return how many patches a field of a size has, in all its colours."""
+        return len(Patches(size, whole=not self.method.needs_patches).corners) * len(self.colors)
+
     def solve(
-        self, stacks: Stacks, sample: int, on_progress: Callable[[float], object]
+        self,
+        stacks: Stacks,
+        sample: int,
+        after_each_patch: Callable[[], object],
+        checkpoints: Checkpoints | None = None,
     ) -> SolvedField:
-        """Solve one field. `on_progress` gets each patch's share of the work."""
+        """Solve one field. What `checkpoints` has is not solved again."""
         if min(stacks.size) < _SMALLEST_FRAME:
             raise InputError(f"Frames must have at least {_SMALLEST_FRAME} pixels a side")
         with stacks.plain_arithmetic():
-            layout, method = self._own_geometry(stacks, sample)
+            refine = functools.partial(refined_layout, stacks, sample, self._layout)
+            layout, method = layout_once(checkpoints, self._layout, refine), self.method
+            if layout is not self._layout:
+                method = self._type(layout, method.upsample, self._options)
             patches = Patches(stacks.size, whole=not method.needs_patches)
-            planes = []
+            middles, planes = patches.middles(), []
+            innermost = int(np.hypot(*middles.T).argmin())
             for plane in range(len(self.colors)):
                 planes.append(_Plane(patches, method.upsample, len(layout), stacks.home))
-                for number, middle in enumerate(patches.middles()):
-                    found = method.solve(
-                        Patch(stacks, sample, plane, patches.window(number), middle)
-                    )
-                    planes[-1].add(number, found)
-                    on_progress(1 / (len(patches.corners) * len(self.colors)))
+                for number, middle in enumerate(middles):
+                    window = patches.window(number)
+                    patch = Patch(stacks, sample, plane, window, middle, number == innermost)
+                    solve = functools.partial(method.solve, patch)
+                    planes[-1].add(number, solution_once(checkpoints, f"{plane}-{number}", solve))
+                    after_each_patch()
             return _joined(planes, layout)
-
-    def _own_geometry(self, stacks: Stacks, sample: int) -> tuple[LedLayout, Method]:
-        """Return the board as this field's pictures show it, and the method for that."""
-        layout = refined_layout(stacks, sample, self._layout)
-        if layout is self._layout:
-            return layout, self.method
-        return layout, self._type(layout, self.method.upsample, self._options)
 
 
 class _Plane:
@@ -99,7 +106,6 @@ class _Plane:
 
     def __init__(self, patches: Patches, upsample: int, channels: int, home: torch.device) -> None:
         self._patches = patches
-        self._middle = int(np.hypot(*patches.middles().T).argmin())
         self._fields = Mosaic(patches, upsample, torch.complex64, home)
         self._qualities = Mosaic(patches, 1, torch.float32, home)
         self.gains, self.background = torch.zeros(2, channels, device=home)
@@ -113,7 +119,7 @@ class _Plane:
         self._fields.add(number, found.field)
         self._qualities.add(number, found.quality)
         self._phase = found.phase
-        if number == self._middle:
+        if found.pupil is not None:
             self.pupil = found.pupil.to(self.gains.device)
         channels, count = found.channels.tolist(), len(self._patches.corners)
         self.is_solved[channels] = True
