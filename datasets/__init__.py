@@ -15,7 +15,7 @@ from multiled.datasets._loading.helpers import roundrobin, speed_check
 from multiled.datasets._loading.loader import Loader
 from multiled.datasets._preparing.calibrating import calibrate_store
 from multiled.datasets._preparing.importing.importer import import_data
-from multiled.datasets._preparing.merging.merge import merge
+from multiled.datasets._preparing.merge import merge
 from multiled.datasets._preparing.prepare import prepare
 from multiled.datasets._preparing.reconstructing import reconstruct_store
 from multiled.datasets._preparing.simulation.simulate import simulate

@@ -8,16 +8,16 @@ from typing import Any
 
 from multiled.datasets._preparing.deriving import write_derived
 from multiled.datasets._preparing.field_fitter import FieldFitter
-from multiled.datasets._preparing.outdated_labels import (
-    outdated_labels,
-    outdated_text,
-    replaced_values,
-)
 from multiled.datasets._runtime.output_files import check_output
 from multiled.datasets._runtime.paths import PathLike, as_path
 from multiled.datasets._runtime.pictures import check_picture, save_figure
 from multiled.datasets._store.history import new_step
 from multiled.datasets._store.input_store import InputStore
+from multiled.datasets._store.outdated_labels import (
+    outdated_labels,
+    outdated_text,
+    replaced_values,
+)
 from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry.alignment import alignment_of
 from multiled.transforms.optics import Calibration

@@ -15,7 +15,6 @@ from multiled.datasets._preparing.importing.dpc import (
     check_opposites,
     checked_halves,
     filled_pupil,
-    half_circle_layout,
     halves_in_order,
     require_same_halves,
 )
@@ -37,6 +36,7 @@ from multiled.transforms._geometry.brightness import (
     suggested_order,
 )
 from multiled.transforms._geometry.derived_layouts import with_order, without_order
+from multiled.transforms._geometry.half_circle_layout import half_circle_layout
 from multiled.transforms._geometry.half_circles import named_halves
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._geometry.orders import ORDERS, full_order_name

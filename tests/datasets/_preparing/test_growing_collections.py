@@ -16,7 +16,7 @@ from multiled.datasets import (
     reconstruct_store,
     simulate,
 )
-from multiled.datasets._preparing.merging import overlaps
+from multiled.datasets._store.joining import overlaps
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*holds simulated data")
 

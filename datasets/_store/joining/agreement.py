@@ -9,22 +9,22 @@ from typing import Any
 import numpy as np
 
 from multiled.datasets._data.field_table import NOT_KNOWN
-from multiled.datasets._preparing.importing.dpc import half_circle_layout
-from multiled.datasets._preparing.merging.overlaps import warn_of_overlaps
-from multiled.datasets._preparing.outdated_labels import (
+from multiled.datasets._store import format as store_format
+from multiled.datasets._store.history import Step
+from multiled.datasets._store.input_store import InputStore
+from multiled.datasets._store.joining.overlaps import warn_of_overlaps
+from multiled.datasets._store.outdated_labels import (
     WAY_OF_BOARD,
     outdated_labels,
     outdated_text,
 )
-from multiled.datasets._store import format as store_format
-from multiled.datasets._store.history import Step
-from multiled.datasets._store.input_store import InputStore
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.hashing import fingerprint
 from multiled.transforms._base.messages import first_few, warn
 from multiled.transforms._base.option_names import option_of_another_command
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.alignment import alignment_of, realigned
+from multiled.transforms._geometry.half_circle_layout import half_circle_layout
 from multiled.transforms._geometry.half_circles import HALVES
 from multiled.transforms._geometry.lattice import nearest_spacing
 from multiled.transforms._geometry.layout import LedLayout, geometry_of

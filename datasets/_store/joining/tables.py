@@ -10,8 +10,8 @@ import numpy as np
 from multiled.datasets._data.field_table import NOT_KNOWN, STEP_COLUMNS, FieldTable
 from multiled.datasets._data.labels import column_values, joined_column
 from multiled.datasets._data.tiled_fields import tile_places
-from multiled.datasets._preparing.merging.groups import has_positions
 from multiled.datasets._store.input_store import InputStore
+from multiled.datasets._store.joining.groups import has_positions
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn

@@ -15,19 +15,19 @@ from multiled.datasets._data.splits import SPLITS
 from multiled.datasets._formats.file_array import MAX_SAMPLES
 from multiled.datasets._preparing.deriving import write_derived
 from multiled.datasets._preparing.importing.like import present_settings
-from multiled.datasets._preparing.merging.agreement import (
-    check_labels_fit,
-    check_traits,
-    warn_of_differences,
-)
-from multiled.datasets._preparing.merging.groups import checked_groups, has_positions
-from multiled.datasets._preparing.merging.tables import joined_columns, joined_fields
 from multiled.datasets._runtime.output_files import check_output
 from multiled.datasets._runtime.paths import PathLike, as_path, distinct_paths
 from multiled.datasets._runtime.progress import remark
 from multiled.datasets._store import format as store_format
 from multiled.datasets._store.history import new_step
 from multiled.datasets._store.input_store import InputStore
+from multiled.datasets._store.joining.agreement import (
+    check_labels_fit,
+    check_traits,
+    warn_of_differences,
+)
+from multiled.datasets._store.joining.groups import checked_groups, has_positions
+from multiled.datasets._store.joining.tables import joined_columns, joined_fields
 from multiled.datasets._store.writer import ArrayWriter
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError
