@@ -9,14 +9,17 @@ from multiled.scripts._options import Target
 
 
 def command(
-    task: Annotated[str, typer.Argument(metavar="TASK", help="A public task's name.")],
+    task: Annotated[
+        str, typer.Argument(metavar="TASK|ADDRESS", help="A public task, or a store on a server.")
+    ],
     root: Root = None,
     target: Target = None,
     renew: Annotated[
-        bool, typer.Option("--renew", help="Replace its store if an older solver made the labels.")
+        bool, typer.Option("--renew", help="Replace its store if that is out of date.")
     ] = False,
 ) -> None:
-    """Fetch a public task, and make it ready to load."""
+    """Fetch a public task or a whole store, and make it ready to load."""
     from multiled.datasets import download
+    from multiled.datasets._runtime.addresses import without_secrets
 
-    tell(f"{task} is ready in {download(task, root, target=target, renew=renew)}")
+    tell(f"{without_secrets(task)} is ready in {download(task, root, target=target, renew=renew)}")

@@ -9,6 +9,7 @@ import torch
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
 from loopback import Server
+from published import publish, write_store
 
 from multiled.datasets import download
 from multiled.datasets._data import planned_batches
@@ -16,6 +17,7 @@ from multiled.datasets._downloads import transfer
 from multiled.datasets._engine import torch_executor
 from multiled.datasets._engine.kernel.call import KernelCall
 from multiled.datasets._engine.kernel.loading import kernel
+from multiled.datasets._remote import client
 from multiled.datasets._tasks import registry
 from multiled.scripts import main
 
@@ -49,6 +51,7 @@ def own_registry_and_folder(monkeypatch, tmp_path):
     monkeypatch.delenv("MULTILED_DATA", raising=False)
     # So that no test can reach a real host.
     monkeypatch.setenv("MULTILED_MIRROR", str(tmp_path))
+    monkeypatch.setenv("MULTILED_CACHE", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
 
 
@@ -117,3 +120,12 @@ def cli(capsys):
         return (stop.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def published(serve, monkeypatch):
+    """Return a server, a store's address on it, and its file. Requests try again at once."""
+    pytest.importorskip("obstore")
+    monkeypatch.setattr(client, "_WAITS", (0,) * len(client._WAITS))
+    server, path = serve(), write_store("original")
+    return server, publish(server, path), path

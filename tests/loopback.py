@@ -4,6 +4,7 @@ import http.server
 import socket
 import ssl
 import threading
+import zlib
 
 
 class Server(http.server.ThreadingHTTPServer):
@@ -11,7 +12,10 @@ class Server(http.server.ThreadingHTTPServer):
 
     A fault is a status, a status with headers, ``("cut", bytes)``, or other bytes to send.
     With a `certificate` it speaks TLS, and a cut is followed by a record that is damaged.
+    `ranges` lists the bytes that were asked for, and `has_etags` makes it say when a file changes.
     """
+
+    request_queue_size = 128
 
     def __init__(self, certificate=None):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -21,6 +25,7 @@ class Server(http.server.ThreadingHTTPServer):
             context.load_cert_chain(certificate)
             self.socket = context.wrap_socket(self.socket, server_side=True)
         self.files, self.faults, self.requests, self.knows_ranges = {}, {}, [], True
+        self.ranges, self.has_etags = [], False
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -44,13 +49,18 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         if isinstance(status, int) or body is None:
             self._send(status or 404, detail, b"")
             return
-        start, headers = 0, {}
+        start, stop, headers = 0, len(body), {}
         if "Range" in self.headers and server.knows_ranges:
-            start = int(self.headers["Range"].removeprefix("bytes=").rstrip("-"))
-            headers = {"Content-Range": f"bytes {start}-{len(body) - 1}/{len(body)}"}
-        self._send(
-            206 if start else 200, headers, body[start:], detail if status == "cut" else None
-        )
+            first, last = self.headers["Range"].removeprefix("bytes=").split("-")
+            start, stop = int(first), min(int(last or stop) + 1, stop)
+            if start >= stop:
+                self._send(416, {}, b"")
+                return
+            headers = {"Content-Range": f"bytes {start}-{stop - 1}/{len(body)}"}
+        server.ranges.append(range(start, stop))
+        etag = {"ETag": f'"{zlib.crc32(body)}"'} if server.has_etags else {}
+        cut = detail if status == "cut" else None
+        self._send(206 if headers else 200, headers | etag, body[start:stop], cut)
 
     def _send(self, status, headers, body, cut=None):
         self.send_response(status)

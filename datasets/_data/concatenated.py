@@ -34,6 +34,7 @@ class Concatenated(StoredArray):
         self._row = np.concatenate([rows for _, rows in parts])
         self.shape, self.chunks = (len(self._row), *first.shape[1:]), first.array.chunks
         self.dtype = np.result_type(*(source.dtype for source in self._sources))
+        self.is_remote = any(source.array.is_remote for source in self._sources)
         self.samples_ahead = max(source.array.samples_ahead for source in self._sources)
 
     @property

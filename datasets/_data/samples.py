@@ -14,6 +14,7 @@ from multiled.datasets._data.concatenated import Concatenated
 from multiled.datasets._data.field_table import FieldTable
 from multiled.datasets._data.labels import Labels, column_values, joined_column
 from multiled.datasets._engine.source import Source
+from multiled.datasets._runtime.addresses import Address
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.text import as_category
@@ -125,7 +126,7 @@ class TaskContents(NamedTuple):
     splits: Mapping[str, Samples]  # empty if they are to be drawn by seed
     origin: Mapping[str, Any] = MappingProxyType({"kind": "files"})
     # Those of the store that the samples are read from, if there is one.
-    path: Path | None = None
+    path: Path | Address | None = None
     format_version: int | None = None
     history: Sequence[Mapping[str, Any]] = ()
 

@@ -34,7 +34,7 @@ def stored_as(storage: str, source: Source, progress: bool) -> Source:
         as_planes = source.array.memory is not None and source.array.memory.flags.c_contiguous
         # A copy pays only if it saves work on every read, and ranks would each make their own.
         saves_work = not as_planes or (source.needs_rounding and ranks == 1)
-        if not saves_work or size > free / (2 * ranks):
+        if not saves_work or source.array.is_remote or size > free / (2 * ranks):
             return source
     elif size > free:
         raise MemoryError(

@@ -40,15 +40,17 @@ class HostExecutor:
         self._kernel = kernel_for(program, array.dtype)
         # The call that reads the source where it lies. Without one, each part is staged first.
         self._direct = None
-        if self._kernel is not None and array.addressable is not None and array.dtype.isnative:
-            self._direct = KernelCall(self._kernel, program, plan, array.addressable)
+        memory = array.addressable if array.cached is None else array.cached
+        if self._kernel is not None and memory is not None and array.dtype.isnative:
+            self._direct = KernelCall(self._kernel, program, plan, memory)
 
     def parts(self, count: int, threads: int) -> tuple[Part, ...]:
         """Return the work on a batch of `count` samples, in pieces for this many threads."""
         _, channels, height, width = self._plan.shape
         values, array = count * channels * height * width, self._source.array
         # A lazy read may well be a wait, whatever its size.
-        shared = threads if array.addressable is None else min(threads, values // _LEAST_PART)
+        is_lazy = array.addressable is None and array.cached is None
+        shared = threads if is_lazy else min(threads, values // _LEAST_PART)
         wanted = max(
             shared, math.ceil(values / (_MOST_PART if self._direct else _MOST_STAGED_PART))
         )
@@ -61,7 +63,11 @@ class HostExecutor:
 
     def run(self, plan_row: int, part: Part, out: Tensor) -> None:
         """Fill a part of `out`, a contiguous batch whose samples start at a row of the plan."""
-        if self._direct is None or not self._direct.fill(part, self._output(out, 0, plan_row)):
+        direct, array = self._direct, self._source.array
+        if direct is not None and array.cached is not None:
+            samples = self._plan.samples[plan_row + part.first_sample : plan_row + part.end_sample]
+            direct = direct if array.are_cached(samples) else None
+        if direct is None or not direct.fill(part, self._output(out, 0, plan_row)):
             self._run_staged(plan_row, part, out)
 
     def _output(self, out: Tensor, offset: int, plan_row: int) -> Output:

@@ -77,6 +77,10 @@ class StoredArray(abc.ABC):
     file: FileView | None = None
     # How many samples before their use it wants them announced. With 0, nothing is announced.
     samples_ahead: int = 0
+    # Whether it lies on a server. Such an array is never loaded whole unless the user asks.
+    is_remote: bool = False
+    # Memory of this shape, which has the right values only for samples that `are_cached`.
+    cached: Array | None = None
 
     def __init__(self, name: object) -> None:
         self.name = str(name)
@@ -88,6 +92,10 @@ class StoredArray(abc.ABC):
     def addressable(self) -> Array | ScatteredSamples | None:
         """The values, if they can be read where they lie: as `memory`, or in several arrays."""
         return self.memory
+
+    def are_cached(self, samples: Array) -> bool:
+        """Whether `cached` has all of some samples. From then on it keeps them."""
+        return False
 
     def read(self, *leading: slice) -> Array:
         """Return a range of each of the leading axes, and all of the other axes."""

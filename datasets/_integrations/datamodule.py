@@ -23,6 +23,7 @@ from typing_extensions import Unpack
 from multiled.datasets._data.dataset import LedDataset
 from multiled.datasets._loading.lightning_trainer import use_trainer_of
 from multiled.datasets._loading.loader import Loader
+from multiled.datasets._runtime.addresses import as_address
 from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._tasks.opening import TaskLoaders
 from multiled.datasets._tasks.options import Options
@@ -86,7 +87,8 @@ class LedDataModule(LightningDataModule):
 
     def __str__(self) -> str:
         # Lightning's own would open the data, and take each loader for a list of loaders.
-        return f"<{type(self).__name__}: {self._open.args[0]}, batch_size={self.batch_size}>"
+        task = as_address(self._open.args[0]) or self._open.args[0]
+        return f"<{type(self).__name__}: {task}, batch_size={self.batch_size}>"
 
     @property
     def num_leds(self) -> int:
@@ -163,6 +165,8 @@ class _AlreadySharded(DistributedSampler[int]):
 
 def _saved(value: Any) -> Any:
     """Return an argument as a checkpoint holds it."""
+    if (address := as_address(value)) is not None and str(address) != address.with_secrets:
+        return _NOT_SAVED
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, np.generic):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import warnings
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 from multiled.datasets._data import findings
 from multiled.datasets._data.fingerprint import fingerprint_of
 from multiled.datasets._data.samples import Samples
+from multiled.datasets._runtime.addresses import without_secrets
 from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._tasks.locate import data_root, locate
 from multiled.datasets._tasks.opening import SimulatedDataWarning, TaskData
@@ -32,7 +32,7 @@ def info(
     Parameters
     ----------
     task : str or path
-        A task's name, in any letter case, or the path of a store.
+        A task's name, in any letter case, or the path or address of a store.
     root : path, optional
         The data's folder; else ``$MULTILED_DATA``, else ``./data``.
     target : str, optional
@@ -55,7 +55,7 @@ def info(
     >>> info("mnist", "data")["splits"]
     {'train': 8, 'val': 2}
     """
-    found = locate(task, root)
+    found = locate(task, root, cache_size=0)
     levels = found.levels(data_root(root))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SimulatedDataWarning)  # the result says so
@@ -76,7 +76,7 @@ def info(
         )
     )
     return {
-        "name": os.fspath(task),
+        "name": without_secrets(task),
         "path": str(contents.path or data_root(root)),
         "format_version": contents.format_version,
         "simulated": shown.simulated,

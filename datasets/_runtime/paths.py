@@ -7,12 +7,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeAlias
 
+from multiled.datasets._runtime.addresses import refuse_address
 from multiled.transforms._base.errors import InputError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 
 def as_path(path: PathLike) -> Path:
+    refuse_address(path)
     # Path.expanduser raises for a name such as ~out.h5, which is no user's home.
     return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
 

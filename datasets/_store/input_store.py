@@ -10,8 +10,8 @@ import numpy as np
 from multiled.datasets._data.splits import SplitRule
 from multiled.datasets._store import format as store_format
 from multiled.datasets._store.copying import Block, blocks_of, contents_of
-from multiled.datasets._store.reader import DamagedStoreError, Store
-from multiled.datasets._store.verify import check_small_datasets, damage_error, require_intact
+from multiled.datasets._store.reader import DamagedStoreError, Store, damage_error
+from multiled.datasets._store.verify import check_small_datasets, require_intact
 from multiled.datasets._store.writer import StoreContents
 from multiled.transforms._base.arrays import Array
 

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from multiled.datasets._data.field_table import NOT_KNOWN, STEP_COLUMNS, FieldTable
 from multiled.datasets._data.labels import Labels
 from multiled.datasets._data.samples import Samples, TaskContents
+from multiled.datasets._downloads.transfer import DownloadError
 from multiled.datasets._engine.source import Source
 from multiled.datasets._formats.file_array import raise_if_system_error
 from multiled.datasets._formats.hdf5 import H5_ERRORS, dataset_array, open_hdf5
 from multiled.datasets._formats.mapping import FileStamp
+from multiled.datasets._formats.stored_array import StoredArray
+from multiled.datasets._runtime.addresses import Address
 from multiled.datasets._runtime.paths import existing_file
 from multiled.datasets._store import format as store_format
 from multiled.datasets._store.older_versions import upgraded_fields, upgraded_metadata
@@ -24,10 +27,15 @@ from multiled.datasets._store.reconstructed_labels import LabelChecksums
 from multiled.datasets._store.schema import Metadata
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.messages import first_few
 from multiled.transforms._base.option_names import subject
 from multiled.transforms._geometry.alignment import FITTED, alignment_of
 
 DEFAULT_LEVEL = 2
+
+Place: TypeAlias = Path | Address
+# It takes a dataset's key, and the name that messages give it.
+ArrayOpener: TypeAlias = Callable[[str, str], StoredArray]
 
 
 class DamagedStoreError(InputError):
@@ -47,11 +55,18 @@ class DamagedStoreError(InputError):
     a.h5 is damaged (no metadata). Restore a copy, or make it again.
     """
 
-    def __init__(self, path: Path, cause: object) -> None:
-        super().__init__(path, cause)  # so that it can be pickled, as from a worker
+    def __init__(self, path: Place, cause: object) -> None:
+        # So that it can be pickled, as from a worker, and holds no secret of an address.
+        super().__init__(str(path) if isinstance(path, Address) else path, cause)
 
     def __str__(self) -> str:
         return f"{self.args[0]} is damaged ({self.args[1]}). Restore a copy, or make it again."
+
+
+def damage_error(path: Place, parts: list[str], samples: list[int]) -> DamagedStoreError:
+    listed = first_few([str(one) for one in samples], 20)
+    which = f"sample{'s' * (len(samples) > 1)} {listed} of " if samples else ""
+    return DamagedStoreError(path, f"the checksum does not match for {which}{', '.join(parts)}")
 
 
 class OpenFile(NamedTuple):
@@ -75,28 +90,37 @@ class OpenFile(NamedTuple):
         """Those that have a checksum for each sample."""
         return [store_format.STACKS, *map(store_format.labels_path, self.metadata.label_levels)]
 
+    def damaged_small_datasets(self) -> list[str]:
+        return [key for key in self.small_datasets if not store_format.is_intact(self.file[key])]
+
 
 @contextlib.contextmanager
 def open_store(path: Path) -> Iterator[OpenFile]:
     """Yield a store's open file. Whatever cannot be made sense of within counts as damage."""
-    with open_hdf5(existing_file(path)) as file:
-        with _as_damage(path):
-            recorded = file.attrs["format_version"] if _is_store(file) else None
-        version = _checked_version(recorded, path)
-        with _as_damage(path):
-            if not store_format.is_intact(file[store_format.METADATA]):
-                raise InputError("its metadata does not match its checksum")
-            values, frame = json.loads(file[store_format.METADATA][()]), None
-            if version < 3:
-                values, frame = upgraded_metadata(values, version)
-            yield OpenFile(file, version, Metadata.from_plain_data(values), frame)
+    with open_hdf5(existing_file(path)) as file, as_store(file, path) as opened:
+        yield opened
 
 
 @contextlib.contextmanager
-def _as_damage(path: Path) -> Iterator[None]:
+def as_store(file: Any, path: Place) -> Iterator[OpenFile]:
+    """Do the work of `open_store` on a file that h5py has opened."""
+    with _as_damage(path):
+        recorded = file.attrs["format_version"] if _is_store(file) else None
+    version = _checked_version(recorded, path)
+    with _as_damage(path):
+        if not store_format.is_intact(file[store_format.METADATA]):
+            raise InputError("its metadata does not match its checksum")
+        values, frame = json.loads(file[store_format.METADATA][()]), None
+        if version < 3:
+            values, frame = upgraded_metadata(values, version)
+        yield OpenFile(file, version, Metadata.from_plain_data(values), frame)
+
+
+@contextlib.contextmanager
+def _as_damage(path: Place) -> Iterator[None]:
     try:
         yield
-    except DamagedStoreError:
+    except (DamagedStoreError, DownloadError):
         raise
     # h5py, json and numpy each have their own ways to refuse what no store holds.
     except (*H5_ERRORS, ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
@@ -118,11 +142,12 @@ def _is_store(file: Any) -> bool:
     )
 
 
-def _checked_version(version: Any, path: Path) -> int:
+def _checked_version(version: Any, path: Place) -> int:
     if version is None:
+        name = path.name if isinstance(path, Path) else "A_COPY_ON_THIS_MACHINE.h5"
         raise InputError(
             f"{path} is an HDF5 file, but not a finished multiled store. "
-            f"To make one of it, run: multiled import {path.name} -o OUT.h5"
+            f"To make one of it, run: multiled import {name} -o OUT.h5"
         )
     if not isinstance(version, np.integer) or version < 1:
         raise DamagedStoreError(path, f"its format version is {version}")
@@ -134,57 +159,61 @@ def _checked_version(version: Any, path: Path) -> int:
     return int(version)
 
 
-class Store:
-    """An open store. Its metadata is read once, here, and all its arrays share one map."""
+@contextlib.contextmanager
+def open_mapped_store(stamp: FileStamp) -> Iterator[tuple[OpenFile, ArrayOpener]]:
+    """Yield a store's open file, and the way to its arrays, which all share one map."""
+    with open_store(stamp.path) as opened:
+        file_bytes = stamp.map()
+        yield opened, lambda key, name: dataset_array(opened.file[key], stamp, file_bytes, name)
 
-    def __init__(self, path: Path) -> None:
-        self.path, stamp = path, FileStamp.of(existing_file(path))
-        with open_store(path) as opened:
-            file, self.version, metadata, _ = opened
-            file_bytes = stamp.map()
 
-            def source(key: str, texts: list[str] | None = None, divisor: float = 1) -> Source:
-                name = str(path) if key == store_format.STACKS else f"{path}:{key}"
-                array = dataset_array(file[key], stamp, file_bytes, name)
-                values = array if texts is None else np.array(texts, object)[array.read()]
-                return Source(values, name, divisor=divisor)
+class OpenStore:
+    """A store, wherever it is. Its metadata is read once, here."""
 
-            self.metadata = metadata
-            self.levels: list[int] = metadata.levels
-            self.origin: dict[str, Any] = metadata.origin
-            # The stacks and each level's labels, and their checksums, by their dataset's name.
-            self.arrays = {
-                key: source(key, divisor=metadata.divisor if key == store_format.STACKS else 1)
-                for key in opened.large_datasets
+    def __init__(self, place: Place, opened: OpenFile, open_array: ArrayOpener) -> None:
+        self.place = place
+        file, self.version, metadata, _ = opened
+
+        def source(key: str, texts: list[str] | None = None, divisor: float = 1) -> Source:
+            name = str(place) if key == store_format.STACKS else f"{place}:{key}"
+            array = open_array(key, name)
+            values = array if texts is None else np.array(texts, object)[array.read()]
+            return Source(values, name, divisor=divisor)
+
+        self.metadata = metadata
+        self.levels: list[int] = metadata.levels
+        self.origin: dict[str, Any] = metadata.origin
+        # The stacks and each level's labels, and their checksums, by their dataset's name.
+        self.arrays = {
+            key: source(key, divisor=metadata.divisor if key == store_format.STACKS else 1)
+            for key in opened.large_datasets
+        }
+        self.checksums = {key: source(store_format.checksums_path(key)) for key in self.arrays}
+        self._stacks = self.arrays[store_format.STACKS]
+        self._columns = {
+            name: source(store_format.column_path(name), metadata.long_texts.get(name))
+            for name in metadata.columns
+        }
+        self.splits = {name: file[store_format.split_path(name)][()] for name in metadata.splits}
+        self._check_samples()
+        if self.version < 3:
+            self.fields = upgraded_fields(metadata, opened.frame, self._stacks, self._columns)
+        else:
+            columns = {
+                name: source(store_format.field_column_path(name), texts)
+                for name, texts in metadata.fields.items()
             }
-            self.checksums = {key: source(store_format.checksums_path(key)) for key in self.arrays}
-            self._stacks = self.arrays[store_format.STACKS]
-            self._columns = {
-                name: source(store_format.column_path(name), metadata.long_texts.get(name))
-                for name in metadata.columns
-            }
-            self.splits = {
-                name: file[store_format.split_path(name)][()] for name in metadata.splits
-            }
-            self._check_samples()
-            if self.version < 3:
-                self.fields = upgraded_fields(metadata, opened.frame, self._stacks, self._columns)
-            else:
-                columns = {
-                    name: source(store_format.field_column_path(name), texts)
-                    for name, texts in metadata.fields.items()
-                }
-                self.fields = FieldTable(source(store_format.SAMPLE_FIELDS), columns)
-                self._check_fields()
-            for key, array in self.arrays.items():
-                array.checksums = self.checksums[key]
-                if key != store_format.STACKS and "labelled_by" in self.fields.columns:
-                    array.checksums = LabelChecksums(
-                        self.checksums[key],
-                        self.checksums[store_format.STACKS],
-                        self.fields,
-                        metadata,
-                    )
+            self.fields = FieldTable(source(store_format.SAMPLE_FIELDS), columns)
+            self._check_fields()
+        for key, array in self.arrays.items():
+            array.checksums = self.checksums[key]
+            if key != store_format.STACKS and "labelled_by" in self.fields.columns:
+                array.checksums = LabelChecksums(
+                    self.checksums[key],
+                    self.checksums[store_format.STACKS],
+                    self.fields,
+                    metadata,
+                )
 
     def _check_samples(self) -> None:
         count, channels, _, _ = self._stacks.shape
@@ -224,7 +253,7 @@ class Store:
         samples = self.samples(level)
         splits = {name: samples.subset(rows) for name, rows in self.splits.items()}
         return TaskContents(
-            samples, splits, self.origin, self.path, self.version, self.metadata.history
+            samples, splits, self.origin, self.place, self.version, self.metadata.history
         )
 
     def samples(self, level: int | None) -> Samples:
@@ -255,7 +284,8 @@ class Store:
         if not self.levels:
             if level is not None:
                 raise InputError(
-                    f"{subject('level')} does not apply to {self.path}, whose labels have no levels"
+                    f"{subject('level')} does not apply to {self.place}, whose labels have no "
+                    "levels"
                 )
             return None
         if level is None:
@@ -263,10 +293,19 @@ class Store:
             level = self.origin.get("default_level", only)
         if level not in self.levels:
             raise InputError(
-                f"{self.path} has no labels at level {level}. Pass one of its levels: "
+                f"{self.place} has no labels at level {level}. Pass one of its levels: "
                 f"{', '.join(map(str, self.levels))}."
             )
         return level
+
+
+class Store(OpenStore):
+    """A store that is a file on this machine."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with open_mapped_store(FileStamp.of(existing_file(path))) as (opened, open_array):
+            super().__init__(path, opened, open_array)
 
 
 def _are_rows(numbers: Array, count: int) -> bool:

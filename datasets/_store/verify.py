@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 import xxhash
 
+from multiled.datasets._remote.client import Client
+from multiled.datasets._runtime.addresses import as_address
 from multiled.datasets._runtime.paths import PathLike, as_path
 from multiled.datasets._runtime.progress import progress_bar
 from multiled.datasets._store import format as store_format
-from multiled.datasets._store.reader import DamagedStoreError, is_store, open_store
-from multiled.transforms._base.messages import first_few
+from multiled.datasets._store.reader import OpenFile, damage_error, is_store, open_store
+from multiled.datasets._store.remote_store import open_remote_store
 
 _BLOCK_BYTES = 2**25
 
@@ -33,8 +35,8 @@ def verify(path: PathLike, *, progress: bool = True) -> Verification:
 
     Parameters
     ----------
-    path : path
-        The store.
+    path : path or str
+        The store, or its address, in which case the server's copy is read.
     progress : bool
         Show progress bars.
 
@@ -55,21 +57,25 @@ def verify(path: PathLike, *, progress: bool = True) -> Verification:
     >>> bool(verify(simulate("mnist", "data", samples=2)))
     True
     """
-    path = as_path(path)
-    with open_store(path) as opened:
-        file, per_sample = opened.file, opened.large_datasets
-        parts = [name for name in opened.small_datasets if not store_format.is_intact(file[name])]
-        samples: set[int] = set()
-        with progress_bar(
-            sum(file[name].nbytes for name in per_sample), path.name, progress
-        ) as shown:
-            for name in per_sample:
-                expected = file[store_format.checksums_path(name)][()].tolist()
-                found = _row_checksums(file[name], shown)
-                damaged = [row for row, one in enumerate(expected) if found.get(row) != one]
-                if damaged or len(file[name]) != len(expected):
-                    samples.update(damaged)
-                    parts.append(name)
+    if (address := as_address(path)) is not None:
+        with open_remote_store(Client(address)) as opened:
+            return verify_open_file(opened, address.path.rpartition("/")[2], progress)
+    with open_store(path := as_path(path)) as opened:
+        return verify_open_file(opened, path.name, progress)
+
+
+def verify_open_file(opened: OpenFile, title: str, progress: bool) -> Verification:
+    file, per_sample = opened.file, opened.large_datasets
+    parts = opened.damaged_small_datasets()
+    samples: set[int] = set()
+    with progress_bar(sum(file[name].nbytes for name in per_sample), title, progress) as shown:
+        for name in per_sample:
+            expected = file[store_format.checksums_path(name)][()].tolist()
+            found = _row_checksums(file[name], shown)
+            damaged = [row for row, one in enumerate(expected) if found.get(row) != one]
+            if damaged or len(file[name]) != len(expected):
+                samples.update(damaged)
+                parts.append(name)
     return Verification(sorted(samples), parts)
 
 
@@ -91,9 +97,7 @@ def refuse_damaged_stores(paths: Iterable[Path], progress: bool) -> None:
 def check_small_datasets(path: Path) -> None:
     """Raise if the splits, the columns or the table of fields do not match their checksums."""
     with open_store(path) as opened:
-        damaged = [
-            one for one in opened.small_datasets if not store_format.is_intact(opened.file[one])
-        ]
+        damaged = opened.damaged_small_datasets()
     if damaged:
         raise damage_error(path, damaged, [])
 
@@ -105,12 +109,6 @@ def check_samples(path: Path, rows: Iterable[int]) -> None:
             expected = int(opened.file[store_format.checksums_path(name)][row])
             if _checksum_by_planes(opened.file[name], row) != expected:
                 raise damage_error(path, [name], [row])
-
-
-def damage_error(path: Path, parts: list[str], samples: list[int]) -> DamagedStoreError:
-    listed = first_few([str(one) for one in samples], 20)
-    which = f"sample{'s' * (len(samples) > 1)} {listed} of " if samples else ""
-    return DamagedStoreError(path, f"the checksum does not match for {which}{', '.join(parts)}")
 
 
 def _row_checksums(dataset: Any, shown: Any) -> dict[int, int]:

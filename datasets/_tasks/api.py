@@ -24,7 +24,7 @@ DEFAULTS = {
         for part in (Loader, TaskData)
         for name, one in inspect.signature(part).parameters.items()
     },
-    **{"download": False, "random_shift": 0, "shuffle": True, "shard": ...},
+    **{"download": False, "cache_size": None, "random_shift": 0, "shuffle": True, "shard": ...},
 }
 
 
@@ -43,13 +43,16 @@ def make_loaders(
     Parameters
     ----------
     task : str or path
-        A task's name, in any letter case, or the path of a store.
+        A task's name, in any letter case, or the path or address of a store.
     root : path, optional
         The data's folder; else ``$MULTILED_DATA``, else ``./data``.
     batch_size : int
         Samples in a batch, on each rank.
     download : bool
-        Fetch a public task that is not there yet.
+        Fetch a public task that is not there yet, or all of a store that is given by its address.
+    cache_size : int or str, optional
+        For an address, the most that the cache on disk may hold: bytes, or text such as
+        ``"50 GB"``. With 0, nothing is kept. By default it takes up to half of the disk's room.
     shift : str, optional
         A `Shift` of the LED grid, such as ``"N2"``.
     shift_mode : {"crop", "fill"}
@@ -134,7 +137,7 @@ def get_dataset(
     Parameters
     ----------
     task : str or path
-        A task's name, in any letter case, or the path of a store.
+        A task's name, in any letter case, or the path or address of a store.
     root : path, optional
         The data's folder; else ``$MULTILED_DATA``, else ``./data``.
     split : {"train", "val", "test", "all"}

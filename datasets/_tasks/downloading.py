@@ -7,13 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from multiled.datasets._downloads.transfer import only_one_at_a_time
+from multiled.datasets._remote.cache import checked_cache_size
+from multiled.datasets._runtime.addresses import as_address
 from multiled.datasets._runtime.paths import PathLike
+from multiled.datasets._store.downloading import download_store
 from multiled.datasets._store.reader import Store
 from multiled.datasets._tasks.locate import data_root, locate, store_path
 from multiled.datasets._tasks.options import take
 from multiled.datasets._tasks.registry import find_task, require_task
 from multiled.datasets._tasks.stores import warn_if_outdated
 from multiled.datasets._tasks.task import Task, check_options
+from multiled.transforms._base.errors import OptionError
+from multiled.transforms._base.option_names import subject
 
 
 def download(
@@ -24,28 +29,29 @@ def download(
     renew: bool = False,
     progress: bool = True,
 ) -> Path:
-    """Fetch a public task and make it ready to load, unless it is here.
+    """Fetch a public task and make it ready to load, unless it is here; or fetch a whole store.
 
-    It first prints the size, the licence and the credit. ``$MULTILED_MIRROR`` names a base address
-    or a folder to fetch from instead.
+    For a task, it first prints the size, the licence and the credit. ``$MULTILED_MIRROR`` names a
+    base address or a folder to fetch from instead.
 
     Parameters
     ----------
     task : str
-        A public task's name.
+        A public task's name, or a store's address.
     root : path, optional
         The data's folder; else ``$MULTILED_DATA``, else ``./data``.
     target : str, optional
         Which labels, of a public set that has several.
     renew : bool
-        Replace the task's store if an older solver made its labels.
+        Replace the task's store if an older solver made its labels. For an address, replace a file
+        of that name that holds something else.
     progress : bool
         Show progress bars.
 
     Returns
     -------
     pathlib.Path
-        The data's folder.
+        The data's folder; for an address, the file in it.
 
     Raises
     ------
@@ -61,6 +67,10 @@ def download(
     >>> download("malaria", ".").is_dir()  # its files are here, so nothing is fetched
     True
     """
+    if (address := as_address(task)) is not None:
+        if target is not None:
+            raise OptionError(f"{subject('target')} does not apply to {address}. Leave it out.")
+        return download_store(address, data_root(root), renew, progress)
     found, root = require_task(task), data_root(root)
     options = {} if target is None else {"target": target}
     check_options(found, options)
@@ -95,7 +105,12 @@ def is_here(task: Task, root: Path, **options: Any) -> bool:
 
 
 def located(name: PathLike, root: PathLike | None, options: dict[str, Any]) -> Task:
-    """Return what `locate` does, after acting on the option ``download`` and removing it."""
+    """Return what `locate` does, after acting on ``download`` and ``cache_size``, which go."""
+    if (address := as_address(name)) is not None:
+        cache_size = checked_cache_size(options.pop("cache_size", None))
+        if options.pop("download", False):
+            download_store(address, data_root(root), False, options.get("progress", True))
+        return locate(name, root, cache_size)
     task = find_task(name) if "download" in options else None
     # A user's function that takes any option may fetch its own data.
     if task is not None and task.options is None:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from multiled.datasets._runtime.addresses import as_address
 from multiled.datasets._runtime.paths import PathLike, as_path, existing_file
 from multiled.datasets._store.reader import Store
+from multiled.datasets._store.remote_store import RemoteStore
 from multiled.datasets._tasks.registry import find_task, registered_task, require_task
-from multiled.datasets._tasks.stores import PreparedTask, StoreTask
+from multiled.datasets._tasks.stores import PreparedTask, RemoteStoreTask, StoreTask
 from multiled.datasets._tasks.task import Task
 
 
@@ -20,8 +22,10 @@ def store_path(name: str, root: Path) -> Path:
     return root / f"{name}.h5"
 
 
-def locate(name: PathLike, root: PathLike | None) -> Task:
-    """Return what a task's name, or the path of a store, stands for."""
+def locate(name: PathLike, root: PathLike | None, cache_size: int | None = None) -> Task:
+    """Return what a task's name, or the path or address of a store, stands for."""
+    if (address := as_address(name)) is not None:
+        return RemoteStoreTask(RemoteStore(address, cache_size))
     name, root = os.fspath(name), data_root(root)
     if task := registered_task(name):
         return _task_or_its_store(task, root)

@@ -31,6 +31,7 @@ class DataOptions(SplitOptions, total=False):
     """Those of `TaskData`, and those that it passes on to the task."""
 
     download: bool
+    cache_size: int | float | str | None
     shift: str | None
     shift_mode: ShiftMode
     random_shift: int

@@ -6,6 +6,7 @@ import importlib.metadata
 import re
 from collections.abc import Iterable
 
+from multiled.datasets._runtime.addresses import refuse_address
 from multiled.datasets._tasks import hela, malaria, mnist, pan
 from multiled.datasets._tasks.task import Task
 from multiled.datasets._tasks.user_task import OpenFunction, UserTask
@@ -118,6 +119,7 @@ def find_task(name: object) -> Task | None:
 def require_task(name: object) -> Task:
     if task := find_task(name):
         return task
+    refuse_address(name)
     raise InputError(
         f"There is no task {str(name)!r}. The known tasks are {', '.join(list_tasks())}. "
         "Use one of them, the path of a .h5 store, or register_task."

@@ -8,6 +8,7 @@ from typing import Any
 from multiled.datasets._data.samples import Samples, TaskContents
 from multiled.datasets._store.provenance import check_sources
 from multiled.datasets._store.reader import Store
+from multiled.datasets._store.remote_store import RemoteStore
 from multiled.datasets._tasks.registry import public_set, registered_task
 from multiled.datasets._tasks.task import Task, open_task
 from multiled.transforms._base.messages import warn
@@ -47,6 +48,25 @@ class StoreTask(Task):
             task = registered_task(origin["task"])
             check_sources(path, origin["sources"], task.source_files(path.parent) if task else [])
         warn_if_outdated(self._store)
+        return self._store.contents(options.get("level"))
+
+
+class RemoteStoreTask(Task):
+    """A store on a server. It has no sources beside it, and stands in for no task."""
+
+    summary, options = StoreTask.summary, StoreTask.options
+
+    def __init__(self, store: RemoteStore) -> None:
+        self.name, self._store = str(store.place), store
+        self.default_level = store.origin.get("default_level")
+
+    def __str__(self) -> str:
+        return self.name
+
+    def levels(self, root: Path) -> list[int]:
+        return self._store.levels
+
+    def open(self, root: Path, **options: Any) -> TaskContents:
         return self._store.contents(options.get("level"))
 
 

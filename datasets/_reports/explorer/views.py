@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -94,7 +95,7 @@ def view(opened: Opened, index: int, shift: str, mode: ShiftMode, pattern: Patte
 def _sample(opened: Opened, index: int) -> tuple[Tensor, Tensor, BatchSpec]:
     if opened.dataset is None:
         raise InputError(opened.description)
-    if opened.contents is not None and opened.contents.path is not None:
+    if opened.contents is not None and isinstance(opened.contents.path, Path):
         check_samples(opened.contents.path, [int(opened.dataset.indices[index])])
     x, y = opened.dataset[index]
     return x, y, spec_for_stacks(x[None], opened.dataset.layout)

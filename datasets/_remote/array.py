@@ -1,0 +1,237 @@
+"""A store's stacks or labels on a server."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import math
+import threading
+import weakref
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from multiled.datasets._downloads.transfer import DownloadError
+from multiled.datasets._engine.source import checksum
+from multiled.datasets._formats.stored_array import Announcement, Index, Regions, StoredArray
+from multiled.datasets._remote.cache import CACHE, CacheFile, CacheFullError
+from multiled.datasets._remote.client import Client
+from multiled.datasets._remote.fetches import CONCURRENT_REQUESTS, Fetch
+from multiled.datasets._runtime.forks import fork_count
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.messages import warn
+
+# What is fetched ahead waits in memory if the cache has no room for it.
+_MOST_BYTES_AHEAD = 2**28
+# Small samples that lie side by side, and are needed in that order, share a request up to this.
+_SHARED_REQUEST_BYTES = 2**18
+
+# A fetch gives the samples that the cache did not take, by their row.
+RowFetch = Fetch[dict[int, Array]]
+
+
+class RemoteDataset(NamedTuple):
+    """Where a contiguous HDF5 dataset lies in its file, and what its rows must be."""
+
+    client: Client
+    key: str
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    checksums: Array
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * self.dtype.itemsize
+
+    def fetch(self, rows: range) -> Array:
+        """Return some rows, each of which matches its checksum."""
+        start, stop = (self.offset + row * self.row_bytes for row in (rows.start, rows.stop))
+        for _ in range(2):  # it may have been damaged on the way
+            values = np.frombuffer(self.client.read(start, stop), self.dtype)
+            values = values.reshape(len(rows), *self.shape[1:])
+            wrong = [row for at, row in enumerate(rows) if not self.matches(row, values[at, ...])]
+            if not wrong:
+                return values
+        raise DownloadError(
+            f"The checksum does not match for sample {wrong[0]} of {self.key} in "
+            f"{self.client.address}. Either the file has changed on the server since it was "
+            "opened, or it is damaged. Open it again, or check it with multiled verify."
+        )
+
+    def matches(self, row: int, values: Array) -> bool:
+        return checksum(values) == int(self.checksums[row])
+
+
+class RemoteArray(StoredArray):
+    """Samples are fetched whole, since only a whole one can be checked."""
+
+    is_remote = True
+
+    def __init__(self, dataset: RemoteDataset, name: str, folder: Path, limit: int | None) -> None:
+        super().__init__(name)
+        self._arguments = dataset, name, folder, limit
+        self._dataset, self.shape, self.dtype = dataset, dataset.shape, dataset.dtype
+        count, row_bytes = self.shape[0], dataset.row_bytes
+        # Enough to keep every request busy, but never much of a small store.
+        most = min(4 * CONCURRENT_REQUESTS, _MOST_BYTES_AHEAD // row_bytes, count // 8)
+        self.samples_ahead = max(1, most)
+        # Which rows of the cache this process has seen to be right.
+        self._is_checked = np.zeros(count, bool)
+        self._cache: CacheFile | None = None
+        self._has_warned, self._trouble = False, ""
+        self._state_of_process = _ProcessState()
+        if limit == 0:
+            return
+        content = f"{self.shape} {self.dtype.str}".encode() + dataset.checksums.tobytes()
+        try:
+            file_name = hashlib.sha256(content).hexdigest()[:32]
+            self._cache = CacheFile(folder, limit, file_name, count, row_bytes)
+            self.cached = self._cache.rows.view(self.dtype).reshape(self.shape)
+        except CacheFullError:
+            pass
+        except OSError as error:
+            self._trouble = error.strerror or str(error)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RemoteArray, self._arguments
+
+    @property
+    def _state(self) -> _ProcessState:
+        if self._state_of_process.fork != fork_count():
+            self._state_of_process = _ProcessState()
+        return self._state_of_process
+
+    def announce(self, regions: Regions) -> Announcement:
+        rows = regions.samples
+        if self._cache is not None:
+            self.check()
+            rows = rows[self._cache.marks[rows] == 0]
+        return _HeldFetches(self._fetches(rows.tolist()) if len(rows) else {})
+
+    def are_cached(self, samples: Array) -> bool:
+        """Wait for those that are on their way, and check those that are new to this process."""
+        is_checked = self._is_checked[samples]
+        if is_checked.all():
+            return True
+        for row in samples[~is_checked].tolist():
+            if (fetch := self._state.fetches.get(row)) is not None:
+                fetch.run(waits=True)  # if it fails, the read tries again
+            if not self._is_cached(row):
+                return False
+        return True
+
+    def _read(self, index: Index) -> Array:
+        rows = np.arange(*index[0].indices(self.shape[0]))
+        return self._gathered(rows, index[1:])
+
+    def take(self, rows: Array) -> Array:
+        if self.cached is not None and self._is_checked[rows].all():
+            self.check()
+            taken: Array = self.cached[rows]
+            return taken
+        return self._gathered(rows % self.shape[0], ())
+
+    def read_planes(
+        self, sample: int, channels: Array, rows: slice, cols: slice, out: Array
+    ) -> None:
+        (values,) = self._samples([sample])
+        out[...] = values[channels, rows, cols]
+
+    def check(self) -> None:
+        if self._cache is not None:
+            self._cache.check()
+
+    def release(self) -> None:
+        self._state.latest = {}
+
+    def _gathered(self, rows: Array, within: Index) -> Array:
+        shape = np.broadcast_to(0, self.shape[1:])[within].shape
+        gathered = np.empty((len(rows), *shape), self.dtype)
+        step = max(1, _MOST_BYTES_AHEAD // self._dataset.row_bytes)
+        for first in range(0, len(rows), step):
+            for at, values in enumerate(self._samples(rows[first : first + step].tolist()), first):
+                gathered[at] = values[within]
+        return gathered
+
+    def _samples(self, rows: list[int]) -> list[Array]:
+        """Return whole samples, which may be views of the cache."""
+        self.check()
+        fetches = self._fetches([row for row in rows if not self._is_cached(row)])
+        in_memory = {row: fetch.result().get(row) for row, fetch in fetches.items()}
+        if fetches:
+            # A sample that nobody announced is often read in several parts.
+            self._state.latest = dict([fetches.popitem()])
+        if self._trouble and not self._has_warned:
+            self._has_warned = True
+            warn(
+                f"The cache in {self._arguments[2]} keeps no more of {self.name}: {self._trouble}. "
+                f"What is not kept is fetched in every epoch. To move the cache, set ${CACHE}."
+            )
+        cached: Any = self.cached
+        return [cached[row] if (values := in_memory.get(row)) is None else values for row in rows]
+
+    def _is_cached(self, row: int) -> bool:
+        if self._cache is None or self.cached is None:
+            return False
+        if not self._is_checked[row] and self._cache.marks[row]:
+            self._is_checked[row] |= self._dataset.matches(row, self.cached[row])
+        return bool(self._is_checked[row])
+
+    def _fetches(self, rows: list[int]) -> dict[int, RowFetch]:
+        """Return the fetch of each row, and start those that are not under way."""
+        state, fetches = self._state, {}
+        runs: list[range] = []
+        longest = _SHARED_REQUEST_BYTES // self._dataset.row_bytes
+        with state.lock:
+            for row in dict.fromkeys(rows):
+                if (fetch := state.fetches.get(row)) is not None and fetch.error is None:
+                    fetches[row] = fetch
+                elif runs and runs[-1].stop == row and len(runs[-1]) < longest:
+                    runs[-1] = range(runs[-1].start, row + 1)
+                else:
+                    runs.append(range(row, row + 1))
+            for run in runs:
+                fetch = Fetch(functools.partial(self._fetch_and_keep, run)).start()
+                for row in run:
+                    fetches[row] = state.fetches[row] = fetch
+        return fetches
+
+    def _fetch_and_keep(self, rows: range) -> dict[int, Array]:
+        if len(rows) == 1 and self._is_cached(rows[0]):  # another rank was quicker
+            return {}
+        fetched = zip(rows, self._dataset.fetch(rows), strict=True)
+        return {row: values for row, values in fetched if not self._keep(row, values)}
+
+    def _keep(self, row: int, values: Array) -> bool:
+        if self._cache is None or self._trouble:
+            return False
+        try:
+            is_kept = self._cache.keep(row, values.reshape(-1).view(np.uint8).data)
+        except OSError as error:
+            self._trouble = error.strerror or str(error)
+            return False
+        self._is_checked[row] |= is_kept
+        return is_kept
+
+
+class _ProcessState:
+    """What a forked child must not share, since it has none of its parent's threads."""
+
+    def __init__(self) -> None:
+        self.fork, self.lock = fork_count(), threading.Lock()
+        # A fetch, and any sample that waits in it, lasts only as long as something holds it.
+        self.fetches: weakref.WeakValueDictionary[int, RowFetch] = weakref.WeakValueDictionary()
+        self.latest: dict[int, RowFetch] = {}
+
+
+class _HeldFetches(Announcement):
+    """There is nothing to wait for at the start, as each read waits for just its own samples."""
+
+    def __init__(self, fetches: dict[int, RowFetch]) -> None:
+        super().__init__()
+        self._fetches = fetches
+
+    def close(self) -> None:
+        self._fetches = {}
