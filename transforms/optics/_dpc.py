@@ -23,6 +23,7 @@ from multiled.transforms.optics._method import MethodOptions, Patch, Solution
 from multiled.transforms.optics._microscope import Microscope, recentred, to_field
 from multiled.transforms.optics._pupil import plain_pupil
 from multiled.transforms.optics._quality import BLANK, DIVERGED, agreement
+from multiled.transforms.optics._stuck_pixels import filled_in, hot_pixels
 from multiled.transforms.optics._weak_object import contrast_spectra, passed_light
 
 # Tikhonov's weights for the absorption and the phase. A transfer function reaches 2.
@@ -35,6 +36,9 @@ _MOST_LOG_AMPLITUDE = 10
 # better scale counts. Uneven light spoils the coarse one, and a thick cell's granules the fine one.
 _COMPARED_PER_PERIOD = (4, 0.5)
 _LEAST_COMPARED = 24  # pixels a side
+_SLOWEST_DETAIL = 0.1  # in the pupil's radii
+# A specimen whose pictures differ by less than this share of their contrast only absorbs.
+_LEAST_PHASE = 0.15
 
 
 class _Transfer(NamedTuple):
@@ -112,6 +116,8 @@ class DifferentialPhaseContrast:
         for channel in channels:
             frame = stacks.read(patch.sample, np.array([channel]), patch.window)
             pictures += frame * table_on(stacks.device, sums[:, channel, None, None], frame.dtype)
+        is_hot = hot_pixels(pictures, float(pictures.mean().abs()))
+        pictures = filled_in(pictures, stacks.stuck_within(patch.window) | is_hot)
         totals, shifts = lights.sum(axis=1), self._microscope.shifts[leds]
         shares, cutoff = lights[:, leds] / totals[:, None], self._microscope.cutoff[leds[0]]
         direct, mirrored = passed_light(shifts, shares, cutoff, stacks.size, stacks.device)
@@ -130,6 +136,9 @@ class DifferentialPhaseContrast:
         elif not exponent.real.abs().max() < _MOST_LOG_AMPLITUDE:
             problem = DIVERGED
         quality = None if problem else _score(transfer, spectra, shares @ shifts, cutoff)
+        if quality is not None and tuple(self._regularization) != REGULARIZATION:
+            usual = sum(transfer.inverse(spectra, REGULARIZATION), torch.zeros_like(log_amplitude))
+            quality = quality * _concordance(log_amplitude + imaginary_phase, usual, cutoff)
         if problem:
             exponent = torch.zeros_like(exponent)
         else:
@@ -149,13 +158,25 @@ class DifferentialPhaseContrast:
             float(measured.sum()),
             torch.zeros_like(pictures[0]) if quality is None else quality,
             problem or (BLANK if quality is None else None),
-            exponent.imag,
+            phase=exponent.imag,
         )
 
 
 def _pictures(spectra: Tensor) -> Tensor:
     pictures: Tensor = torch.fft.ifft2(spectra, norm="forward").real
     return pictures
+
+
+def _concordance(spectrum: Tensor, usual: Tensor, cutoff: float) -> float:
+    """Return from 0 to 1 how much of the usual label's detail another regularization keeps.
+
+    The score judges the pictures, and this the label: it may be noise, or have lost its contrast.
+    """
+    down, across = (torch.fft.fftfreq(side, device=usual.device) for side in usual.shape)
+    is_detail = torch.hypot(down[:, None], across) > _SLOWEST_DETAIL * cutoff
+    one, other = spectrum * is_detail, usual * is_detail
+    powers = one.abs().square().sum() + other.abs().square().sum()
+    return float((2 * (one * other.conj()).real.sum() / (powers + 1e-30)).clamp(0, 1))
 
 
 def _score(transfer: _Transfer, spectra: Tensor, directions: Array, cutoff: float) -> Tensor | None:
@@ -166,6 +187,7 @@ def _score(transfer: _Transfer, spectra: Tensor, directions: Array, cutoff: floa
     """
     units = directions / (np.linalg.norm(directions, axis=1, keepdims=True) + 1e-9)
     predicted, measured = [], []
+    only_absorbs = _only_absorbs(transfer, spectra)
     for on_axis in np.unique(abs(units @ units.T) > 0.9, axis=0):
         held_out, kept = np.flatnonzero(on_axis), np.flatnonzero(~on_axis)
         if not len(held_out) or len(kept) < 2:
@@ -177,6 +199,10 @@ def _score(transfer: _Transfer, spectra: Tensor, directions: Array, cutoff: floa
         seen = strength / (strength + _SCORING_REGULARIZATION[1])
         own = transfer.of(held_out)
         absorbed = own.absorbing * found[0]
+        if only_absorbs:
+            measured.append(_pictures(spectra[held_out.tolist()] * (own.absorbing > 0)))
+            predicted.append(_pictures(absorbed))
+            continue
         measured.append(_pictures((spectra[held_out.tolist()] - absorbed) * seen))
         predicted.append(_pictures(own.delaying * found[1]))
     if not predicted:
@@ -188,6 +214,12 @@ def _score(transfer: _Transfer, spectra: Tensor, directions: Array, cutoff: floa
     )
     # That compares two halves of the data, and the label is made of both (Spearman and Brown 1910).
     return None if best is None else 2 * best / (1 + best)
+
+
+def _only_absorbs(transfer: _Transfer, spectra: Tensor) -> bool:
+    log_amplitude, imaginary_phase = transfer.inverse(spectra, (1e-2, _SCORING_REGULARIZATION[1]))
+    absorbed, delayed = transfer.absorbing * log_amplitude, transfer.delaying * imaginary_phase
+    return bool(delayed.norm() < _LEAST_PHASE * absorbed.norm())
 
 
 def _agreement_at(zoom: float, predicted: Tensor, measured: Tensor) -> Tensor | None:

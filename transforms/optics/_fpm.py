@@ -39,6 +39,8 @@ _COARSE, _MOST_POINTS = 0.45, 4
 _MOST_CURVATURES = 2.5
 # An LED this many NAs from the axis may yet shine into the objective.
 _MAY_BE_BRIGHT = 1.15
+# A field that varies by less than this share is bare glass.
+_EVEN = 0.06
 
 
 class Ptychography:
@@ -159,25 +161,28 @@ class Ptychography:
         gains = model.log_gains.exp()
         usual_gain = gains[np.flatnonzero(frames.is_bright & frames.is_usable).tolist()].mean()
         field = model.field(self.upsample) * (frames.level * usual_gain).sqrt()
-        predicted = (model.predicted(usable).square_() - frames.floor).clamp_min_(0)
-        measured = frames.values[usable.tolist()].clamp_min(0)
+        offset = frames.offset / frames.level
+        predicted = model.predicted(usable).square_().add_(offset - frames.floor).clamp_min_(0)
+        measured = frames.values[usable.tolist()].add_(offset).clamp_min_(0)
         error = float((predicted.sqrt_() - measured.sqrt()).square_().sum()) * frames.level
         if not (math.isfinite(error) and field.abs().sum().isfinite()):
             return self._empty(patch, raw, frames.level, DIVERGED)
         height = float(np.nanmax(np.asarray(coordinates.heights(self._layout))))
         pixel = (self._layout.pixel_size or 0) / self.upsample
         curvature = math.pi * pixel**2 / (self._wavelength(patch.plane) * 1000 * height)
+        field = without_curvature(field, _MOST_CURVATURES * curvature)
         scale, rotation, widening = model.board.tolist()
         return Solution(
-            without_curvature(field, _MOST_CURVATURES * curvature),
+            field,
             model.pupil.at_frame(patch.stacks.size) if patch.wants_pupil else None,
             self._channels[patch.plane],
             gains / usual_gain * model.tensor(frames.is_usable),
-            model.background * frames.level,
+            model.background * frames.level + frames.offset,
             error,
             float(measured.sum()) * frames.level,
             raw.new_zeros(frames.size) if quality is None else quality,
             BLANK if quality is None else None,
+            is_glass=bool(field.std() < _EVEN * field.mean().abs()),
             rotation=math.degrees(rotation),
             board_scale=1 + scale,
             na_scale=1 + min(widening, MOST_WIDENING),

@@ -7,9 +7,9 @@ import math
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from multiled.transforms._base.arrays import Array
+from multiled.transforms.optics._stuck_pixels import filled_in, hot_pixels, unchanging_pixels
 
 # Within this share of the NA from the pupil's edge, brightness says on which side an LED is.
 _EDGE, _LIT = 0.15, 0.35
@@ -17,13 +17,16 @@ _EDGE, _LIT = 0.15, 0.35
 _HALF_LIT = (0.15, 0.8)
 _HALF_LIT_WEIGHT = 0.2
 _DEAD = 0.1
+_DARKEST = 8  # frames, which show the camera's offset
 _NOISE_FLOORS, _LEAST_FLOOR = 3, 1e-4
 # The least shares of a frame's pixels at its highest or lowest value that mean clipping.
 _SATURATED, _CLIPPED_BELOW = 0.001, 0.01
 
 
 class Frames:
-    """(L, H, W) frames as shares of the bright field's `level`. Some may be of no use.
+    """(L, H, W) frames above an `offset`, as shares of the bright field's `level`.
+
+    Some may be of no use.
 
     They are compared as ``sqrt(intensity + floor)``, which has the same noise in every pixel: the
     root evens out shot noise, and the floor read noise.
@@ -34,6 +37,9 @@ class Frames:
         self.size, self.device = (raw.shape[1], raw.shape[2]), raw.device
         means = raw.mean((1, 2)).cpu().numpy().astype(np.float64)
         lowest, highest = raw.amin((1, 2), True), raw.amax((1, 2), True)
+        dark = np.flatnonzero((radii > 1 + _EDGE) & (highest > lowest).flatten().cpu().numpy())
+        self.offset = _camera_offset(raw, dark[np.argsort(means[dark])[:_DARKEST]])
+        means -= self.offset
         # The end of a wide field may lie where no LED shines into the objective.
         brightest = means[radii < 1 + _EDGE].max(initial=0)
         is_bright = np.where(abs(radii - 1) < _EDGE, means >= _LIT * brightest, radii < 1)
@@ -49,12 +55,9 @@ class Frames:
         self.means = means / self.level
         is_half_lit = (abs(radii - 1) < _EDGE) & (self.means > _HALF_LIT[0])
         self.weights = np.where(is_half_lit & (self.means < _HALF_LIT[1]), _HALF_LIT_WEIGHT, 1.0)
-        self.stuck = stuck | _stuck_pixels(raw, self.level)
-        self.values = raw / self.level
-        if has_stuck := bool(self.stuck.any()):
-            self.values = torch.where(
-                self.stuck, _mean_of_sound(self.values, self.stuck), self.values
-            )
+        values = (raw - self.offset).div_(self.level)
+        self.stuck = stuck | hot_pixels(values, 1) | unchanging_pixels(values)
+        self.values, has_stuck = filled_in(values, self.stuck), bool(self.stuck.any())
         self.floor = max(_NOISE_FLOORS * self._read_noise(), _LEAST_FLOOR)
         self.amplitudes = (self.values + self.floor).clamp_min_(0).sqrt_()
 
@@ -102,20 +105,12 @@ def _copies(raw: Tensor, is_flat: Array) -> Array:
     return is_copy & ~is_flat
 
 
-def _stuck_pixels(raw: Tensor, level: float) -> Tensor:
-    """Return the pixels that, unlike their neighbours, hardly change or never get dark."""
-    least, most = raw.amin(0), raw.amax(0)
-    span, usual_least = most - least, _median_around(least)
-    is_hot = least - usual_least > 0.05 * level + 3 * usual_least.abs()
-    return is_hot | (span < 0.05 * _median_around(span))
-
-
-def _median_around(picture: Tensor) -> Tensor:
-    padded = functional.pad(picture[None], (1, 1, 1, 1), "reflect")[0]
-    return padded.unfold(0, 3, 1).unfold(1, 3, 1).flatten(2).median(2).values
-
-
-def _mean_of_sound(values: Tensor, stuck: Tensor) -> Tensor:
-    sound = (~stuck).float()[None]
-    sums, counts = (functional.avg_pool2d(one, 3, 1, 1) for one in (values * sound, sound))
-    return sums / counts.clamp_min(0.01)
+def _camera_offset(raw: Tensor, dark: Array) -> float:
+    """Return what all frames have without any light, as the darkest of some frames show it."""
+    if not len(dark):
+        return 0.0
+    some = raw[dark.tolist()].flatten(1)
+    some = some[:, :: 1 + some.shape[1] // 4096 * 2]
+    lower, upper = (some.kthvalue(1 + n * (some.shape[1] - 1) // 4, dim=1).values for n in (1, 3))
+    # Scattered light is speckle, whose quartiles lie so far above its lowest value.
+    return float(torch.maximum(lower - 0.26 * (upper - lower), some.amin(1)).min())

@@ -48,6 +48,8 @@ class Solution(NamedTuple):
     quality: Tensor  # (h, w), from 0 to 1; NaN if there are too few pictures to tell
     # One of `_quality.PROBLEMS`, if the patch could not be solved.
     problem: str | None = None
+    # Whether it is lit, and as good as even. Its own quality then says little.
+    is_glass: bool = False
     # In radians, if the method finds the phase itself. Otherwise the field's is unwrapped.
     phase: Tensor | None = None
     # How the board turned out to lie, against the layout: in degrees, and as factors.

@@ -138,7 +138,7 @@ def warn_of_bad_labels(verdicts: Sequence[tuple[str, Verdict]]) -> None:
             f"The label's quality is below {LOW_QUALITY} for {listed}: it does not predict the "
             "pictures well, and may be wrong. Likely causes are the geometry (the LEDs' order, or "
             "a mirrored board, which multiled calibrate finds), optics in wrong units, saturated "
-            "frames, and a thick specimen."
+            "or unequally exposed frames, a thick specimen, and for DPC the regularization."
         )
 
 

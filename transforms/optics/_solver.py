@@ -108,6 +108,8 @@ class _Plane:
         self._patches = patches
         self._fields = Mosaic(patches, upsample, torch.complex64, home)
         self._qualities = Mosaic(patches, 1, torch.float32, home)
+        self._glass = Mosaic(patches, 1, torch.float32, home)
+        self._scores_of_specimen: list[float] = []
         self.gains, self.background = torch.zeros(2, channels, device=home)
         self.is_solved = np.zeros(channels, bool)
         self.error = self.energy = 0.0
@@ -118,6 +120,9 @@ class _Plane:
     def add(self, number: int, found: Solution) -> None:
         self._fields.add(number, found.field)
         self._qualities.add(number, found.quality)
+        self._glass.add(number, torch.full_like(found.quality, found.is_glass))
+        if not found.is_glass and found.problem is None:
+            self._scores_of_specimen.append(float(found.quality.mean()))
         self._phase = found.phase
         if found.pupil is not None:
             self.pupil = found.pupil.to(self.gains.device)
@@ -133,6 +138,10 @@ class _Plane:
     def pictures(self) -> tuple[Tensor, Tensor, Tensor]:
         """Return the field, its phase and its quality."""
         field, quality = self._fields.finished(), self._qualities.finished()
+        if self._scores_of_specimen:
+            # Bare glass has nothing to predict, and is as right as the specimen beside it.
+            usual = float(np.median(self._scores_of_specimen))
+            quality += self._glass.finished() * (usual - quality).clamp_min(0)
         if self._phase is not None:
             return field, self._phase.to(field.device), quality
         field *= torch.exp(-1j * field.sum().angle())
