@@ -47,7 +47,14 @@ def symmetric_channels(spec: BatchSpec, needed_by: object) -> Array:
     coordinates.places(layout.leds or layout, needed_by)
     spec.check_axis(needed_by)
     if layout.patterns is None:
-        return symmetry.symmetric_leds(layout)
+        kept = symmetry.symmetric_leds(layout)
+        if not kept.any():
+            raise InputError(
+                f"{needed_by} finds no LEDs that quarter turns map onto each other, as on a grid "
+                "whose centre lies half way between two rows but on a column. Use Flip, which "
+                "needs less symmetry, on the LEDs that have partners."
+            )
+        return kept
     pairings, _ = _led_pairings(symmetry.ALL_TURNS, layout, needed_by)
     return np.asarray(np.min([_pattern_sources(layout.patterns, one) for one in pairings], 0) >= 0)
 

@@ -11,6 +11,7 @@ from multiled.transforms._geometry.layout import LedLayout
 # Of 8 to 16 bits, also where they are shifted to the top of 16; and of normalised values.
 _CEILINGS = [1, *((2**bits - 1) << shift for bits in range(8, 17, 2) for shift in (0, 16 - bits))]
 _NEIGHBOURS = 8
+_MOST_DEAD_PIXELS = 0.005  # as a share of a frame
 # An LED with this share of the brightest one's light is in the bright field.
 _BRIGHT = 0.2
 # Plenty of light is so many times a dead frame's noise, and this share of the brightest LED's.
@@ -110,7 +111,8 @@ def _unlit(survey: Survey, board: Board) -> Array:
     varies = ~survey.is_constant
     # Frames of zeros say nothing about the camera's offset.
     floor = np.where(varies, survey.mean, survey.mean.max()).min(axis=1, keepdims=True)
-    floor = np.where(survey.low.min(axis=1, keepdims=True, where=varies, initial=1) > 0, floor, 0)
+    has_offset = (survey.pixel_low <= 0).mean(axis=(1, 2)) < _MOST_DEAD_PIXELS
+    floor = np.where(has_offset[:, None], floor, 0)
     level = np.maximum(survey.mean - floor, 0)
     top = level.max(axis=1, keepdims=True)
     plenty = np.maximum(_PLENTY_OVER_NOISE * (level + survey.spread), _PLENTY_SHARE * top)

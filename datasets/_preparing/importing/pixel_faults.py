@@ -31,7 +31,13 @@ def has_mosaic(survey: Survey) -> Array:
     # Far beyond what the specimen and the noise put at any one frequency.
     steps = abs(light[found, :, 2:] - light[found, :, :-2]).mean(axis=(1, 2))
     found[found] = strongest[found] > 12 * steps / np.sqrt(light[0].size)
-    return found & survey.has_pictures if found.any() else found
+    if found.any():  # one very hot pixel has every frequency too, but only in one place
+        usual = [
+            np.median(light[found, row::2, col::2], axis=(1, 2)) for row, col in np.ndindex(2, 2)
+        ]
+        found[found] = np.ptp(usual, axis=0) > strongest[found] / 2
+        found &= survey.has_pictures
+    return found
 
 
 def _even_and_alternating(side: int) -> Array:

@@ -44,14 +44,16 @@ def with_a_dead_and_a_repeated_frame(stack):
         with_stuck_pixels,
         with_a_dead_and_a_repeated_frame,
         lambda stack: stack.clip(max=1.05),
-        lambda stack: stack + 0.3,
+        lambda stack: stack + 1.5,
+        lambda stack: stack - 0.02,
     ],
-    ids=["stuck", "dead and repeated", "saturated", "offset"],
+    ids=["stuck", "dead and repeated", "saturated", "offset", "negative offset"],
 )
 def test_a_cameras_faults_leave_no_mark(spoil):
     found = reconstruct(spoil(STACK.copy()), BOARD, upsample=3)
     assert scattered_likeness(found.field[0], FIELD) > 0.96
     assert phase_error(found.phase[0], np.angle(FIELD)).max() < 0.4
+    assert found.phase.std() == pytest.approx(0.4, rel=0.12)
 
 
 def test_no_edge_wraps_round():

@@ -127,6 +127,13 @@ def test_a_wrong_order_makes_no_led_dead():
     assert not len(found.dead_channels)
 
 
+def test_a_dead_pixel_hides_no_dead_led():
+    stack = camera()
+    stack[23], stack[:, 30, 31] = np.random.default_rng(1).poisson(100, (48, 48)), 0
+    _, (found,) = imported(stack, **BOARD)
+    assert found.dead_channels.tolist() == [23] and found.stuck_pixels.tolist() == [[30, 31]]
+
+
 def test_stores_with_and_without_findings_merge(cli):
     stack = camera(seed=1)
     stack[24], stack[:, 5, 6] = 0, 0
