@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from multiled.datasets._engine.source import Source
+from multiled.datasets._formats.mapping import FileView
 from multiled.datasets._formats.stored_array import (
     Announcement,
     Index,
@@ -38,13 +39,27 @@ class Concatenated(StoredArray):
         self.samples_ahead = max(source.array.samples_ahead for source in self._sources)
 
     @property
+    def files(self) -> list[FileView]:
+        return [view for source in self._sources for view in source.array.files]
+
+    @property
+    def is_quick_to_take(self) -> bool:
+        return all(one.array.is_quick_to_take and not one.needs_rounding for one in self._sources)
+
+    # Both are worked out where they are used, since addresses hold only in one process.
+    @functools.cached_property
     def addressable(self) -> ScatteredSamples | None:
-        return self._scattered
+        return self._scattered([source.array.memory for source in self._sources])
 
     @functools.cached_property
-    def _scattered(self) -> ScatteredSamples | None:
-        """Worked out where it is used, since addresses hold only in one process."""
-        arrays = [one.array.memory for one in self._sources if one.array.memory is not None]
+    def cached(self) -> ScatteredSamples | None:  # type: ignore[override]
+        if not self.is_remote:
+            return None
+        arrays = [source.array for source in self._sources]
+        return self._scattered([one.cached if one.is_remote else one.memory for one in arrays])
+
+    def _scattered(self, memories: Sequence[object]) -> ScatteredSamples | None:
+        arrays = [one for one in memories if isinstance(one, np.ndarray)]
         is_alike = all(
             (one.dtype, one.strides[1:]) == (self.dtype, arrays[0].strides[1:]) for one in arrays
         )
@@ -56,13 +71,32 @@ class Concatenated(StoredArray):
         return ScatteredSamples(arrays, starts[self._part] + self._row * strides[self._part])
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_scattered"}
+        left_out = ("addressable", "cached")
+        return {name: value for name, value in vars(self).items() if name not in left_out}
+
+    def are_cached(self, samples: Array) -> bool:
+        parts, rows = self._part[samples], self._row[samples]
+        arrays = {part: self._sources[part].array for part in set(parts.tolist())}
+        return all(
+            array.are_cached(rows[parts == part])
+            for part, array in arrays.items()
+            if array.is_remote
+        )
 
     def take(self, rows: Array) -> Array:
         taken, parts = np.empty((len(rows), *self.shape[1:]), self.dtype), self._part[rows]
         for part in np.unique(parts):
             taken[parts == part] = self._sources[part].take(self._row[rows[parts == part]])
         return taken
+
+    def read_planes(
+        self, sample: int, channels: Array, rows: slice, cols: slice, out: Array
+    ) -> None:
+        source = self._sources[self._part[sample]]
+        if source.needs_rounding:
+            super().read_planes(sample, channels, rows, cols, out)
+        else:
+            source.array.read_planes(int(self._row[sample]), channels, rows, cols, out)
 
     def announce(self, regions: Regions) -> Announcement:
         parts, announcements = self._part[regions.samples], []
@@ -75,6 +109,11 @@ class Concatenated(StoredArray):
     def check(self) -> None:
         for source in self._sources:
             source.array.check()
+
+    def check_samples(self, rows: Array) -> None:
+        # Each check asks the system about a file, so a batch pays only for those that it reads.
+        for part in set(self._part[rows].tolist()):
+            self._sources[part].array.check()
 
     def release(self) -> None:
         for source in self._sources:
@@ -90,3 +129,11 @@ class Concatenated(StoredArray):
         return (values[0] if len(values) == 1 else np.concatenate(values)).astype(
             self.dtype, copy=False
         )
+
+
+class WholeSources(Concatenated):
+    """All rows of several sources, each of which is best stored as it would be by itself."""
+
+    def __init__(self, sources: Sequence[Source], name: object) -> None:
+        super().__init__([(source, np.arange(len(source))) for source in sources])
+        self.name, self.sources = str(name), self._sources

@@ -120,14 +120,14 @@ class PlannedBatches:
             windows = np.hstack([plan.corners, plan.corners + sizes])
         return Regions(plan.samples, None if is_unedited else plan.channels, windows)
 
-    def check(self) -> None:
-        self._recipe.samples.stacks.array.check()
+    def check(self, span: slice) -> None:
+        self._recipe.samples.stacks.array.check_samples(self._plan.samples[span])
 
     def finish(self, span: slice, read: Tensor) -> Batch:
         """Return a batch, given what the host has read for it."""
         recipe = self._recipe
         x, y = self._stacks(span, read), self._labels(span)
-        self.check()  # again, as the file may have changed while it was read
+        self.check(span)  # again, as the file may have changed while it was read
         if recipe.steps.later_steps:
             x, y = run_steps(recipe.steps.later_steps, x, y, self._draws.subset(span))
             x, y = narrowed(x, recipe.dtype), recipe.narrowed_labels(y)
@@ -161,7 +161,7 @@ class BatchJob(Job[R]):
     def begin(self) -> None:
         if self._announcement is not None:
             self._announcement.wait()
-        self._planned.check()
+        self._planned.check(self._span)
         self._read = self._planned.buffer(self._count)
 
     def run_part(self, part: Part) -> None:

@@ -126,7 +126,7 @@ class TaskContents(NamedTuple):
     splits: Mapping[str, Samples]  # empty if they are to be drawn by seed
     origin: Mapping[str, Any] = MappingProxyType({"kind": "files"})
     # Those of the store that the samples are read from, if there is one.
-    path: Path | Address | None = None
+    path: Path | Address | str | None = None
     format_version: int | None = None
     history: Sequence[Mapping[str, Any]] = ()
 

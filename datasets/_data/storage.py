@@ -9,6 +9,7 @@ from typing import Any, TypeVar, get_args
 
 import numpy as np
 
+from multiled.datasets._data.concatenated import WholeSources
 from multiled.datasets._engine.source import Source
 from multiled.datasets._runtime import machine
 from multiled.datasets._runtime.progress import progress_bar, size_text
@@ -28,6 +29,11 @@ def stored_as(storage: str, source: Source, progress: bool) -> Source:
     """Return the source to read batches from. Its values are the same."""
     if source.in_memory or storage in ("mmap", "device"):
         return source
+    if storage == "auto" and isinstance(source.array, WholeSources):
+        parts = [stored_as(storage, part, progress) for part in source.array.sources]
+        stored = Source(WholeSources(parts, source.name), source.name, divisor=source.divisor)
+        stored.checksums = source.checksums
+        return stored
     size, free = math.prod(source.shape) * source.dtype.itemsize, machine.free_memory()
     if storage == "auto":
         ranks = machine.ranks_on_host()

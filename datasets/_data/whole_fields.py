@@ -82,8 +82,8 @@ class WholeFields:
 
     def files(self) -> list[Path]:
         """Return the files that the values are mapped from."""
-        views = (self._samples.stacks.array.file, self._samples.labels.source.array.file)
-        return [view.stamp.path for view in views if view is not None]
+        views = self._samples.stacks.array.files + self._samples.labels.source.array.files
+        return [view.stamp.path for view in views]
 
     def name(self, field: Field) -> str:
         table = self._samples.fields

@@ -94,5 +94,5 @@ class _CopiedSource(Source):
         name = original.name
         super().__init__(MemoryArray(memory, name), name, original.rounds, original.divisor)
         self.checksums = original.checksums
-        if original.array.file is not None:  # it travels as its file, which gives the same values
+        if original.array.files:  # it travels as its files, which give the same values
             self._pickled_array = original.array

@@ -20,7 +20,7 @@ def staged(source: Source, plan: Plan) -> tuple[Array, Plan]:
     Each is read once, in its stored order and type. The bytes are in this machine's order.
     """
     array, native = source.array, source.array.dtype.newbyteorder("=")
-    is_small = array.memory is not None and math.prod(array.shape[1:]) <= _SMALL_SAMPLE
+    is_small = array.is_quick_to_take and math.prod(array.shape[1:]) <= _SMALL_SAMPLE
     # Rounding would also report an overflow in what the plan leaves out.
     if is_small and not source.needs_rounding:
         stacks = array.take(plan.samples).astype(native, copy=False)

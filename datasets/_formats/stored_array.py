@@ -80,7 +80,7 @@ class StoredArray(abc.ABC):
     # Whether it lies on a server. Such an array is never loaded whole unless the user asks.
     is_remote: bool = False
     # Memory of this shape, which has the right values only for samples that `are_cached`.
-    cached: Array | None = None
+    cached: Array | ScatteredSamples | None = None
 
     def __init__(self, name: object) -> None:
         self.name = str(name)
@@ -96,6 +96,16 @@ class StoredArray(abc.ABC):
     def are_cached(self, samples: Array) -> bool:
         """Whether `cached` has all of some samples. From then on it keeps them."""
         return False
+
+    @property
+    def is_quick_to_take(self) -> bool:
+        """Whether `take` only copies memory."""
+        return self.memory is not None
+
+    @property
+    def files(self) -> list[FileView]:
+        """Where its values are mapped from, also if they lie in several arrays."""
+        return [] if self.file is None else [self.file]
 
     def read(self, *leading: slice) -> Array:
         """Return a range of each of the leading axes, and all of the other axes."""
@@ -140,6 +150,10 @@ class StoredArray(abc.ABC):
 
     def check(self) -> None:  # noqa: B027 (most arrays have nothing to check)
         """Raise if `memory` is no longer what it was, or cannot be read safely."""
+
+    def check_samples(self, rows: Array) -> None:
+        """Do as much of `check` as it takes to read some rows of the first axis."""
+        self.check()
 
     def release(self) -> None:  # noqa: B027
         """Give back the open files and the memory that reading took. Reading may go on."""

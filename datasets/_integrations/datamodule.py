@@ -27,6 +27,7 @@ from multiled.datasets._runtime.addresses import as_address
 from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._tasks.opening import TaskLoaders
 from multiled.datasets._tasks.options import Options
+from multiled.datasets._tasks.store_lists import TaskOrStores, shown_name
 from multiled.transforms._base.errors import InputError
 
 # A checkpoint is read with weights_only=True, so it cannot hold a transform or a layout.
@@ -56,7 +57,7 @@ class LedDataModule(LightningDataModule):
 
     def __init__(
         self,
-        task: PathLike,
+        task: TaskOrStores,
         root: PathLike | None = None,
         *,
         batch_size: int,
@@ -87,7 +88,7 @@ class LedDataModule(LightningDataModule):
 
     def __str__(self) -> str:
         # Lightning's own would open the data, and take each loader for a list of loaders.
-        task = as_address(self._open.args[0]) or self._open.args[0]
+        task = shown_name(self._open.args[0])
         return f"<{type(self).__name__}: {task}, batch_size={self.batch_size}>"
 
     @property

@@ -119,7 +119,7 @@ def _write(
 
     used = [part.stacks for part in parts.values()]
     used += [part.labels.source for level in label_parts.values() for part in level.values()]
-    inputs = dict.fromkeys(one.array.file.stamp.path for one in used if one.array.file)
+    inputs = dict.fromkeys(view.stamp.path for one in used for view in one.array.files)
     if left_out := [path for path in found.source_files(root) if path not in inputs]:
         names = ", ".join(path.name for path in left_out)
         warn(f"Left out, since not every split has them: {names}")

@@ -68,6 +68,7 @@ class RemoteArray(StoredArray):
     """Samples are fetched whole, since only a whole one can be checked."""
 
     is_remote = True
+    cached: Array | None
 
     def __init__(self, dataset: RemoteDataset, name: str, folder: Path, limit: int | None) -> None:
         super().__init__(name)

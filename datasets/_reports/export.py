@@ -25,6 +25,7 @@ from multiled.datasets._tasks.api import DEFAULTS
 from multiled.datasets._tasks.downloading import located
 from multiled.datasets._tasks.opening import TaskData
 from multiled.datasets._tasks.options import DataOptions
+from multiled.datasets._tasks.store_lists import TaskOrStores
 from multiled.transforms._base.checks import one_of
 from multiled.transforms._base.choices import Exported, SplitOrAll
 from multiled.transforms._base.errors import InputError, OptionError
@@ -41,7 +42,7 @@ from multiled.transforms._program.transform import as_tensor
 
 @listing_options(DataOptions, DEFAULTS | {"storage": "mmap"})
 def export(
-    data: PathLike | LedDataset | Subset[Any],
+    data: TaskOrStores | LedDataset | Subset[Any],
     output: PathLike,
     root: PathLike | None = None,
     *,
@@ -57,9 +58,9 @@ def export(
 
     Parameters
     ----------
-    data : str, path or LedDataset
-        A task's name, a store, or a data set. Its fields are joined and transformed as in
-        `predict`.
+    data : str, path, list of paths or LedDataset
+        A task's name, one or several stores, or a data set. Its fields are joined and transformed
+        as in `predict`.
     output : path
         An ``.ome.tif`` or ``.ome.zarr``. It gets an image for each field.
     root : path, optional
@@ -128,7 +129,10 @@ def export(
 
 
 def _opened(
-    data: PathLike | Dataset[Any], root: PathLike | None, split: str | None, options: dict[str, Any]
+    data: TaskOrStores | Dataset[Any],
+    root: PathLike | None,
+    split: str | None,
+    options: dict[str, Any],
 ) -> Dataset[Any]:
     if not isinstance(data, Dataset):
         options = {"storage": "mmap", **options}

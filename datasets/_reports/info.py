@@ -11,10 +11,10 @@ import numpy as np
 from multiled.datasets._data import findings
 from multiled.datasets._data.fingerprint import fingerprint_of
 from multiled.datasets._data.samples import Samples
-from multiled.datasets._runtime.addresses import without_secrets
 from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._tasks.locate import data_root, locate
 from multiled.datasets._tasks.opening import SimulatedDataWarning, TaskData
+from multiled.datasets._tasks.store_lists import TaskOrStores, shown_name
 from multiled.transforms._geometry.layout import OPTICS
 from multiled.transforms._program.spec import NO_LABEL
 
@@ -25,14 +25,15 @@ _MOST_BYTES_TO_READ = 2**28
 
 
 def info(
-    task: PathLike, root: PathLike | None = None, *, target: str | None = None
+    task: TaskOrStores, root: PathLike | None = None, *, target: str | None = None
 ) -> dict[str, Any]:
     """Say what a task or a store holds. It reads little of the stacks, unless they are small.
 
     Parameters
     ----------
-    task : str or path
-        A task's name, in any letter case, or the path or address of a store.
+    task : str, path or list of those
+        A task's name, in any letter case, or the path or address of a store. A list of stores
+        is opened as `merge` would join them, without a copy.
     root : path, optional
         The data's folder; else ``$MULTILED_DATA``, else ``./data``.
     target : str, optional
@@ -76,7 +77,7 @@ def info(
         )
     )
     return {
-        "name": without_secrets(task),
+        "name": shown_name(task),
         "path": str(contents.path or data_root(root)),
         "format_version": contents.format_version,
         "simulated": shown.simulated,

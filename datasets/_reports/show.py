@@ -14,6 +14,7 @@ from multiled.datasets._tasks.downloading import located
 from multiled.datasets._tasks.locate import data_root
 from multiled.datasets._tasks.opening import TaskData
 from multiled.datasets._tasks.options import DataOptions
+from multiled.datasets._tasks.store_lists import TaskOrStores
 from multiled.transforms._base.choices import SplitOrAll
 from multiled.transforms._base.errors import NoSuchSampleError
 from multiled.transforms._base.option_names import subject
@@ -22,7 +23,7 @@ from multiled.transforms._base.signatures import listing_options
 
 @listing_options(DataOptions, DEFAULTS | {"storage": "mmap"})
 def show(
-    task: PathLike,
+    task: TaskOrStores,
     output: PathLike,
     root: PathLike | None = None,
     *,
@@ -34,8 +35,9 @@ def show(
 
     Parameters
     ----------
-    task : str or path
-        A task's name, in any letter case, or the path of a store.
+    task : str, path or list of those
+        A task's name, in any letter case, or the path of a store. A list of stores
+        is opened as `merge` would join them, without a copy.
     output : path
         The picture to write: PNG, JPG, SVG or PDF.
     root : path, optional

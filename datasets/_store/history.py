@@ -26,7 +26,7 @@ class Step(TypedDict):
 def new_step(
     name: str,
     inputs: Iterable[Path],
-    output: Path,
+    output: Path | None,
     settings: Mapping[str, Any],
     method_version: int = 1,
 ) -> Step:
@@ -34,7 +34,7 @@ def new_step(
     return Step(
         step=name,
         inputs=[path.name for path in inputs],
-        output=output.name,
+        output=None if output is None else output.name,
         settings={key: as_plain(value) for key, value in settings.items() if value is not None},
         results={},
         method_version=method_version,

@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import numpy as np
 
 from multiled.datasets._data.splits import SplitRule
 from multiled.datasets._store import format as store_format
 from multiled.datasets._store.copying import Block, blocks_of, contents_of
-from multiled.datasets._store.reader import DamagedStoreError, Store, damage_error
+from multiled.datasets._store.reader import DamagedStoreError, OpenStore, Store, damage_error
 from multiled.datasets._store.verify import check_small_datasets, require_intact
 from multiled.datasets._store.writer import StoreContents
 from multiled.transforms._base.arrays import Array
 
 
-class InputStore:
-    """Its splits, columns and fields are checked at once, and its samples as they are read."""
+class StorePart:
+    """An open store, wherever it is, whose splits, columns and fields have been checked."""
 
-    def __init__(self, path: Path) -> None:
-        check_small_datasets(path)
-        self.path, self.store = path, Store(path)
+    def __init__(self, store: OpenStore) -> None:
+        self.store, self.place = store, store.place
+        self.name = PurePath(str(store.place)).name
         self.samples = self.store.samples_of_any_level()
         self.origin, self.history = self.store.origin, self.store.metadata.history
 
@@ -50,15 +50,11 @@ class InputStore:
         """Yield the blocks of the stacks or of some labels, and raise at a damaged sample."""
         source, expected = self.store.arrays[name], self.store.checksums[name].read()
         rows = store_format.RowChecksums(source.shape)
-        try:
-            for start, values in blocks_of(source, whole_frames):
-                found = rows.add(start[0], values)
-                if damaged := [row for row, one in found.items() if one != int(expected[row])]:
-                    raise damage_error(self.path, [name], damaged)
-                yield start, values
-        except (DamagedStoreError, OSError):  # the latter, for a chunk that no longer unpacks
-            require_intact(self.path, progress=False)  # which names all the damaged samples
-            raise
+        for start, values in blocks_of(source, whole_frames):
+            found = rows.add(start[0], values)
+            if damaged := [row for row, one in found.items() if one != int(expected[row])]:
+                raise damage_error(self.place, [name], damaged)
+            yield start, values
 
     def checked_labels(self) -> Array:
         """Return all the labels at once, which suits those that are no pictures."""
@@ -67,5 +63,21 @@ class InputStore:
             pass
         labels, names = self.samples.labels.as_returned.read(), self.samples.class_names
         if names is not None and not np.isin(labels, np.arange(len(names))).all():
-            raise DamagedStoreError(self.path, "some of its classes have no name")
+            raise DamagedStoreError(self.place, "some of its classes have no name")
         return labels
+
+
+class InputStore(StorePart):
+    """Its splits, columns and fields are checked at once, and its samples as they are read."""
+
+    def __init__(self, path: Path) -> None:
+        check_small_datasets(path)
+        super().__init__(Store(path))
+        self.path = path
+
+    def checked_blocks(self, name: str, whole_frames: bool = False) -> Iterator[Block]:
+        try:
+            yield from super().checked_blocks(name, whole_frames)
+        except (DamagedStoreError, OSError):  # the latter, for a chunk that no longer unpacks
+            require_intact(self.path, progress=False)  # which names all the damaged samples
+            raise

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from multiled.datasets._data.field_table import NOT_KNOWN, FieldTable
 from multiled.datasets._store.history import Step, as_plain, first_steps
+from multiled.datasets._store.reader import Place
 from multiled.transforms._geometry.layout import LedLayout
 
 # With another of these, a solver finds quite another phase, such as the opposite one.
@@ -41,7 +41,7 @@ def outdated_labels(
     return [_differing(values, layout) for values in solved_with.values()]
 
 
-def outdated_text(path: Path, earlier: Mapping[str, Any], layout: LedLayout) -> str:
+def outdated_text(path: Place, earlier: Mapping[str, Any], layout: LedLayout) -> str:
     now = _values(layout)
     changes = [f"{name} from {value} to {now[name]}" for name, value in earlier.items()]
     return (

@@ -33,7 +33,8 @@ from multiled.transforms._geometry.alignment import FITTED, alignment_of
 
 DEFAULT_LEVEL = 2
 
-Place: TypeAlias = Path | Address
+# Text names a list of stores that are opened as one.
+Place: TypeAlias = Path | Address | str
 # It takes a dataset's key, and the name that messages give it.
 ArrayOpener: TypeAlias = Callable[[str, str], StoredArray]
 

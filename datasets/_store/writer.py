@@ -104,7 +104,7 @@ def write_store(
             if writer.rows_left:
                 raise RuntimeError(f"{writer.rows_left} rows of {name} were never written")
             file[store_format.checksums_path(name)] = writer.checksums
-        for name, values in _small_arrays(contents).items():
+        for name, values in small_arrays(contents).items():
             dataset = file.create_dataset(name, data=values)
             dataset.attrs[store_format.CHECKSUM] = np.uint64(store_format.checksum(values))
         # Last, so that what a killed writer leaves behind is no store.
@@ -112,7 +112,8 @@ def write_store(
         file.attrs["format"] = np.bytes_(store_format.FORMAT)
 
 
-def _small_arrays(contents: StoreContents) -> dict[str, Array]:
+def small_arrays(contents: StoreContents) -> dict[str, Array]:
+    """Return each dataset that has one checksum for the whole, as it is written."""
     arrays, long_texts = {}, {}
     for split, rows in contents.splits.items():
         arrays[store_format.split_path(split)] = rows.astype("<i8")

@@ -13,6 +13,7 @@ from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._tasks.downloading import located
 from multiled.datasets._tasks.opening import TaskData, TaskLoaders
 from multiled.datasets._tasks.options import DataOptions, Options
+from multiled.datasets._tasks.store_lists import TaskOrStores
 from multiled.transforms._base.choices import SplitOrAll
 from multiled.transforms._base.messages import warn
 from multiled.transforms._base.signatures import listing_options
@@ -30,7 +31,7 @@ DEFAULTS = {
 
 @listing_options(Options, DEFAULTS)
 def make_loaders(
-    task: PathLike,
+    task: TaskOrStores,
     root: PathLike | None = None,
     *,
     batch_size: int,
@@ -42,8 +43,9 @@ def make_loaders(
 
     Parameters
     ----------
-    task : str or path
-        A task's name, in any letter case, or the path or address of a store.
+    task : str, path or list of those
+        A task's name, in any letter case, or the path or address of a store. A list of stores
+        is opened as `merge` would join them, without a copy.
     root : path, optional
         The data's folder; else ``$MULTILED_DATA``, else ``./data``.
     batch_size : int
@@ -126,7 +128,7 @@ def make_loaders(
 
 @listing_options(DataOptions, DEFAULTS)
 def get_dataset(
-    task: PathLike,
+    task: TaskOrStores,
     root: PathLike | None = None,
     *,
     split: SplitOrAll = "train",
@@ -136,8 +138,9 @@ def get_dataset(
 
     Parameters
     ----------
-    task : str or path
-        A task's name, in any letter case, or the path or address of a store.
+    task : str, path or list of those
+        A task's name, in any letter case, or the path or address of a store. A list of stores
+        is opened as `merge` would join them, without a copy.
     root : path, optional
         The data's folder; else ``$MULTILED_DATA``, else ``./data``.
     split : {"train", "val", "test", "all"}

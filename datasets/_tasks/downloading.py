@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from multiled.datasets._store.reader import Store
 from multiled.datasets._tasks.locate import data_root, locate, store_path
 from multiled.datasets._tasks.options import take
 from multiled.datasets._tasks.registry import find_task, require_task
+from multiled.datasets._tasks.store_lists import TaskOrStores, listed_task
 from multiled.datasets._tasks.stores import warn_if_outdated
 from multiled.datasets._tasks.task import Task, check_options
 from multiled.transforms._base.errors import OptionError
@@ -104,8 +107,10 @@ def is_here(task: Task, root: Path, **options: Any) -> bool:
     return task.has_all_files(root) or (store.is_file() and not Store(store).simulated)
 
 
-def located(name: PathLike, root: PathLike | None, options: dict[str, Any]) -> Task:
+def located(name: TaskOrStores, root: PathLike | None, options: dict[str, Any]) -> Task:
     """Return what `locate` does, after acting on ``download`` and ``cache_size``, which go."""
+    if not isinstance(name, str | os.PathLike):
+        return _located_list(name, root, options)
     if (address := as_address(name)) is not None:
         cache_size = checked_cache_size(options.pop("cache_size", None))
         if options.pop("download", False):
@@ -120,3 +125,18 @@ def located(name: PathLike, root: PathLike | None, options: dict[str, Any]) -> T
         chosen = {} if target is None else {"target": target}
         _fetch(task, data_root(root), options.get("progress", True), False, chosen)
     return locate(name, root)
+
+
+def _located_list(
+    names: Sequence[PathLike], root: PathLike | None, options: dict[str, Any]
+) -> Task:
+    """Give each store all the options, and remove those that any of them acts on."""
+    given = dict(options)
+
+    def locate_one(name: PathLike) -> Task:
+        found = located(name, root, left := dict(given))
+        for used in given.keys() - left.keys():
+            options.pop(used, None)
+        return found
+
+    return listed_task(names, locate_one, options.get("progress", True))

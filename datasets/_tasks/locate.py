@@ -10,6 +10,7 @@ from multiled.datasets._runtime.paths import PathLike, as_path, existing_file
 from multiled.datasets._store.reader import Store
 from multiled.datasets._store.remote_store import RemoteStore
 from multiled.datasets._tasks.registry import find_task, registered_task, require_task
+from multiled.datasets._tasks.store_lists import TaskOrStores, listed_task
 from multiled.datasets._tasks.stores import PreparedTask, RemoteStoreTask, StoreTask
 from multiled.datasets._tasks.task import Task
 
@@ -22,8 +23,10 @@ def store_path(name: str, root: Path) -> Path:
     return root / f"{name}.h5"
 
 
-def locate(name: PathLike, root: PathLike | None, cache_size: int | None = None) -> Task:
-    """Return what a task's name, or the path or address of a store, stands for."""
+def locate(name: TaskOrStores, root: PathLike | None, cache_size: int | None = None) -> Task:
+    """Return what a task's name, the path or address of a store, or a list of those stands for."""
+    if not isinstance(name, str | os.PathLike):
+        return listed_task(name, lambda one: locate(one, root, cache_size), progress=False)
     if (address := as_address(name)) is not None:
         return RemoteStoreTask(RemoteStore(address, cache_size))
     name, root = os.fspath(name), data_root(root)

@@ -24,6 +24,7 @@ from multiled.datasets._tasks.downloading import located
 from multiled.datasets._tasks.locate import data_root
 from multiled.datasets._tasks.options import LoaderOptions, SplitOptions, take
 from multiled.datasets._tasks.quality import QualityFilter
+from multiled.datasets._tasks.store_lists import TaskOrStores
 from multiled.datasets._tasks.task import Task, open_task
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of, positive_number, whole_number
@@ -188,7 +189,7 @@ class TaskData:
 class TaskLoaders:
     """A task, opened with all the options of `make_loaders`."""
 
-    def __init__(self, task: PathLike, root: PathLike | None = None, **options: Any) -> None:
+    def __init__(self, task: TaskOrStores, root: PathLike | None = None, **options: Any) -> None:
         whole_number("batch_size", options["batch_size"], 1)
         if options.get("device") is not None:
             checked_device(options["device"])

@@ -33,22 +33,22 @@ class StoreTask(Task):
     options: frozenset[str] | None = frozenset(["level"])
 
     def __init__(self, name: str, store: Store) -> None:
-        self.name, self._store = name, store
+        self.name, self.store = name, store
         self.default_level = store.origin.get("default_level")
 
     def __str__(self) -> str:
-        return str(self._store.path)
+        return str(self.store.path)
 
     def levels(self, root: Path) -> list[int]:
-        return self._store.levels
+        return self.store.levels
 
     def open(self, root: Path, **options: Any) -> TaskContents:
-        path, origin = self._store.path, self._store.origin
+        path, origin = self.store.path, self.store.origin
         if origin["kind"] == "prepared":
             task = registered_task(origin["task"])
             check_sources(path, origin["sources"], task.source_files(path.parent) if task else [])
-        warn_if_outdated(self._store)
-        return self._store.contents(options.get("level"))
+        warn_if_outdated(self.store)
+        return self.store.contents(options.get("level"))
 
 
 class RemoteStoreTask(Task):
@@ -57,17 +57,17 @@ class RemoteStoreTask(Task):
     summary, options = StoreTask.summary, StoreTask.options
 
     def __init__(self, store: RemoteStore) -> None:
-        self.name, self._store = str(store.place), store
+        self.name, self.store = str(store.place), store
         self.default_level = store.origin.get("default_level")
 
     def __str__(self) -> str:
         return self.name
 
     def levels(self, root: Path) -> list[int]:
-        return self._store.levels
+        return self.store.levels
 
     def open(self, root: Path, **options: Any) -> TaskContents:
-        return self._store.contents(options.get("level"))
+        return self.store.contents(options.get("level"))
 
 
 class PreparedTask(StoreTask):
@@ -82,7 +82,7 @@ class PreparedTask(StoreTask):
         self.options = None if task.options is None else task.options | {"level"}
 
     def open(self, root: Path, **options: Any) -> TaskContents:
-        in_store = {"level"} if self._store.levels or not self._task.takes("level") else set()
+        in_store = {"level"} if self.store.levels or not self._task.takes("level") else set()
         if set(options) <= in_store:
             return super().open(root, **options)
         return open_task(self._task, root, options)

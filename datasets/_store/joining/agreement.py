@@ -11,7 +11,7 @@ import numpy as np
 from multiled.datasets._data.field_table import NOT_KNOWN
 from multiled.datasets._store import format as store_format
 from multiled.datasets._store.history import Step
-from multiled.datasets._store.input_store import InputStore
+from multiled.datasets._store.input_store import StorePart
 from multiled.datasets._store.joining.overlaps import warn_of_overlaps
 from multiled.datasets._store.outdated_labels import (
     WAY_OF_BOARD,
@@ -33,7 +33,7 @@ from multiled.transforms._geometry.layout import LedLayout, geometry_of
 _SAME_PLACE = 1e-6
 
 
-def _traits(part: InputStore, first: InputStore) -> dict[str, Any]:
+def _traits(part: StorePart, first: StorePart) -> dict[str, Any]:
     samples, origin = part.samples, part.origin
     return {
         "the shape of a stack": samples.stacks.shape[1:],
@@ -65,7 +65,7 @@ def _layout_traits(layout: LedLayout, first: LedLayout, are_same_halves: bool) -
     }
 
 
-def _differ_by_drift(part: InputStore, first_part: InputStore) -> bool:
+def _differ_by_drift(part: StorePart, first_part: StorePart) -> bool:
     """Whether two stores are of half circles, which differ only where a drift changes them.
 
     An import works the halves out from the board's centre, and ends them at the edge of the NA.
@@ -101,7 +101,7 @@ def _are_same(name: str, first: Any, other: Any) -> bool:
     return bool(first == other)
 
 
-def check_traits(parts: Sequence[InputStore]) -> None:
+def check_traits(parts: Sequence[StorePart]) -> None:
     first = parts[0]
     expected = _traits(first, first)
     named = next((part for part in parts if part.samples.layout.channel_names), first)
@@ -118,13 +118,13 @@ def check_traits(parts: Sequence[InputStore]) -> None:
             differences.append(f"the channels' names ({names[0]} against {names[1]})")
         if differences:
             raise InputError(
-                f"{other.path} and {part.path} cannot be merged, since they differ in "
+                f"{other.place} and {part.place} cannot be merged, since they differ in "
                 f"{'; '.join(differences)}. Import the newer with the older as "
                 f"{option_of_another_command('like')}."
             )
 
 
-def check_labels_fit(parts: Sequence[InputStore]) -> None:
+def check_labels_fit(parts: Sequence[StorePart]) -> None:
     """Refuse labels that were solved with the board lying in different ways, and warn of others."""
     solved = [
         (part, earlier)
@@ -137,13 +137,13 @@ def check_labels_fit(parts: Sequence[InputStore]) -> None:
         if way and are_mixed:
             raise InputError(
                 "The stores cannot be merged, since their phases may have opposite signs. "
-                + outdated_text(part.path, earlier, part.samples.layout)
+                + outdated_text(part.place, earlier, part.samples.layout)
             )
         if earlier and not are_mixed:
-            warn(outdated_text(part.path, earlier, part.samples.layout))
+            warn(outdated_text(part.place, earlier, part.samples.layout))
 
 
-def warn_of_differences(parts: Sequence[InputStore]) -> None:
+def warn_of_differences(parts: Sequence[StorePart]) -> None:
     """Warn of what a model could tell the stores apart by, although they can be merged."""
     corrections = [
         (part, _corrections(step))
@@ -180,7 +180,7 @@ def _short_text(times: list[Any]) -> str:
     return listed if len(times) <= 9 else f"{listed} {fingerprint(np.array(times))}"
 
 
-def _solver_versions(part: InputStore) -> list[str]:
+def _solver_versions(part: StorePart) -> list[str]:
     if "labelled_by" not in part.store.fields.columns:
         return []
     numbers = np.unique(part.store.fields.column("labelled_by"))
@@ -188,16 +188,16 @@ def _solver_versions(part: InputStore) -> list[str]:
     return [f"version {one['method_version']}" for one in steps if one["step"] == "reconstruct"]
 
 
-def _disagreement(found: Iterable[tuple[InputStore, str]]) -> str | None:
+def _disagreement(found: Iterable[tuple[StorePart, str]]) -> str | None:
     """Say which stores have which of some descriptions, unless there is just one of those."""
     stores: dict[str, dict[str, None]] = collections.defaultdict(dict)
     for part, description in found:
-        stores[description][part.path.name] = None
+        stores[description][part.name] = None
     listed = [f"{what} in {first_few(list(names), 5)}" for what, names in stores.items()]
     return first_few(listed, 10, "; ") if len(listed) > 1 else None
 
 
-def _warn_of_copies(parts: Sequence[InputStore]) -> None:
+def _warn_of_copies(parts: Sequence[StorePart]) -> None:
     """Warn if a store has the very same stacks as an earlier one."""
     checksums = [part.store.checksums[store_format.STACKS].read() for part in parts]
     owners = np.repeat(np.arange(len(parts)), list(map(len, checksums)))
@@ -206,6 +206,6 @@ def _warn_of_copies(parts: Sequence[InputStore]) -> None:
     for part, count in zip(parts, counts, strict=True):
         if count:
             warn(
-                f"{count} samples of {part.path} are copies of an earlier store's. If they "
+                f"{count} samples of {part.place} are copies of an earlier store's. If they "
                 "are in different splits, scores will be too good."
             )

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from multiled.datasets._data.groups import PLACE_COLUMNS, group_key, group_numbers
-from multiled.datasets._store.input_store import InputStore
+from multiled.datasets._store.input_store import StorePart
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import first_few
@@ -16,7 +16,7 @@ from multiled.transforms._base.option_names import option_of_another_command
 _MOST_LISTED = 10
 
 
-def checked_groups(parts: Sequence[InputStore], columns: Mapping[str, Array]) -> list[str]:
+def checked_groups(parts: Sequence[StorePart], columns: Mapping[str, Array]) -> list[str]:
     """Return the columns to record, the main one first, once no group is on two sides."""
     recorded = (name for one in parts for name in (one.samples.group, *one.samples.other_groups))
     names = dict.fromkeys(name for name in recorded if name)
@@ -35,18 +35,18 @@ def checked_groups(parts: Sequence[InputStore], columns: Mapping[str, Array]) ->
     return ["position"]
 
 
-def has_positions(part: InputStore) -> bool:
+def has_positions(part: StorePart) -> bool:
     """Whether a store's column ``position`` is the import's own, and not from a user's table."""
     return bool(part.origin.get("has_positions"))
 
 
 def _groups(
-    parts: Sequence[InputStore], name: str, columns: Mapping[str, Array]
+    parts: Sequence[StorePart], name: str, columns: Mapping[str, Array]
 ) -> tuple[Array, Array]:
     """Return each sample's group as a number, and as the user wrote it."""
     if lacking := [part for part in parts if name not in part.samples.columns]:
         raise InputError(
-            f"{lacking[0].path} has no column {name!r}, by which another store is split, "
+            f"{lacking[0].place} has no column {name!r}, by which another store is split, "
             "so a group could land on both sides. Import it again with that column."
         )
     has_numbers = any(part.samples.columns[name].dtype.kind in "iuf" for part in parts)
@@ -56,7 +56,7 @@ def _groups(
 
 
 def _check_apart(
-    parts: Sequence[InputStore], name: str, groups: tuple[Array, Array], sides: Array, owners: Array
+    parts: Sequence[StorePart], name: str, groups: tuple[Array, Array], sides: Array, owners: Array
 ) -> None:
     numbers, as_written = groups
     counts = sum(
@@ -67,7 +67,7 @@ def _check_apart(
     def where(group: int) -> str:
         members = np.flatnonzero((numbers == group) & (sides != ""))
         places = sorted(set(zip(sides[members].tolist(), owners[members].tolist(), strict=True)))
-        listed = ", ".join(f"{side} in {parts[owner].path.name}" for side, owner in places)
+        listed = ", ".join(f"{side} in {parts[owner].name}" for side, owner in places)
         return f"{as_written[members[0]]} ({listed})"
 
     if divided := [where(one) for one in np.flatnonzero(counts > 1)[: _MOST_LISTED + 1]]:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from multiled.datasets._data.tiled_fields import tile_places
-from multiled.datasets._store.input_store import InputStore
+from multiled.datasets._store.input_store import StorePart
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.messages import warn
 from multiled.transforms._base.option_names import option_of_another_command
@@ -28,7 +28,7 @@ _LEAST_VARYING = 32
 class _Suspect(NamedTuple):
     """A sample whose source's name is also that of another crop."""
 
-    part: InputStore
+    part: StorePart
     row: int
     side: str
     source: str
@@ -40,12 +40,12 @@ class _Suspect(NamedTuple):
         return np.asarray(stack, np.float32)
 
 
-def warn_of_overlaps(parts: Sequence[InputStore]) -> None:
+def warn_of_overlaps(parts: Sequence[StorePart]) -> None:
     suspects = _suspects(parts)
     for one, other in _likeliest_pairs(suspects) if suspects else ():
         if one.part is not other.part and one.crop != other.crop and _share_pixels(one, other):
             warn(
-                f"{one.part.path} and {other.part.path} have overlapping crops of {one.source}, "
+                f"{one.part.place} and {other.part.place} have overlapping crops of {one.source}, "
                 f"in {one.side} and in {other.side}, so scores will be too good. Take crops that "
                 "do not overlap, or import both with "
                 f"{option_of_another_command('group', 'source')}, the newer with the older as "
@@ -54,7 +54,7 @@ def warn_of_overlaps(parts: Sequence[InputStore]) -> None:
             return
 
 
-def _suspects(parts: Sequence[InputStore]) -> list[_Suspect]:
+def _suspects(parts: Sequence[StorePart]) -> list[_Suspect]:
     fields = {part: _sources_and_crops(part) for part in parts}
     crops_of = collections.defaultdict(set)
     for source, crop in (field for own in fields.values() for field in own):
@@ -73,7 +73,7 @@ def _suspects(parts: Sequence[InputStore]) -> list[_Suspect]:
     return suspects
 
 
-def _sources_and_crops(part: InputStore) -> list[tuple[str, tuple[int, ...]]]:
+def _sources_and_crops(part: StorePart) -> list[tuple[str, tuple[int, ...]]]:
     table = part.store.fields
     if "source" not in table.columns:
         return []

@@ -10,7 +10,7 @@ import numpy as np
 from multiled.datasets._data.field_table import NOT_KNOWN, STEP_COLUMNS, FieldTable
 from multiled.datasets._data.labels import column_values, joined_column
 from multiled.datasets._data.tiled_fields import tile_places
-from multiled.datasets._store.input_store import InputStore
+from multiled.datasets._store.input_store import StorePart
 from multiled.datasets._store.joining.groups import has_positions
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError
@@ -18,7 +18,7 @@ from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry.alignment import FITTED
 
 
-def joined_columns(parts: Sequence[InputStore], fields: FieldTable) -> dict[str, Array]:
+def joined_columns(parts: Sequence[StorePart], fields: FieldTable) -> dict[str, Array]:
     """Join the samples' columns. A store that lacks one gets missing values in it."""
     tables = [
         {name: column_values(one.columns, name, one.rows) for name in one.columns}
@@ -32,7 +32,7 @@ def joined_columns(parts: Sequence[InputStore], fields: FieldTable) -> dict[str,
         its_own = ["field", "top", "left"] * is_tiles + ["position"] * has_positions(part)
         if taken := [name for name in own if name in table and name not in its_own]:
             raise InputError(
-                f"{part.path} has a column {taken[0]!r} of yours, and another store has the "
+                f"{part.place} has a column {taken[0]!r} of yours, and another store has the "
                 "import's own column of that name. Rename yours, and make the store again."
             )
         of_sample = part.store.fields.of_sample.read()
@@ -47,14 +47,14 @@ def joined_columns(parts: Sequence[InputStore], fields: FieldTable) -> dict[str,
     examples = {name: values for table in tables for name, values in table.items()}
     for part, table in zip(parts, tables, strict=True):
         if lacking := [name for name in examples if name not in table]:
-            warn(f"{part.path} has no column {', '.join(lacking)}, so its samples miss them")
+            warn(f"{part.place} has no column {', '.join(lacking)}, so its samples miss them")
         for name in lacking:
             table[name] = _missing(examples[name], len(part.samples), np.nan)
     columns = {name: _joined(name, [table[name] for table in tables]) for name in examples}
     return columns | ({"field": fields.of_sample.read()} if "field" in own else {})
 
 
-def joined_fields(parts: Sequence[InputStore]) -> FieldTable:
+def joined_fields(parts: Sequence[StorePart]) -> FieldTable:
     """Join the tables of fields. Each field keeps its own alignment, and its steps."""
     tables, of_samples, first_field, first_step = [], [], 0, 0
     for part in parts:

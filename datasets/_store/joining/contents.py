@@ -1,0 +1,141 @@
+"""Checks some stores against each other, and describes the one store that they make."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from multiled.datasets._data.field_table import FieldTable
+from multiled.datasets._data.labels import joined_classes
+from multiled.datasets._data.splits import SPLITS
+from multiled.datasets._formats.file_array import MAX_SAMPLES
+from multiled.datasets._runtime.progress import remark
+from multiled.datasets._store import format as store_format
+from multiled.datasets._store.history import new_step
+from multiled.datasets._store.input_store import StorePart
+from multiled.datasets._store.joining.agreement import (
+    check_labels_fit,
+    check_traits,
+    warn_of_differences,
+)
+from multiled.datasets._store.joining.groups import checked_groups, has_positions
+from multiled.datasets._store.joining.tables import joined_columns, joined_fields
+from multiled.datasets._store.writer import StoreContents
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
+from multiled.transforms._geometry.alignment import alignment_of, drift_from
+from multiled.transforms._geometry.layout import LedLayout
+
+
+def joined_contents(
+    parts: Sequence[StorePart], output: Path | None, progress: bool
+) -> tuple[StoreContents, Array | None]:
+    """Return all but the stacks and labels, and each sample's new class if classes have names.
+
+    All that `merge` refuses or warns of is found here, but for damage to stacks and labels.
+    """
+    check_traits(parts)
+    check_labels_fit(parts)
+    if (count := sum(len(part.samples) for part in parts)) > MAX_SAMPLES:
+        raise InputError(f"These have {count} samples, and the limit is {MAX_SAMPLES}")
+
+    names = [Path(part.name) for part in parts]
+    contents, step = parts[0].contents(), new_step("merge", names, output, {})
+    contents.shape = (count, *contents.shape[1:])
+    contents.dtype = _common_type(parts, store_format.STACKS)
+    for level, (shape, _) in contents.labels.items():
+        contents.labels[level] = shape, _common_type(parts, store_format.labels_path(level))
+    contents.layout = _with_any_names(parts)
+    contents.fields = joined_fields(parts)
+    contents.columns = joined_columns(parts, contents.fields)
+    contents.splits = _splits(parts)
+    groups = checked_groups(parts, contents.columns)
+    contents.group, contents.other_groups = next(iter(groups), None), groups[1:]
+    contents.origin = _origin(parts)
+    contents.history = [*(one for part in parts for one in part.history), step]
+    warn_of_differences(parts)
+    if contents.fields.has_own_alignments:
+        step["results"] = drift = _largest_drift(contents.fields, contents.layout)
+        remark(
+            f"The boards lay up to {drift['center_pitches']:.2f} pitches and "
+            f"{drift['rotation_degrees']:.1f} degrees apart from that of {parts[0].name}, whose "
+            f"layout the merged store has. Their colour offsets differ by up to "
+            f"{drift['color_offset_mm']:.2f} mm, and their scales by {drift['scale_share']:.1%}. "
+            "Each field keeps its own calibration.",
+            progress,
+        )
+
+    if contents.class_names is None:
+        return contents, None
+    classes, contents.class_names = _classes(parts)
+    return contents, classes
+
+
+def _common_type(parts: Sequence[StorePart], name: str) -> np.dtype[Any]:
+    return np.result_type(*{part.store.arrays[name].dtype for part in parts})
+
+
+def _with_any_names(parts: Sequence[StorePart]) -> LedLayout:
+    """Return the first store's layout, with the channels' names of any store that has them."""
+    names = (part.samples.layout.channel_names for part in parts)
+    return parts[0].samples.layout.replace(channel_names=next(filter(None, names), None))
+
+
+def _splits(parts: Sequence[StorePart]) -> dict[str, Array]:
+    pieces: dict[str, list[Array]] = {name: [] for name in SPLITS}
+    first_row = 0
+    for part in parts:
+        for name, rows in part.served_splits().items():
+            pieces[name].append(rows + first_row)
+        first_row += len(part.samples)
+    return {name: np.concatenate(rows) for name, rows in pieces.items() if rows}
+
+
+def _classes(parts: Sequence[StorePart]) -> tuple[Array, list[str]]:
+    """Return all samples' classes, joined by their names, and those names."""
+    names: list[str] = []
+    pieces = []
+    for part in parts:
+        classes, names = joined_classes(
+            names, part.checked_labels(), part.samples.class_names or ()
+        )
+        pieces.append(classes)
+    return np.concatenate(pieces), names
+
+
+def _largest_drift(fields: FieldTable, layout: LedLayout) -> dict[str, float]:
+    own, shared = fields.alignments(layout), alignment_of(layout)
+    pitches, degrees = drift_from(layout, own["center"], own["rotation"])
+    distances = {
+        "center_pitches": pitches,
+        "rotation_degrees": degrees,
+        "color_offset_mm": np.linalg.norm(own["color_offsets"] - shared["color_offsets"], axis=-1),
+        "scale_share": abs(own["board_scale"] / shared["board_scale"] - 1),
+    }
+    return {name: round(float(values.max()), 4) for name, values in distances.items()}
+
+
+def _origin(parts: Sequence[StorePart]) -> dict[str, Any]:
+    origins = [part.origin for part in parts]
+    carried = ("quantised_range", "reconstruction", "default_level")
+    origin = {
+        "kind": "simulated" if parts[0].samples.simulated else "merged",
+        # Not nested, or a store that grows every day would soon be too deep for JSON.
+        "stores": [
+            one
+            for part in parts
+            for one in part.origin.get("stores") or [{"name": part.name, **part.origin}]
+        ],
+        "has_positions": any(map(has_positions, parts)),
+        **{name: origins[0][name] for name in carried if name in origins[0]},
+    }
+    if all(one.get("range") for one in origins):
+        ends = [end for one in origins for end in one["range"]]
+        origin["range"] = [min(ends), max(ends)]
+    for name in ("rounding_error", "target_rounding_error"):
+        if errors := [one[name] for one in origins if name in one]:
+            origin[name] = max(errors)
+    return origin
