@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from microscope import OPTICS, grid_places, pictures, sines, specimen
-from support import NO_SPECIMEN, assert_same, counts, items
+from support import assert_same, counts, items
 
 from multiled.datasets import (
     calibrate_store,
@@ -84,12 +84,12 @@ def test_the_older_groups_hold_beside_a_new_one(study, group):
         of_patients("c", "XY", heading="slide", like=older, group=group)
 
 
-@pytest.mark.filterwarnings(*NO_SPECIMEN)
 def test_recorded_splits_are_kept_for_their_group_only_if_it_is_whole():
     lone = [store(name, counts(25, 16, 16, seed=ord(name)), tile=4) for name in "ab"]
     merged = merge(lone, "ab.h5")
     assert members(merged, "field") == {"train": {0, 1}, "val": {0, 1}}
-    found = members(reconstruct_store(merged, "out.h5", group="field", **QUICK), "field")
+    with pytest.warns(UserWarning, match="nothing but noise"):
+        found = members(reconstruct_store(merged, "out.h5", group="field", **QUICK), "field")
     assert sorted(map(sorted, found.values())) == [[0], [1]]
 
 

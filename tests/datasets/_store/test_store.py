@@ -13,6 +13,7 @@ import numpy as np
 import psutil
 import pytest
 import xxhash
+from microscope import grid_places, pictures, scattered_likeness, sines, specimen
 from support import REPO, assert_same, epoch, items, noise, run_python, write_task
 
 from multiled.datasets import (
@@ -90,6 +91,25 @@ def test_the_version_2_file_opens_whole():
     assert dataset.layout == LedLayout.from_patterns(board, halves)
     assert dataset.layout.channel_names == tuple(halves)
     assert dataset.layout.leds.addresses.tolist() == [5, 6, 7, 8]
+
+
+def test_the_version_3_file_opens_whole():
+    """The file was made when this version was new, of simulated crops. Never make it again."""
+    path = REPO / "tests/data/store_v3.h5"
+    dataset = get_dataset(path, split="all")
+    steps = [one["step"] for one in info(path)["history"]]
+    assert verify(path) and steps == ["import", "import", "merge", "reconstruct"]
+    stacks, labels = (stitch(one, dataset, as_list=True) for one in items(dataset))
+    for seed, (height, center) in enumerate([(16, (1, 1)), (8, (1.1, 1))]):
+        field, directions = specimen(48, seed=seed), sines(grid_places(3, 3, center=center))
+        frames = 3000 * pictures(field, 2, directions)[:, 4 : 4 + height, 4:20]
+        np.testing.assert_allclose(stacks[seed], frames, atol=0.501)
+        amplitude, phase = labels[seed].numpy()
+        true = field[8 : 8 + 2 * height, 8:40]
+        assert scattered_likeness(amplitude * np.exp(1j * phase), true) > 0.9
+    assert dataset.columns["label"].tolist() == ["sick"] * 4 + ["well"] * 2
+    assert dataset.columns["label_quality"].round(2)[[0, 5]] == pytest.approx([0.98, 0.91])
+    assert dataset.fingerprint == "35d82f02b284ae42"
 
 
 def test_the_schema_lists_all_that_a_layout_holds():
