@@ -173,7 +173,9 @@ def main() -> None:
     header("work", "multiled", "other", "ratio", "target", "")
     for shape, count, batch_size in WORKLOADS:
         with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
-            measure(Path(folder), shape, round(count * arguments.times), batch_size, arguments.turns)
+            measure(
+                Path(folder), shape, round(count * arguments.times), batch_size, arguments.turns
+            )
 
 
 if __name__ == "__main__":

@@ -24,8 +24,10 @@ from multiled.transforms._base.messages import warn
 
 # What is fetched ahead waits in memory if the cache has no room for it.
 _MOST_BYTES_AHEAD = 2**28
-# Small samples that lie side by side, and are needed in that order, share a request up to this.
-_SHARED_REQUEST_BYTES = 2**18
+# A request costs as much as this many bytes, so small samples that lie side by side share one.
+_SHARED_REQUEST_BYTES = 2**19
+# So that a first batch never brings much of a small store.
+_FEWEST_BLOCKS = 512
 
 # A fetch gives the samples that the cache did not take, by their row.
 RowFetch = Fetch[dict[int, Array]]
@@ -80,6 +82,8 @@ class RemoteArray(StoredArray):
         self.samples_ahead = max(1, most)
         # Which rows of the cache this process has seen to be right.
         self._is_checked = np.zeros(count, bool)
+        # A number for each row, which those of one split share.
+        self._split_of = np.arange(count)
         self._cache: CacheFile | None = None
         self._has_warned, self._trouble = False, ""
         self._state_of_process = _ProcessState()
@@ -96,7 +100,11 @@ class RemoteArray(StoredArray):
             self._trouble = error.strerror or str(error)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RemoteArray, self._arguments
+        return RemoteArray, self._arguments, {"_split_of": self._split_of}
+
+    def mark_split(self, rows: Array) -> None:
+        """Say that an epoch which needs one of these rows is going to need the others too."""
+        self._split_of[rows] = self._split_of.max() + 1
 
     @property
     def _state(self) -> _ProcessState:
@@ -109,7 +117,28 @@ class RemoteArray(StoredArray):
         if self._cache is not None:
             self.check()
             rows = rows[self._cache.marks[rows] == 0]
-        return _HeldFetches(self._fetches(rows.tolist()) if len(rows) else {})
+        return _HeldFetches(self._fetches(self._with_neighbours(rows)) if len(rows) else {})
+
+    def _with_neighbours(self, rows: Array) -> list[int]:
+        """Add the small samples of the same split that can share a request, and be kept."""
+        count, cache = self.shape[0], self._cache
+        block = min(_SHARED_REQUEST_BYTES // self._dataset.row_bytes, count // _FEWEST_BLOCKS)
+        if block < 2 or cache is None or cache.is_full or self._trouble:
+            return list(rows.tolist())
+        found: list[int] = []
+        for row in rows.tolist():
+            first = row - row % block
+            near = slice(first, first + block)
+            is_wanted = (self._split_of[near] == self._split_of[row]) & (cache.marks[near] == 0)
+            # The gaps on either side of this row bound its run.
+            gaps = [
+                first - 1,
+                *(first + np.flatnonzero(~is_wanted)).tolist(),
+                first + len(is_wanted),
+            ]
+            start = max(gap for gap in gaps if gap < row) + 1
+            found += range(start, min(gap for gap in gaps if gap > row))
+        return found
 
     def are_cached(self, samples: Array) -> bool:
         """Wait for those that are on their way, and check those that are new to this process."""
@@ -117,8 +146,7 @@ class RemoteArray(StoredArray):
         if is_checked.all():
             return True
         for row in samples[~is_checked].tolist():
-            if (fetch := self._state.fetches.get(row)) is not None:
-                fetch.run(waits=True)  # if it fails, the read tries again
+            self._wait_for(row)
             if not self._is_cached(row):
                 return False
         return True
@@ -159,6 +187,8 @@ class RemoteArray(StoredArray):
     def _samples(self, rows: list[int]) -> list[Array]:
         """Return whole samples, which may be views of the cache."""
         self.check()
+        for row in rows:
+            self._wait_for(row)
         fetches = self._fetches([row for row in rows if not self._is_cached(row)])
         in_memory = {row: fetch.result().get(row) for row, fetch in fetches.items()}
         if fetches:
@@ -172,6 +202,11 @@ class RemoteArray(StoredArray):
             )
         cached: Any = self.cached
         return [cached[row] if (values := in_memory.get(row)) is None else values for row in rows]
+
+    def _wait_for(self, row: int) -> None:
+        """Let a fetch end. Its error may be another row's, so a read then fetches its own anew."""
+        if (fetch := self._state.fetches.get(row)) is not None:
+            fetch.run(waits=True)
 
     def _is_cached(self, row: int) -> bool:
         if self._cache is None or self.cached is None:

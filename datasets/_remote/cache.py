@@ -77,7 +77,7 @@ class CacheFile:
         self.path, self._limit = folder / f"{name}{_SUFFIX}", limit
         self._header, self._stride = _whole_pages(_COUNT_BYTES + count), _whole_pages(row_bytes)
         self._size = self._header + count * self._stride
-        self._credit, self._credit_of, self._is_full = 0, fork_count(), False
+        self._credit, self._credit_of, self.is_full = 0, fork_count(), False
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         with _lock, _folder_lock(folder):
             self._room(0)  # the limit may be lower than it was
@@ -127,12 +127,12 @@ class CacheFile:
         with _lock:
             if self._credit_of != fork_count():  # what the parent was allowed stays its own
                 self._credit, self._credit_of = 0, fork_count()
-            if not self._credit and not self._is_full:
+            if not self._credit and not self.is_full:
                 with _folder_lock(self.path.parent):
                     self._credit = self._ask_for_rows()
-                self._is_full = not self._credit
-            self._credit -= not self._is_full
-            return not self._is_full
+                self.is_full = not self._credit
+            self._credit -= not self.is_full
+            return not self.is_full
 
     def _ask_for_rows(self) -> int:
         allowed = int.from_bytes(self.mapping[:_COUNT_BYTES], "little")

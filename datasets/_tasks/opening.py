@@ -19,6 +19,7 @@ from multiled.datasets._engine.conversions import check_scale
 from multiled.datasets._engine.source import Source
 from multiled.datasets._loading.devices import checked_device
 from multiled.datasets._loading.loader import Loader
+from multiled.datasets._remote.array import RemoteArray
 from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._tasks.downloading import located
 from multiled.datasets._tasks.locate import data_root
@@ -180,6 +181,9 @@ class TaskData:
             return self._in_storage[source]
 
         labels = samples.labels
+        for array in (samples.stacks.array, labels.source.array):
+            if isinstance(array, RemoteArray):
+                array.mark_split(samples.rows)
         if self._storage == "ram" and labels.classes is None:
             labels = Labels(stored(labels.source), labels.kind)
         on_device = self._storage == "device"

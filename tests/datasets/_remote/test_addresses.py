@@ -1,7 +1,9 @@
 """Stores that are opened by their address on a web server."""
 
 import pickle
+import shutil
 import socket
+import subprocess
 import sys
 import traceback
 from pathlib import Path
@@ -34,7 +36,7 @@ from multiled.datasets import (
     make_loaders,
     verify,
 )
-from multiled.datasets._remote import client, services
+from multiled.datasets._remote import array, client, services
 from multiled.transforms import RandomCrop
 
 TRAIN, VAL = list(range(32)), list(range(32, COUNT))
@@ -96,6 +98,19 @@ def test_only_what_is_needed_is_fetched(published, key):
     assert 2 <= len(fetched_rows(server, path, key)) <= 16
 
 
+@pytest.mark.parametrize("cache_size", [None, 0])
+def test_small_neighbours_of_one_split_share_a_request(published, monkeypatch, cache_size):
+    server, address, path = published
+    monkeypatch.setattr(array, "_FEWEST_BLOCKS", 4)  # the last block has both train and val
+    train, val, _ = make_loaders(address, batch_size=2, extras="index", cache_size=cache_size)
+    assert_holds(val, path, VAL)
+    assert fetched_rows(server, path) == VAL
+    batches = list(train)
+    assert_holds(batches, path, torch.cat([batch.extras["index"] for batch in batches]).numpy())
+    assert len(server.ranges) <= 8 if cache_size is None else len(server.ranges) > 50
+    assert fetched_rows(server, path) == TRAIN
+
+
 def test_faults_that_may_pass_are_tried_again(published):
     server, address, path = published
     server.faults["/cells.h5"] = [503, ("cut", 10)]
@@ -153,6 +168,37 @@ def test_a_query_and_a_password_are_sent_and_never_shown(published, cli):
     assert SECRET not in str(shown)
     written = [one for one in Path().rglob("*") if one.is_file()]
     assert not any(SECRET.encode() in bytes(one) + one.read_bytes() for one in written)
+
+
+def test_show_export_and_evaluate_take_an_address(published, cli):
+    server, _, path = published
+    address = publish(server, path, f"/cells.h5?key={SECRET}")
+    np.save("predicted.npy", stored(path, "y")[VAL] + 0.1)
+    scores = [cli("evaluate", one, "predicted.npy", "--split", "val") for one in (address, path)]
+    assert scores[0] == scores[1] and scores[0][0] == 0
+    for command, output in (("show", "a.png"), ("export", "a.ome.tif")):
+        status, *said = cli(command, address, "-o", output)
+        assert status == 0 and SECRET not in str(said)
+    written = list(Path().glob("a*.*"))
+    assert len(written) > 1 and not any(SECRET.encode() in one.read_bytes() for one in written)
+
+
+@pytest.mark.skipif(
+    sys.platform != "linux" or not shutil.which("openssl"), reason="needs openssl, and Linux"
+)
+def test_https_needs_a_trusted_certificate(published, serve, monkeypatch):
+    command = (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key.pem "
+        "-out trusted.pem -subj /CN=loopback -addext subjectAltName=IP:127.0.0.1 "
+        "-addext basicConstraints=critical,CA:FALSE"
+    )
+    subprocess.run(command.split(), check=True, capture_output=True)
+    Path("both.pem").write_bytes(Path("key.pem").read_bytes() + Path("trusted.pem").read_bytes())
+    server, path = serve(certificate="both.pem"), published[2]
+    with pytest.raises(DownloadError, match=r"not trusted.*SSL_CERT_FILE"):
+        info(publish(server, path))
+    monkeypatch.setenv("SSL_CERT_FILE", "trusted.pem")
+    assert_holds(Loader(get_dataset(publish(server, path, "/b.h5"), split="val"), 4), path, VAL)
 
 
 def test_a_data_module_takes_an_address_and_saves_no_query(published):
