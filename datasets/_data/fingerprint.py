@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 import weakref
 from typing import Any
 
@@ -24,6 +25,8 @@ from multiled.transforms import (
     RandomCrop,
     RandomDihedral,
     RandomShift,
+    Rot90,
+    Shift,
 )
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._geometry.alignment import FITTED
@@ -123,6 +126,12 @@ def _taken_checksums(source: Source, rows: Array) -> Array:
 def _settings(transform: Function) -> Any:
     if not isinstance(transform, Transform):
         return function_content(transform)
+    # Each of these can be written in several ways.
+    if isinstance(transform, Rot90):
+        transform = Rot90(transform.k % 4)
+    if isinstance(transform, Shift):
+        rows_first = re.sub(r"^([EW]\d+)([NS]\d+)$", r"\2\1", transform.code)
+        transform = Shift(rows_first, transform.mode)
     if not isinstance(transform, Normalize):
         return repr(transform)
     # Fitted statistics differ between machines: those of stacks in their last bits, and those of

@@ -7,6 +7,7 @@ import functools
 import inspect
 import types
 from collections.abc import Mapping
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -74,12 +75,41 @@ class _Reader:
                 enclosed,
                 used,
             ]
+        if inspect.isclass(value) and is_own:
+            return value.__qualname__, self._members(value)
+        if isinstance(value, staticmethod | classmethod):
+            return "method", [value.__func__]
+        if isinstance(value, property):
+            return "property", [value.fget]
         if inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value):
             return f"{getattr(value, '__module__', '')}.{getattr(value, '__name__', '')}", []
-        if hasattr(value, "__dict__"):
-            methods = filter(inspect.isfunction, vars(type(value)).values()) if is_own else ()
-            return type(value).__qualname__, [vars(value), *methods]
+        slots = _slots(value)
+        if hasattr(value, "__dict__") or slots:
+            held = {**getattr(value, "__dict__", {}), **slots}
+            return type(value).__qualname__, [held, *self._members(type(value))]
         return type(value).__qualname__ if " at 0x" in (text := repr(value)) else text, []
+
+    def _members(self, kind: type) -> list[Any]:
+        """Return the methods and settings that a class and its bases have from the own module."""
+        return [
+            member
+            for base in kind.__mro__
+            if base.__module__ == self._module
+            for name, member in vars(base).items()
+            # The rest is Python's own bookkeeping, which has such things as line numbers.
+            if inspect.isfunction(member) or not name.startswith(("__", "_abc_"))
+        ]
+
+
+def _slots(value: Any) -> dict[str, Any]:
+    """Return the attributes that an object keeps outside its ``__dict__``."""
+    return {
+        name: getattr(value, name, None)
+        for base in type(value).__mro__
+        if "__slots__" in vars(base) and not isinstance(value, PurePath)  # which keeps caches there
+        for name, member in vars(base).items()
+        if inspect.ismemberdescriptor(member)
+    }
 
 
 def _global_names(code: types.CodeType) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, overload
@@ -12,6 +13,8 @@ from torch.utils.data import Subset
 
 from multiled.datasets._data.dataset import LedDataset
 from multiled.datasets._data.field_images import write_fields
+from multiled.datasets._data.label_names import label_names
+from multiled.datasets._data.pipeline import Pipeline
 from multiled.datasets._data.tiled_model import TiledModel
 from multiled.datasets._data.whole_fields import WholeFields, pipeline_with_fields
 from multiled.datasets._runtime.paths import PathLike
@@ -59,6 +62,9 @@ def predict(
     transforms. Crops, `RandomDihedral` and `RandomShift` are left out. The model then sees it in
     tiles that overlap, and a warning says if they disagree where they meet.
 
+    If the labels are classes or values, and the model gives (B,) or (B, K), it is run on each
+    sample instead. The result then has a row for each, in the data set's order.
+
     Parameters
     ----------
     model : torch.nn.Module or function
@@ -83,8 +89,9 @@ def predict(
     Returns
     -------
     (fields, ..., H, W) tensor, list of tensors, or path
-        On the CPU, in the order of `stitch`, and a list if the fields differ in size. Each reaches
-        as far as its tiles do, with NaN in any gap between them. With `output`, that path.
+        On the CPU, and a list if the fields differ in size. They come in ascending order, or in the
+        data set's if each sample is a whole field. Each reaches as far as its tiles do, with NaN in
+        any gap between them. With `output`, that path.
 
     Examples
     --------
@@ -100,6 +107,8 @@ def predict(
     if not callable(model):
         raise InputTypeError(f"predict takes the model first, got {type(model).__name__}")
     pipeline, tiled = pipeline_with_fields(dataset), TiledModel(model, tile, overlap)
+    if output is None and (rows := _rows_for_samples(tiled, pipeline, progress)) is not None:
+        return rows
     fields = WholeFields(pipeline)
     fields.warn_of_functions()
     if fields.leaves_steps_out:
@@ -120,7 +129,23 @@ def predict(
     with progress_bar(sum(sizes), "predict", progress) as bar:
         pictures: Iterator[Tensor] = map(predicted, range(len(fields)))
         if output is not None:
-            label_planes = pipeline.samples.label_planes
-            return write_fields(pictures, fields, output, names, label_planes, force)
+            return write_fields(pictures, fields, output, names, label_names(pipeline).names, force)
         found = list(pictures)
     return torch.stack(found) if len({one.shape for one in found}) == 1 else found
+
+
+def _rows_for_samples(model: TiledModel, pipeline: Pipeline, progress: bool) -> Tensor | None:
+    """Return each sample's class scores or values; None unless labels and model are of those."""
+    samples = pipeline.samples
+    if samples.labels.public_kind not in ("class", "value"):
+        return None
+    with model.evaluating():
+        if not model.gives_rows(pipeline.sample(0, 0)[0][0]):
+            return None
+        size = math.prod(samples.stacks.shape[1:]) * samples.stacks.dtype.itemsize
+        rows = []
+        with progress_bar(size * len(samples), "predict", progress) as bar:
+            for place in range(len(samples)):
+                rows.append(model.row(pipeline.sample(0, place)[0][0]))
+                bar.update(size)
+    return torch.stack(rows)

@@ -13,6 +13,7 @@ from multiled.datasets._data.dataset import LedDataset, pipeline_of
 from multiled.datasets._data.tiled_fields import tiled_fields
 from multiled.transforms import CenterCrop, Flip, RandomCrop, RandomDihedral, Rot90
 from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.messages import warn
 from multiled.transforms._program.transform import as_tensor
 from multiled.transforms.optics._patches import taper
 
@@ -77,6 +78,12 @@ def stitch(tiles: Any, dataset: LedDataset, *, as_list: bool = False) -> Tensor 
     sizes = np.array([field.size for field in fields])
     if samples.fields is not None:  # which also knows the margin that no tile covers
         sizes = np.maximum(sizes, samples.fields.column("size")[[one.number for one in fields]])
+    firsts = [field.members[0] for field in fields]
+    if len(fields) == len(dataset) and (sizes == frame).all() and firsts != sorted(firsts):
+        warn(
+            "Each of these samples is a whole field, so stitch only sorts them by their field. "
+            "evaluate and export take them in the data set's order: pass them without stitching."
+        )
     sizes *= zoom
     height, width = tiles.shape[-2:]
     dtype = torch.promote_types(tiles.dtype, torch.float32)

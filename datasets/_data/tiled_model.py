@@ -121,7 +121,21 @@ class TiledModel:
                     return padded[..., : zoom * height, : zoom * width]
             raise
 
-    def _call(self, tile: Tensor) -> Tensor:
+    def gives_rows(self, sample: Tensor) -> bool:
+        """Whether the model gives a few numbers for a (C, H, W) sample that fits in a tile."""
+        if max(sample.shape[1:]) > self._tile:
+            return False
+        try:
+            found = self._batch_of_one(sample)
+        except Exception:  # `run` tries other sizes, and raises it again if none will do
+            return False
+        return found.ndim in (1, 2) and len(found) == 1
+
+    def row(self, sample: Tensor) -> Tensor:
+        """Return the output of a model that `gives_rows`."""
+        return self._batch_of_one(sample)[0].to("cpu", copy=True)
+
+    def _batch_of_one(self, tile: Tensor) -> Tensor:
         # A copy, since a model may overwrite its input, which the next tile shares.
         batch = tile[None].to(self._device, self._dtype, copy=True).contiguous()
         found = self._model(batch)
@@ -130,6 +144,10 @@ class TiledModel:
                 f"predict needs a model that returns one tensor, got {type(found).__name__}. Wrap "
                 "it in a module that returns the part that you want."
             )
+        return found
+
+    def _call(self, tile: Tensor) -> Tensor:
+        found = self._batch_of_one(tile)
         zoom = found.shape[-1] // tile.shape[-1] if found.ndim >= 3 else 0
         if not zoom or (len(found), *found.shape[-2:]) != (1, *(zoom * s for s in tile.shape[1:])):
             raise _not_a_picture(tile, found[0] if found.ndim else found)

@@ -56,7 +56,10 @@ class WholeField(NamedTuple):
 
 
 class WholeFields:
-    """The fields that a data set's samples come from, in the order in which `stitch` gives them.
+    """The fields that a data set's samples come from, in ascending order.
+
+    If each sample is a whole field, they keep the data set's order, so that a picture for each
+    field and a picture for each sample are the same thing.
 
     Each is joined from the tiles of all splits. Crops and random flips and shifts are left out.
     """
@@ -64,6 +67,7 @@ class WholeFields:
     def __init__(self, pipeline: Pipeline) -> None:
         self._samples, self.fields = _with_all_tiles(pipeline.samples)
         self._pipeline = pipeline.over(self._samples)
+        self.are_samples = self._samples is pipeline.samples
         steps = [step for step in pipeline.steps if step.suits_whole_fields()]
         self.leaves_steps_out = len(steps) < len(pipeline.steps)
         self.has_steps = bool(steps)
@@ -213,4 +217,6 @@ def _with_all_tiles(samples: Samples) -> tuple[Samples, list[Field]]:
             "tiles have none or share one. Give each field of view its own number in field, or "
             "rename these columns if they mean something else."
         )
+    if all(field.size == samples.stacks.shape[2:] for field in fields):
+        return samples, each_alone(samples, np.arange(len(samples)))
     return tiles, fields

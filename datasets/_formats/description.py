@@ -52,6 +52,8 @@ class Description:
     # Whether the first axis is the fastest in the file, as MATLAB and Fortran have it.
     is_column_major: bool = False
     is_compressed: bool = False
+    # Whether multiled exported it, so that its values must come back without rounding.
+    is_exported: bool = False
 
 
 def name_from_metadata(name: object) -> str:

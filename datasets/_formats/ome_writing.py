@@ -135,7 +135,14 @@ def _add_to_zarr(tensorstore: Any, folder: Path, image: Image) -> None:
         {"label": name, "color": "FFFFFF", "active": number == 0, "window": _window(plane)}
         for number, (name, plane) in enumerate(zip(image.plane_names, planes, strict=True))
     ]
-    _write_group(folder, {"multiscales": [multiscale], "omero": {"channels": channels}})
+    _write_group(
+        folder,
+        {
+            "multiscales": [multiscale],
+            "omero": {"channels": channels},
+            "_creator": {"name": CREATOR},
+        },
+    )
     metadata = {
         "shape": list(planes.shape),
         "dtype": planes.dtype.str,

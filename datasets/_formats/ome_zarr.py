@@ -18,6 +18,7 @@ from multiled.datasets._formats.file_array import (
     check_size_to_load,
     reading,
 )
+from multiled.datasets._formats.ome_writing import CREATOR
 from multiled.datasets._formats.stored_array import Index
 from multiled.datasets._formats.tables import read_text
 from multiled.transforms._base.arrays import Array
@@ -107,6 +108,7 @@ def _image(root: Path, name: str) -> FileArray:
         axes=(axes,),
         axis_values={axes.index("C"): list(map(name_from_metadata, labels))} if is_named else {},
         position=name or None,
+        is_exported=attributes.get("_creator") == {"name": CREATOR},
     )
     sizes, chunks = ([one[axis] for axis in kept] for one in (shape, chunk))
     return FileArray(

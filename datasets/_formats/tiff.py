@@ -87,7 +87,16 @@ def _arrays(path: Path, source: Path | None) -> list[FileArray]:
                 f"{companion} does not fit the TIFF files that it describes. Check that they "
                 "belong together."
             )
+        if _is_exported(tiff):
+            found = [
+                one._replace(description=dataclasses.replace(one.description, is_exported=True))
+                for one in found
+            ]
         return [_array(path, one, len(found) > 1, source, companion) for one in found]
+
+
+def _is_exported(tiff: Any) -> bool:
+    return f'Creator="{CREATOR}"' in (tiff.ome_metadata or "")
 
 
 def _array(
@@ -166,9 +175,7 @@ def _all_series(tiff: Any, path: Path) -> list[_Series]:
     found = [one for one in tiff.series if not one.keyframe.is_reduced]
     all_single_frames = len(found) > 1 and all(one.size == one.keyframe.size for one in found)
     # In our own files, each image is known to be a field.
-    all_single_frames = all_single_frames and f'Creator="{CREATOR}"' not in (
-        tiff.ome_metadata or ""
-    )
+    all_single_frames = all_single_frames and not _is_exported(tiff)
     if all_single_frames and found[0].kind == "ome":
         # Written a frame at a time. The file does not say whether they are LEDs or positions.
         pages = [one[0] for one in found]

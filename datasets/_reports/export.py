@@ -14,6 +14,7 @@ from typing_extensions import Unpack
 
 from multiled.datasets._data.dataset import LedDataset, dataset_of, pipeline_of
 from multiled.datasets._data.field_images import write_fields
+from multiled.datasets._data.label_names import label_names
 from multiled.datasets._data.samples import Samples
 from multiled.datasets._data.stitch import stitch
 from multiled.datasets._data.tiled_fields import tiled_fields
@@ -102,7 +103,7 @@ def export(
     pipeline = pipeline_with_fields(_opened(data, root, split, dict(options)))
     dataset = dataset_of(pipeline)
     fields, samples = WholeFields(pipeline), pipeline.samples
-    usual_names = samples.label_planes
+    usual_names: Sequence[str] | None = label_names(pipeline).names
     if predictions is not None:
         pictures = iter(_as_whole_fields(predictions, dataset, fields, whole_fields))
     elif what == "labels":
@@ -187,7 +188,12 @@ def _as_whole_fields(
     pictures = [as_tensor(one) for one in predictions]
     places = [one.members.tolist() for one in tiled_fields(pipeline_of(dataset).samples) or ()]
     fit_fields = len(pictures) == len(fields) and all(map(fields.zoom, fields.fields, pictures))
-    if fit_fields and (are_whole is not False or not places):
+    if fit_fields and fields.are_samples:
+        if places and are_whole is not False and not _have_size_of_tiles(pictures, dataset):
+            # Only stitch adds the margins, and it sorts the fields.
+            return [pictures[one] for one in np.argsort(np.concatenate(places))]
+        return pictures
+    if fit_fields and are_whole is not False:
         if are_whole is None and len(fields) == len(dataset) and places != sorted(places):
             warn(
                 "These samples are not in the order of their fields, and the predictions are taken "
@@ -204,6 +210,13 @@ def _as_whole_fields(
         f"samples; got {len(pictures)}, of the shape {[tuple(one.shape) for one in pictures[:1]]}. "
         "Pass the data set that they were made for."
     )
+
+
+def _have_size_of_tiles(pictures: Sequence[Tensor], dataset: LedDataset) -> bool:
+    """Whether all are the samples' frames made finer by one whole factor, and perhaps turned."""
+    frame = np.sort(pipeline_of(dataset).samples.stacks.shape[2:])
+    sizes = np.sort([one.shape[-2:] for one in pictures])
+    return bool((sizes == sizes[0, 0] // frame[0] * frame).all())
 
 
 def _channel_names(layout: LedLayout) -> Sequence[str]:

@@ -46,11 +46,14 @@ class ImageScorer(Scorer):
         # A label of one plane has scores without a plane's name.
         self._names = [names[plane] for plane in self._planes] if count > 1 else None
         if phase is None:
-            phase = [name for name in names if _PHASE_NAME.match(name)]
-            if not recorded and any(map(_PHASE_NAME.match, labels.samples.label_planes or ())):
+            by_name = [plane for plane in self._planes if _PHASE_NAME.match(names[plane])]
+            phase = [plane for plane in by_name if plane not in labels.changed_planes]
+            had_phase = any(map(_PHASE_NAME.match, labels.samples.label_planes or ()))
+            if phase != by_name or (had_phase and not recorded):
                 warn(
-                    "A transform has changed the labels' planes, so none is scored as a phase. Say "
-                    f"which are with {subject('phase')}, or choose planes with {subject('planes')}."
+                    "A transform has changed the labels' planes, and a changed one is not scored "
+                    f"as a phase. Say which are phases in radians with {subject('phase')}, or "
+                    f"choose planes with {subject('planes')}."
                 )
         self._phases = set(_chosen("phase", phase, names))
         if self._phases & set(self._planes):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from multiled.datasets._data.label_names import label_names
 from multiled.datasets._data.pipeline import Pipeline
 from multiled.transforms import (
     CenterCrop,
@@ -69,6 +70,7 @@ class ServedLabels:
         # Label pixels to a pixel of the frames; None unless each label lies where its tile does.
         self.zoom = None if frame is None or moves_pixels or not self.is_picture else frame.zoom
 
+        self._names, self.changed_planes = label_names(pipeline)
         level = self.samples.level
         self.levels = None if level is None else Levels(level, 0.0, 1.0)
         self.turn = 2 * math.pi  # of a phase, in the labels' units
@@ -98,6 +100,6 @@ class ServedLabels:
         return np.moveaxis(pictures, 3, 1) if self.channels_last else pictures
 
     def recorded_names(self, count: int) -> list[str] | None:
-        """Return the names of the planes or values, unless a transform has changed their number."""
-        names = self.samples.label_planes
+        """Return the names of the planes or values, unless a transform has hidden which is which."""
+        names = self._names
         return list(names) if names and len(set(names)) == len(names) == count else None

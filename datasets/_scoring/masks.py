@@ -12,6 +12,7 @@ from multiled.datasets._scoring.scorer import Scorer, means, named, wrong_shape
 from multiled.datasets._scoring.tiles import Tiles
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.messages import warn
 
 
 class MaskScorer(Scorer):
@@ -61,6 +62,15 @@ class MaskScorer(Scorer):
                 f"The masks have the class {others[0]}, and the predictions score only the classes "
                 f"0 to {scored - 1}. Give a plane for each class from 0 on, or class numbers."
             )
+        true, predicted = (np.array(self._numbers)[row.any(axis=1)] for row in self._sums[:2])
+        if len(unknown := np.setdiff1d(predicted, true)):
+            self.notes.append(f"The predictions have the class {unknown[0]}, which no label has.")
+            if len(missed := np.setdiff1d(true, predicted)):
+                warn(
+                    f"The masks have the class {missed[-1]}, which is never predicted, and the "
+                    f"predictions the class {unknown[0]}, which no mask has. Check that both "
+                    "number the classes alike, as a mask of 0 and 255 needs 255 and not 1."
+                )
 
     def scores(self, counts: Array) -> dict[str, float]:
         true, predicted, both = self._sums @ counts

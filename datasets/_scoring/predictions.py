@@ -12,7 +12,6 @@ from multiled.datasets._scoring.labels import ServedLabels
 from multiled.datasets._scoring.tiles import Tiles
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError, InputTypeError
-from multiled.transforms._base.option_names import in_python, option
 
 # The place of a block's first sample in the data set, and the block.
 Blocks = Iterator[tuple[int, Array]]
@@ -35,13 +34,15 @@ def blocks_of(
         predictions = _as_numbers(predictions)  # plain numbers, or lists of them
     if _shape(predictions) is not None and not len(predictions.shape):
         raise InputError(f"The predictions must be {_FORMS}; got one number")
-    if whole_fields is None:
-        whole_fields = _are_whole_fields(predictions, labels, tiles)
     if whole_fields and (tiles.are_moved or not labels.is_picture):
         raise InputError(f"{_NOT_FOR_FIELDS} Pass a prediction for each sample.")
-    if whole_fields and tiles.fields:
+    fit_only_fields = whole_fields is not False and _fit_only_fields(predictions, labels, tiles)
+    if fit_only_fields or (whole_fields and not tiles.are_whole):
         blocks = _from_fields(predictions, tiles, labels.channels_last)
-    else:  # without recorded fields, each sample is one
+    elif whole_fields:  # which are the samples
+        pictures = (one if _shape(one) else _as_numbers(one) for one in predictions)
+        blocks = _from_batches((one[None] for one in pictures), labels, tiles)
+    else:
         blocks = _from_batches(_batches(predictions, len(labels)), labels, tiles)
     for start, block in blocks:
         if len(bad := np.argwhere(~np.isfinite(block))):
@@ -49,6 +50,9 @@ def blocks_of(
                 f"The prediction for sample {start + bad[0][0]} holds {block[tuple(bad[0])]}. "
                 "Every prediction must be a finite number: check the model and its input."
             )
+        size = labels.shape[:2]
+        if labels.channels_last and block.shape[2:] == size != block.shape[1:3]:
+            block = np.moveaxis(block, 1, 3)  # predict puts the planes first
         yield start, block
 
 
@@ -73,8 +77,8 @@ def _as_numbers(values: Any) -> Array:
     return array.astype(np.float64) if array.dtype.kind == "f" else array
 
 
-def _are_whole_fields(predictions: Any, labels: ServedLabels, tiles: Tiles) -> bool:
-    """Tell by the number and the sizes of the pictures."""
+def _fit_only_fields(predictions: Any, labels: ServedLabels, tiles: Tiles) -> bool:
+    """Tell by their number and sizes whether the pictures are fields, and cannot be samples."""
     is_listed = isinstance(predictions, list | tuple)
     whole_shape = _shape(predictions)
     if not (is_listed or whole_shape) or not tiles.fields or len(predictions) != len(tiles.fields):
@@ -83,17 +87,7 @@ def _are_whole_fields(predictions: Any, labels: ServedLabels, tiles: Tiles) -> b
     sizes = [(shape or ())[-2:] for shape in shapes]
     if not all(size in tiles.sizes_of(place) for place, size in enumerate(sizes)):
         return False
-    if any(size != tiles.size for size in sizes):
-        return True
-    if len(tiles.fields) == len(labels) and not tiles.in_order_of_fields:
-        raise InputError(
-            "Each of these samples is a whole field, and they are not in the order of their "
-            "fields, so the order of the predictions is in doubt. Pass "
-            f"{option('whole_fields', True)} if they come from predict or stitch, or "
-            f"{in_python('whole_fields=False', '--no-whole-fields')} if they are in the data "
-            "set's order."
-        )
-    return len(tiles.fields) != len(labels)
+    return len(tiles.fields) != len(labels) or any(size != tiles.size for size in sizes)
 
 
 def _from_fields(pictures: Iterable[Any], tiles: Tiles, channels_last: bool) -> Blocks:
@@ -147,6 +141,13 @@ def _from_batches(batches: Iterable[Any], labels: ServedLabels, tiles: Tiles) ->
     done = 0
     for batch in batches:
         batch = batch if _shape(batch) else np.atleast_1d(_as_numbers(batch))
+        if tiles.are_moved and len(shape := _shape(batch) or ()) > 2:
+            size = labels.shape[:2] if labels.channels_last else labels.shape[-2:]
+            if size not in (shape[-2:], shape[1:3]):
+                raise InputError(
+                    f"Each label is {size[0]} x {size[1]}, and a prediction has the shape {shape}. "
+                    f"{_NOT_FOR_FIELDS} Pass a prediction for each sample."
+                )
         if done + len(batch) > len(labels):
             raise wrong_count(f"at least {done + len(batch)}" if done else f"shape {_shape(batch)}")
         if isinstance(batches, list) and len(batches) == 1 and len(batch) < len(labels):

@@ -14,7 +14,7 @@ from multiled.transforms._base.arrays import Array
 
 
 class Tiles:
-    """`fields` are in the order of `predict`, and empty if the labels lie on none."""
+    """`fields` are in ascending order, and empty if the labels lie on none."""
 
     def __init__(self, labels: ServedLabels) -> None:
         samples, self._zoom = labels.samples, labels.zoom or 1
@@ -23,7 +23,9 @@ class Tiles:
         self.fields = _placed_fields(samples) if labels.is_picture else []
         sizes = _whole_sizes(samples, self.fields) if self.fields else []
         self._sizes = [self._zoom * size for size in sizes]
-        if self.fields and (sizes[0] == frame).all() and labels.zoom is None:
+        # If each sample is a whole field, `predict` gives them in the data set's order.
+        self.are_whole = not sizes or bool((sizes[0] == frame).all())
+        if self.fields and self.are_whole and labels.zoom is None:
             # Each sample is a whole field, however a transform has turned it.
             self._size = np.array(labels.as_planes(labels.read(0, 1)).shape[2:])
             self._sizes = [np.broadcast_to(self._size, sizes[0].shape)]
@@ -37,11 +39,6 @@ class Tiles:
     def size(self) -> tuple[int, ...]:
         """The height and width of one label."""
         return tuple(self._size.tolist())
-
-    @property
-    def in_order_of_fields(self) -> bool:
-        """Whether the first sample is the first field, and so on."""
-        return all(field.members.tolist() == [place] for place, field in enumerate(self.fields))
 
     def sizes_of(self, place: int) -> list[tuple[int, ...]]:
         """Return the sizes that a field's prediction may have, with that of `predict` first."""

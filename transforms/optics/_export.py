@@ -108,6 +108,12 @@ def export_for_illuminate(
             "board may number them otherwise. Import with the board's own list of positions, or "
             "set layer.layout = layer.layout.replace(addresses=...)."
         )
+    elif layout.addresses is None and layout.positions is None:
+        warn(
+            "The layout does not say which LEDs its channels are, so they are taken as the board's "
+            "LEDs 0, 1, 2 and so on. That is wrong if they are sums, as after Illuminate: train on "
+            "single LEDs. Otherwise set layer.layout = layer.layout.replace(addresses=...)."
+        )
 
     commands = ["ssbd.8", f"ssl.{len(exposures)}"]
     for exposure in exposures:

@@ -155,7 +155,8 @@ def import_data(
     split_seed : int
         Fixes which fields those are; 0 by default.
     dtype : {"float16", "float32"}
-        How values that are no whole numbers are stored; float16 by default.
+        How values that are no whole numbers are stored; float16 by default, or float32 for a file
+        from `export` that needs it.
     scale : float, optional
         A factor to record, which loaders multiply by.
     force : bool
@@ -193,12 +194,13 @@ def import_data(
             )
         inherited = settings_for_patterns(inherited, given, older)
     options = with_defaults(ImportOptions, inherited | given)
+    has_dtype = "dtype" in inherited | given
     not_given = {name: one for name, one in inherited.items() if name not in given}
     with (
         Scratch(output) as scratch,
         naming_inherited(not_given, older.path.name if older else None),
     ):
-        return _import(paths, output, options, older, scratch, force, progress)
+        return _import(paths, output, options, older, scratch, has_dtype, force, progress)
 
 
 def _import(
@@ -207,6 +209,7 @@ def _import(
     options: ImportOptions,
     older: OlderStore | None,
     scratch: Scratch,
+    has_dtype: bool,
     force: bool,
     progress: bool,
 ) -> ImportReport:
@@ -242,7 +245,10 @@ def _import(
     refuse_damaged_stores([*paths, *read], progress)
 
     checks = FrameChecks(fields, layout)
-    values = scan(fields, splits, checks, of_values["dtype"], progress)
+    widens = not has_dtype and any(stack.array.description.is_exported for stack in stacks)
+    values = scan(fields, splits, checks, of_values["dtype"], widens, progress)
+    if values.stored_type().name == "float32":
+        of_values["dtype"] = "float32"
     check_scale("scale", scale := of_values["scale"] or 1, values.largest)
     labels = images or known
     table = fields.table(len(tiling), labels.kind != NO_LABEL, checks.columns())

@@ -19,10 +19,15 @@ from multiled.datasets._store.writer import StoreContents, write_store
 
 
 def scan(
-    fields: Fields, splits: ImportSplits, checks: FrameChecks, float_type: str, progress: bool
+    fields: Fields,
+    splits: ImportSplits,
+    checks: FrameChecks,
+    float_type: str,
+    widens: bool,
+    progress: bool,
 ) -> ValueRange:
     """Return the values' range. Check the frames, and warn of one picture in two splits."""
-    values, thumbnails = ValueRange(float_type), Thumbnails(fields.shape)
+    values, thumbnails = ValueRange(float_type, widens=widens), Thumbnails(fields.shape)
     itemsize = fields.acquisitions[0][0].array.dtype.itemsize
     with progress_bar(math.prod(fields.shape) * itemsize, "checking", progress) as shown:
         for block in fields.blocks(checks.add):

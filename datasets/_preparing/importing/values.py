@@ -61,9 +61,11 @@ class ValueRange:
     """What a first pass learns of the values, and the error that storing them makes.
 
     With `keeps_integers`, as for masks, only whole numbers are taken, and none is ever rounded.
+    With `widens`, float32 takes the place of a `float_type` that would round any value.
     """
 
-    def __init__(self, float_type: str, keeps_integers: bool = False) -> None:
+    def __init__(self, float_type: str, keeps_integers: bool = False, widens: bool = False) -> None:
+        self._widens = widens
         self._float_type, self._keeps_integers = np.dtype(float_type), keeps_integers
         self.low, self.high = math.inf, -math.inf
         self.rounding_error = 0.0
@@ -85,6 +87,10 @@ class ValueRange:
             self._all_integers = self._all_integers and bool((np.rint(values) == values).all())
         elif values.dtype.itemsize == 2:
             self._came_as_16_bit = True
+        if self._widens and self._float_type == np.float16:
+            with np.errstate(over="ignore"):
+                if (values.astype(np.float16) != values).any():
+                    self._float_type = np.dtype(np.float32)
         if self._keeps_integers and not (self._all_integers and self.largest < 2**63):
             raise InputError(
                 f"{name} must hold whole numbers to be a mask. Pass "

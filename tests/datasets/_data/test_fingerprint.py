@@ -38,6 +38,7 @@ from multiled.transforms import (
     LedLayout,
     Normalize,
     RandomCrop,
+    Rot90,
     SelectLeds,
     Shift,
 )
@@ -296,3 +297,32 @@ def test_a_download_by_an_older_solver_says_how_to_renew_it(quick_solver, monkey
     assert info("cells", "my data")["history"][-1]["method_version"] == METHODS["fpm"].version
     renewed = Path("my data/cells.h5").stat().st_mtime_ns
     assert cli(*command)[0] == 0 and Path("my data/cells.h5").stat().st_mtime_ns == renewed
+
+
+def test_a_shift_or_a_turn_counts_however_it_is_written():
+    layout = LedLayout.grid(3, 3, orientation="right-down")
+
+    def of(transform):
+        return LedDataset(noise(2, 9, 4, 4), layout=layout, transform=transform).fingerprint
+
+    assert of(Shift("N1E1")) == of(Shift("E1N1")) != of(Shift("N1W1"))
+    assert of(Rot90(-1)) == of(Rot90(3)) != of(Rot90(1))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "class T:\n __slots__ = ['k']\n def __init__(s): s.k = K\n CALL x * s.k, y\nt = T()",
+        "class T:\n k = K\n CALL x * s.k, y\nt = T()",
+        "class B:\n CALL x * K, y\nclass T(B): pass\nt = T()",
+        "class T:\n k = property(lambda s: K)\n CALL x * s.k, y\nt = T()",
+        "class Settings:\n k = K\ndef t(x, y): return x * Settings.k, y",
+    ],
+)
+def test_a_setting_counts_wherever_a_class_keeps_it(source):
+    def of(factor):
+        code = source.replace("CALL", "def __call__(s, x, y): return").replace("K", factor)
+        exec(code, module := {"__name__": "mine"})
+        return LedDataset(noise(2, 1, 4, 4), transform=module["t"]).fingerprint
+
+    assert of("2") == of("2") != of("3")

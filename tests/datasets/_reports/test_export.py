@@ -1,5 +1,6 @@
 """Exported fields, as other libraries read them."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -80,7 +81,16 @@ def test_scaled_floats_import_again_as_a_loader_gave_them(output, leds):
     dataset = store(noise(2, leds, 8, 8), scale=0.3)
     export("s.h5", output, progress=False)
     assert read(output)[2] is None
-    assert_array_equal(items(import_all(output, dtype="float32"))[0], items(dataset)[0])
+    assert_array_equal(items(import_all(output))[0], items(dataset)[0])
+
+
+@both_formats
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_floats_import_again_in_their_type_unless_another_is_asked_for(output, dtype):
+    dataset = store(noise(2, 2, 8, 8), dtype=dtype)
+    export("s.h5", output, progress=False)
+    assert import_all(output).fingerprint == dataset.fingerprint
+    assert import_data(output, "half.h5", dtype="float16", progress=False).dtype == "float16"
 
 
 @both_formats
@@ -128,15 +138,16 @@ def test_predictions_come_as_fields_or_tiles_or_straight_from_predict(output):
         assert np.isnan(np.array(found)[..., 24:]).all() and described == [names, 0.5]
 
 
-def test_predictions_for_shuffled_whole_samples_say_which_order_they_have():
-    x = counts(3, 2, 4, 4)
-    dataset, options = store(x).subset([2, 0, 1]), {"force": True, "progress": False}
-    export(dataset, "a.ome.tif", predictions=items(dataset)[0], whole_fields=False, **options)
-    with pytest.warns(UserWarning, match="whole_fields=True if they come from predict"):
-        export(dataset, "b.ome.tif", predictions=x, **options)
-    export(dataset, "c.ome.tif", predictions=x, whole_fields=True, **options)
-    for name in "abc":
-        assert_array_equal(read(f"{name}.ome.tif")[0], x)
+@pytest.mark.parametrize("side", [4, 5])
+def test_predictions_for_shuffled_whole_samples_go_with_their_fields(side):
+    x = counts(3, 2, side, side)
+    dataset = store(x, tile=4).subset([2, 0, 1])
+    forms = [items(dataset)[0], predict(lambda x: x, dataset, progress=False)]
+    for made in forms + [stitch(forms[0], dataset)] if side > 4 else forms:
+        export(dataset, "a.ome.tif", predictions=made, force=True, progress=False)
+        assert_array_equal(np.array(read("a.ome.tif")[0])[..., :4, :4], x[[2, 0, 1], :, :4, :4])
+        names = re.findall(r'Name="field (\d)', tifffile.tiffcomment("a.ome.tif"))
+        assert names == ["2", "0", "1"]
 
 
 def test_plain_tiff_readers_find_the_scale_too():

@@ -268,13 +268,77 @@ def test_whole_fields_of_another_fineness_or_with_moved_tiles_are_refused():
         quick(y, get_dataset("tiles.h5", split="all", transform=CenterCrop(4)))
 
 
-def test_untiled_fields_out_of_order_need_the_users_word():
-    y = tiled(3, (8, 8), val_fraction=0)
-    turned = get_dataset("tiles.h5", split="all").subset([2, 0])
-    with pytest.raises(InputError, match="whole_fields=True"):
-        quick(y[[0, 2]], turned)
-    assert quick(y[[0, 2]], turned, whole_fields=True)["rmse"] == 0
-    assert quick(y[[2, 0]], turned, whole_fields=False)["rmse"] == 0
+@pytest.mark.parametrize(("size", "options"), [((8, 8), {}), ((10, 11), {"tile": 8})])
+def test_samples_that_are_whole_fields_keep_the_data_sets_order(size, options):
+    y = tiled(5, size, val_fraction=0, **options)[:, :16, :16]
+    x = np.load("x.npy")[:, 0, :8, :8].repeat(2, 1).repeat(2, 2)
+    for order in ([3, 0, 4, 1], [2, 0, 2]):
+        part = get_dataset("tiles.h5", split="all").subset(order)
+        whole = predict(lambda x: torch.kron(x[:, :1], torch.ones(2, 2)), part, progress=False)
+        assert (whole[:, 0].numpy() == x[order]).all()
+        expected = np.sqrt(np.mean((x[order] - y[order].astype(float)) ** 2))
+        assert quick(whole, part)["rmse"] == approx(expected)
+        assert quick(iter(whole), part, whole_fields=True)["rmse"] == approx(expected)
+        assert quick(y[order], part)["rmse"] == 0
+
+
+def test_stitch_sorts_whole_fields_which_is_seen_by_their_margins_or_else_warned_of():
+    y = tiled(4, (10, 11), tile=8, val_fraction=0)[[3, 0, 1], :16, :16]
+    part = get_dataset("tiles.h5", split="all").subset([3, 0, 1])
+    assert quick(stitch(y, part), part)["rmse"] == 0
+    y = tiled(4, (8, 8), output="whole.h5", val_fraction=0)
+    with pytest.warns(UserWarning, match="only sorts them"):
+        found = stitch(y[[3, 0]], get_dataset("whole.h5", split="all").subset([3, 0]))
+    assert (found.numpy() == y[[0, 3]]).all()
+
+
+def test_predicted_planes_are_scored_against_labels_that_have_theirs_last():
+    x = noise(3, 2, 8, 8)
+    dataset = LedDataset(x, np.moveaxis(x, 1, 3) + np.float32([1, 2]), label_kind="image")
+    scores = quick(predict(lambda x: x, dataset, progress=False), dataset)
+    assert (scores["rmse/0"], scores["rmse/1"]) == approx((1, 2))
+
+
+def test_predict_gives_a_classifiers_rows():
+    x, y = noise(6, 3, 4, 4), np.array([0, 1, 2, 2, 1, 0])
+    part = Subset(LedDataset(x, y), [4, 0, 2, 3])
+    model = torch.nn.Sequential(
+        torch.nn.Dropout(), torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten()
+    )
+    rows, expected = predict(model, part, progress=False), x[part.indices].mean(axis=(2, 3))
+    assert rows.numpy() == approx(expected) and model.training
+    assert quick(rows, part)["accuracy"] == np.mean(expected.argmax(1) == y[part.indices])
+
+
+def test_masks_that_are_numbered_otherwise_warn():
+    y = 255 * (noise(2, 8, 8) > 0.5)
+    dataset = LedDataset(noise(2, 1, 8, 8), y, label_kind="mask")
+    with pytest.warns(UserWarning, match="class 255, which is never predicted"):
+        assert quick(y > 0, dataset)["dice/255"] == 0
+
+
+def test_planes_keep_their_names_and_units_through_a_function():
+    board = LedLayout.grid(
+        3, 3, na=0.1, pitch=4, height=90, wavelength=520, pixel_size=1.6, orientation="right-down"
+    )
+    amplitude, phase = np.moveaxis(noise(5, 2, 16, 16), 1, 0)
+    specimens = (0.5 + amplitude / 2) * np.exp(1j * phase)
+    simulate("own", ".", layout=board, specimens=specimens, size=8, progress=False)
+
+    def through(function):
+        dataset = get_dataset("own.h5", split="all", transform=lambda x, y: (x, function(y)))
+        return dataset, np.asarray(items(dataset)[1])
+
+    swapped, y = through(lambda y: y.flip(0))
+    scores = quick(y + 3, swapped)
+    assert scores["rmse/simulated amplitude, 520 nm"] == approx(3)
+    assert quick(y[:, 0] + 3, swapped, planes=[0])["rmse/simulated phase, 520 nm"] < 1e-5
+    only_phase, y = through(lambda y: y[1])
+    assert quick(y + 3, only_phase)["rmse"] < 1e-5
+    in_degrees, y = through(lambda y: 57.3 * y)
+    with pytest.warns(UserWarning, match="not scored as a phase"):
+        scores = quick(0 * y, in_degrees)
+    assert scores["rmse/simulated phase, 520 nm"] == approx(np.sqrt(np.mean(y[:, 1] ** 2)))
 
 
 @pytest.mark.parametrize("transform", [None, DetectorNoise(read=0.1), lambda x, y: (x, y)])

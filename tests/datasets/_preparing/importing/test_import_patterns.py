@@ -13,7 +13,7 @@ from support import counts, import_all, items, noise
 
 from multiled.datasets import InputError, get_dataset, import_data, merge
 from multiled.datasets._preparing.importing import fields
-from multiled.transforms import LearnedIllumination, LedLayout, SelectLeds, Shift
+from multiled.transforms import Illuminate, LearnedIllumination, LedLayout, SelectLeds, Shift
 
 ADDRESSES = [40, 30, 20, 10]
 BOARD = LedLayout.grid(2, 2, order="snake", addresses=ADDRESSES)
@@ -245,3 +245,9 @@ def test_a_file_that_an_editor_saved_gives_the_same(recorded):
         json.dumps(about, indent=4, sort_keys=True), "utf-8-sig", None, "\r\n"
     )
     assert_allclose(new_store()[0][0][0], recorded)
+
+
+def test_channels_that_may_be_no_leds_are_not_lit_in_silence():
+    sums = Illuminate(["dpc", "center"]).output_layout(LedLayout.grid(3, 3))
+    with pytest.warns(UserWarning, match="wrong if they are sums"):
+        LearnedIllumination(sums).export("sums.txt", format="illuminate")
