@@ -53,4 +53,4 @@ bench-peers: $(VENV)/installed-peers
 	$(BIN)/python benchmarks/peers.py
 
 bench-cuda: test-cuda
-	$(BIN)/python benchmarks/cuda.py
+	$(BIN)/python benchmarks/gpu.py

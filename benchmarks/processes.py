@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-RELEASE = "923dfcf"
+RELEASE = "f72b2c2"  # 0.2.0
 _TURN_SECONDS = 0.3
 
 
@@ -135,18 +135,26 @@ def _private_memory() -> int:
 def rates_in_turns(
     subjects: Mapping[str, Subject], rounds: int, turns: int, reads_values: bool = False
 ) -> dict[str, float]:
-    """Return each loader's median rate after its first epoch.
+    """Return each loader's median rate after its first epoch."""
+    return rates_for_consumers(subjects, rounds, turns, [reads_values])[0]
+
+
+def rates_for_consumers(
+    subjects: Mapping[str, Subject], rounds: int, turns: int, consumers: Sequence[bool]
+) -> list[dict[str, float]]:
+    """Return those rates for each consumer, which either reads every value or does not.
 
     A shared machine's speed drifts within seconds, so the loaders take short turns. Each round
     has new processes, since a rate also depends on where a process's memory happens to lie.
     """
-    rates = {name: [] for name in subjects}
+    found = [{name: [] for name in subjects} for _ in consumers]
     for _ in range(rounds):
         with contextlib.ExitStack() as stack:
             processes = {name: stack.enter_context(Process(one)) for name, one in subjects.items()}
             for process in processes.values():
                 process.ask("first_epoch")
-            for _ in range(turns):
-                for name, process in processes.items():
-                    rates[name].append(process.ask("rate", reads_values))
-    return {name: statistics.median(found) for name, found in rates.items()}
+            for reads_values, rates in zip(consumers, found, strict=True):
+                for _ in range(turns):
+                    for name, process in processes.items():
+                        rates[name].append(process.ask("rate", reads_values))
+    return [{name: statistics.median(rates[name]) for name in subjects} for rates in found]

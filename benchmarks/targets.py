@@ -1,11 +1,12 @@
-"""Measures multiled against release 0.1.0 and against its targets, as ratios in one run.
+"""Measures multiled against release 0.2.0 and against its targets, as ratios in one run.
 
-It writes about 7 GB of random data to a temporary folder, and deletes it.
+It writes up to 7 GB of random data at a time to a temporary folder, and deletes it.
 """
 
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import os
 import statistics
 import subprocess
@@ -18,7 +19,8 @@ from unittest import mock
 import h5py
 import numpy as np
 import references
-from processes import Process, Subject, rates_in_turns, unpack_release
+from cold import ColdWork
+from processes import Process, Subject, rates_for_consumers, rates_in_turns, unpack_release
 from timing import files_in, header, machine, report, touch_free_memory, warm
 from workloads import Workload
 
@@ -26,131 +28,152 @@ from multiled.datasets import LedDataset, import_data, prepare
 from multiled.datasets._preparing.importing.frame_checks import FrameChecks
 
 MB = 10**6
+# The groups that are run only if they are asked for. They do not compare with the release.
+OTHER_GROUPS = ("ceiling", "usual", "compiling", "writing", "importing")
 
 
 class Benchmarks:
-    def __init__(self, folder: Path, options: argparse.Namespace) -> None:
-        self._folder, self._side, self._release = folder, options.side, unpack_release(folder)
-        self._rounds = options.rounds
+    """Each public method is a group of rows."""
+
+    def __init__(self, folder: Path, release: Path, options: argparse.Namespace) -> None:
+        self._folder, self._release = folder, release
+        self._side, self._share = options.side, options.share
+        self._rounds, self._turns = options.rounds, options.turns
         self._rates = partial(rates_in_turns, rounds=options.rounds, turns=options.turns)
 
     def _written(self, task: str, **changes) -> Workload:
-        work = Workload.standard(task, self._folder, **changes).write()
+        side = {"side": self._side} if task == "hela" else {}
+        work = Workload.standard(task, self._folder, self._share, **side | changes).write()
         warm(files_in(work.root))
         return work
 
     def _both(self, open_loader) -> dict[str, Subject]:
         return {"ours": Subject(open_loader), "release": Subject(open_loader, code=self._release)}
 
-    def _against_release(self, what, open_loader, least=None, reads_values=False, **others) -> dict:
-        rates = self._rates(self._both(open_loader) | others, reads_values=reads_values)
-        report(what, rates["ours"], rates["release"], "/s", least)
-        return rates
+    def _against_release(self, what: str, open_loader, least: float = 1) -> None:
+        report(what, *self._rates(self._both(open_loader)).values(), "/s", least)
 
-    def _task(self, name: str, work: Workload, least: float, **others) -> dict:
+    def _task(self, name: str, work: Workload, least: float = 1) -> None:
         """Print the rows that every task has."""
         plain = partial(references.multiled, work)
-        with Process(Subject(plain)) as process:
-            process.ask("first_epoch")
-            process.ask("check", work.check)
-        rates = self._against_release(name, plain, least, **others)
-        self._against_release(f"{name}, every value read", plain, 1, reads_values=True)
-        usual = {
-            workers: Subject(partial(references.usual_script, work, workers)) for workers in (0, 1)
-        }
-        beside = rates_in_turns({"ours": Subject(plain), **usual}, rounds=1, turns=3)
-        report(f"{name}, against the usual script", beside["ours"], max(beside[0], beside[1]), "/s")
-        return rates
+        _check(work, plain)
+        idle, reading = rates_for_consumers(
+            self._both(plain), self._rounds, self._turns, [False, True]
+        )
+        report(name, *idle.values(), "/s", least)
+        report(f"{name}, every value read", *reading.values(), "/s", 1)
 
     def _openings(self, open_loader) -> list[list[float]]:
         """Return ours and the release's seconds to the first batch and epoch's end, and MB."""
         found = {"ours": [], "release": []}
-        for _ in range(2 * self._rounds + 1):
+        for _ in range(self._rounds + 1):
             for name, subject in self._both(open_loader).items():
                 with Process(subject) as process:
-                    touch_free_memory(4 * 10**9)
+                    touch_free_memory(round(4 * 10**9 * self._share))
                     times = process.ask("first_epoch")
                     process.ask("rate", False)
                     found[name].append([*times, process.memory / MB])
         return np.median(list(found.values()), axis=1).T.tolist()
 
-    def hela(self) -> None:
-        work = self._written("hela", side=self._side)
-        ceiling = partial(references.ceiling, work.stacks_file, work.batch_size)
-        rates = self._task("HeLa", work, 1.7, ceiling=Subject(ceiling))
-        report("HeLa, against the ceiling", rates["ours"], rates["ceiling"], "/s", 0.85)
-        shifted = partial(references.multiled, work, shift="N2")
-        rates = self._against_release(
-            "HeLa `N2`", shifted, 1.7, ceiling=Subject(partial(ceiling, 585))
-        )
-        report("HeLa `N2`, against the ceiling", rates["ours"], rates["ceiling"], "/s", 0.85)
+    def _cold(self, what: str, work: ColdWork, least: float | None = None) -> None:
+        if not work.path.exists():
+            work.write()
+        subjects = self._both(work.epoch)
+        with Process(subjects["ours"]) as ours, Process(subjects["release"]) as release:
+            turns = [[ours.ask("result"), release.ask("result")] for _ in range(self._rounds + 1)]
+        rates, (read, read_by_release), (needed, _) = np.median(turns, axis=0).T.tolist()
+        report(f"cold, {what}", *rates, "/s", least)
+        report("the same, read against the needed pages", read / MB, needed / MB, "MB", most=1.3)
+        report("the same, read by the release", read_by_release / MB, needed / MB, "MB")
+
+    def cold(self) -> None:
+        def work(name: str, count: int, *shape: int, batch_size: int, ranks: int) -> ColdWork:
+            count = max(ranks * batch_size, round(count * self._share))
+            return ColdWork(self._folder / f"{name}.npy", (count, *shape), batch_size, ranks)
+
+        small = work("small", 48_000, 25, 28, 28, batch_size=64, ranks=8)
+        medium = work("medium", 3200, 23, 128, 128, batch_size=16, ranks=8)
+        hela = work("hela", 16, 675, self._side, self._side, batch_size=4, ranks=1)
+        self._cold("samples of 25 x 28 x 28", small, 3.5)
+        self._cold("samples of 23 x 128 x 128", medium, 2)
+        self._cold("4 of those 23 channels", dataclasses.replace(medium, channels=(1, 7, 12, 20)))
+        self._cold("HeLa, `RandomCrop(64)`", dataclasses.replace(hela, crop=min(64, self._side)))
 
     def transforms(self) -> None:
-        work = self._written("hela", side=self._side)
+        work = self._written("hela")
         for name, what, least in (
-            ("turned", "`RandomDihedral` and `Normalize`", 2.5),
-            ("summed", '`Illuminate("all")`', 2.2),
-            ("center", '`Illuminate("center")`', None),
-            ("cropped", "`RandomCrop(64)`", None),
+            ("cropped", "`RandomCrop(64)`", 1.8),
+            ("summed", '`Illuminate("all")`', 1.3),
+            ("center", '`Illuminate("center")`', 1),
+            ("turned", "`RandomDihedral` and `Normalize`", 1),
         ):
             self._against_release(
                 f"HeLa, {what}", partial(references.transformed, work, name), least
             )
 
     def mnist(self) -> None:
-        self._task("MNIST", self._written("mnist"), 2.2)
+        self._task("MNIST", self._written("mnist"), 1.3)
+
+    def hela(self) -> None:
+        work = self._written("hela")
+        self._task("HeLa", work)
+        self._against_release("HeLa `N2`", partial(references.multiled, work, shift="N2"))
 
     def malaria(self) -> None:
-        self._task("malaria", self._written("malaria"), 2.5)
+        self._task("malaria", self._written("malaria"))
 
     def collate(self) -> None:
-        for name, changes in (("HeLa", {"side": self._side}), ("MNIST", {})):
-            work = self._written(name.lower(), **changes)
-            stock = Subject(partial(references.stock_with_collate, work))
-            with Process(stock) as process:
-                process.ask("first_epoch")
-                process.ask("check", work.check)
-            rates = self._rates(
-                {"stock": stock, "own": Subject(partial(references.multiled, work))}
-            )
-            what = f"{name}, a `DataLoader` with `collate`, against `Loader`"
-            report(what, rates["stock"], rates["own"], "/s", 0.6)
+        for name in ("HeLa", "MNIST"):
+            work = self._written(name.lower())
+            stock = partial(references.stock_with_collate, work)
+            _check(work, stock)
+            self._against_release(f"{name}, a `DataLoader` with `collate`", stock)
 
     def tiny(self) -> None:
-        self._against_release("batches of 64 tiny samples", references.tiny_samples, 4)
+        self._against_release("batches of 64 tiny samples", references.tiny_samples)
 
     def joined(self) -> None:
         large = (12, 675, self._side, self._side)
-        for name, shape, size in (("MNIST", (20_000, 25, 28, 28), 64), ("HeLa", large, 4)):
-            rates = self._rates(
-                {
-                    parts: Subject(partial(references.in_parts, shape, size, parts))
-                    for parts in (4, 1)
-                }
-            )
-            what = f"a `ConcatDataset` of 4 in the shape of {name}, against one array"
-            report(what, rates[4], rates[1], "/s", 0.85)
+        small = (4 * max(1, round(5000 * self._share)), 25, 28, 28)
+        for name, shape, size in (("MNIST", small, 64), ("HeLa", large, 4)):
+            what = f"a `ConcatDataset` of 4 in the shape of {name}"
+            self._against_release(what, partial(references.in_parts, shape, size, 4))
 
     def opening(self) -> None:
-        work = self._written("hela", side=self._side)
-        first_batch, first_epoch, memory = self._openings(partial(references.multiled, work))
-        report("HeLa, first epoch", *first_epoch, "s", most=1)
-        report("HeLa, private memory", *memory, "MB", most=1)
-        tiny_first_batch, _, _ = self._openings(references.tiny_samples)
-        for name, (ours, release) in (("HeLa", first_batch), ("tiny samples", tiny_first_batch)):
-            report(
-                f"{name}, first batch, against the release + 0.7 s",
-                ours,
-                release + 0.7,
-                "s",
-                most=1,
-            )
+        for name in ("HeLa", "MNIST"):
+            loader = partial(references.multiled, self._written(name.lower()))
+            first_batch, first_epoch, memory = self._openings(loader)
+            report(f"{name}, first batch", *first_batch, "s", most=1)
+            report(f"{name}, first epoch", *first_epoch, "s", most=1)
+            report(f"{name}, private memory", *memory, "MB", most=1)
+
+    def ceiling(self) -> None:
+        work = self._written("hela")
+        for name, shift, channels in (("HeLa", None, None), ("HeLa `N2`", "N2", 585)):
+            ours = partial(references.multiled, work, shift=shift)
+            bare = partial(references.ceiling, work.stacks_file, work.batch_size, channels)
+            rates = self._rates({"ours": Subject(ours), "ceiling": Subject(bare)})
+            report(f"{name}, against the ceiling", *rates.values(), "/s", 0.85)
+
+    def usual(self) -> None:
+        for name in ("HeLa", "MNIST", "malaria"):
+            work = self._written(name.lower())
+            subjects = {
+                workers: Subject(partial(references.usual_script, work, workers))
+                for workers in (0, 1)
+            }
+            subjects["ours"] = Subject(partial(references.multiled, work))
+            rates = rates_in_turns(subjects, rounds=1, turns=3)
+            best = max(rates[0], rates[1])
+            report(f"{name}, against the usual script", rates["ours"], best, "/s")
+
+    def compiling(self) -> None:
         with mock.patch.dict(os.environ, NUMBA_CACHE_DIR=str(self._folder / "empty")):
             compiling, _ = seconds_and_memory(LedDataset, np.ones((1, 1, 1, 1)))
         report("the first compile, against 10 s", compiling, 10, "s", most=1)
 
     def writing(self) -> None:
-        work = self._written("hela", side=self._side, stored_type="float32", samples=12)
+        work = self._written("hela", stored_type="float32", samples=12)
         copies, prepares = [], []
         for _ in range(self._rounds):
             warm(files_in(work.root))
@@ -217,6 +240,12 @@ class Benchmarks:
         return np.median(times, axis=0).tolist()
 
 
+def _check(work: Workload, open_loader) -> None:
+    with Process(Subject(open_loader)) as process:
+        process.ask("first_epoch")
+        process.ask("check", work.check)
+
+
 def seconds(function, *arguments, **options) -> float:
     start = time.perf_counter()
     function(*arguments, **options)
@@ -231,19 +260,32 @@ def seconds_and_memory(function, *arguments, **options) -> tuple[float, float]:
 
 def main() -> None:
     groups = [name for name in vars(Benchmarks) if not name.startswith("_")]
+    usual = [name for name in groups if name not in OTHER_GROUPS]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=groups, default=groups)
-    parser.add_argument("--rounds", type=int, default=3, help="of new processes")
-    parser.add_argument("--turns", type=int, default=7, help="of each loader in a round")
-    parser.add_argument("--folder", help="where to put the temporary folder")
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        choices=groups,
+        default=usual,
+        help=f"the groups of rows; by default all but {', '.join(OTHER_GROUPS)}",
+    )
+    parser.add_argument("--rounds", type=int, default=2, help="of new processes")
+    parser.add_argument("--turns", type=int, default=5, help="of each loader in a round")
+    parser.add_argument("--folder", help="where to put the temporary folder; `cold` needs a disk")
     parser.add_argument("--side", type=int, default=256, help="HeLa's frames, for a trial run")
+    parser.add_argument("--share", type=float, default=1, help="of the samples, for a trial run")
     options = parser.parse_args()
-    LedDataset(np.ones((1, 1, 1, 1)))  # so that no other row includes the first compile
     print(machine())
     header("work", "multiled", "compared with", "ratio", "target", "result")
-    for name in options.only:
-        with tempfile.TemporaryDirectory(prefix="multiled-", dir=options.folder) as folder:
-            getattr(Benchmarks(Path(folder), options), name)()
+    temporary = partial(tempfile.TemporaryDirectory, prefix="multiled-", dir=options.folder)
+    with temporary() as lasting:
+        release = unpack_release(Path(lasting))
+        for code in (None, release):  # so that no row includes either's first compile
+            with Process(Subject(references.tiny_samples, code=code)) as process:
+                process.ask("first_epoch")
+        for name in options.only:
+            with temporary() as folder:
+                getattr(Benchmarks(Path(folder), release, options), name)()
 
 
 if __name__ == "__main__":

@@ -55,8 +55,8 @@ def test_virtual_fluorescence(example):
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks need Linux")
 def test_the_gpu_benchmark_runs_on_the_cpu(monkeypatch, capsys):
     monkeypatch.syspath_prepend(REPO / "benchmarks")
-    monkeypatch.setattr(sys, "argv", ["cuda.py", "--device", "cpu", "--tiny"])
-    runpy.run_path(str(REPO / "benchmarks/cuda.py"), run_name="__main__")
+    monkeypatch.setattr(sys, "argv", ["gpu.py", "--device", "cpu", "--tiny"])
+    runpy.run_path(str(REPO / "benchmarks/gpu.py"), run_name="__main__")
     rates = re.findall(r"\| ([\d,.]+) /s \| ([\d,.]+) /s", capsys.readouterr().out)
     assert len(rates) == 13 and all(float(one.replace(",", "")) for row in rates for one in row)
 

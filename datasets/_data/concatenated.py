@@ -98,11 +98,14 @@ class Concatenated(StoredArray):
         else:
             source.array.read_planes(int(self._row[sample]), channels, rows, cols, out)
 
+    def wants_announcement(self) -> bool:
+        return any(source.array.wants_announcement() for source in self._sources)
+
     def announce(self, regions: Regions) -> Announcement:
         parts, announcements = self._part[regions.samples], []
         regions = regions._replace(samples=self._row[regions.samples])
         for part in np.unique(parts):
-            if (array := self._sources[part].array).samples_ahead:
+            if (array := self._sources[part].array).wants_announcement():
                 announcements.append(array.announce(regions.subset(parts == part)))
         return Announcement(announcements)
 

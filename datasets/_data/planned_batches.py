@@ -105,11 +105,11 @@ class PlannedBatches:
     def announce(self, span: slice) -> Announcement:
         """Tell the stacks and the labels what some of these batches are going to read."""
         stacks, labels = self._recipe.samples.stacks.array, self._recipe.stored_labels
-        plan, announcements = self._plan.subset(span), []
-        if stacks.samples_ahead:
-            announcements.append(stacks.announce(self._regions(plan)))
-        if labels is not None and labels.samples_ahead:
-            announcements.append(labels.announce(Regions(plan.samples)))
+        announcements = []
+        if stacks.wants_announcement():
+            announcements.append(stacks.announce(self._regions(self._plan.subset(span))))
+        if labels is not None and labels.wants_announcement():
+            announcements.append(labels.announce(Regions(self._plan.samples[span])))
         return Announcement(announcements)
 
     def _regions(self, plan: Plan) -> Regions:

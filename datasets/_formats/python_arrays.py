@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import mmap
 import numbers
 from typing import Any
@@ -10,7 +11,8 @@ import numpy as np
 import torch
 
 from multiled.datasets._formats.mapping import FileView, file_behind
-from multiled.datasets._formats.stored_array import Index, StoredArray
+from multiled.datasets._formats.page_cache import PageFetcher, samples_ahead
+from multiled.datasets._formats.stored_array import Announcement, Index, Regions, StoredArray
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError
 
@@ -27,6 +29,7 @@ class MemoryArray(StoredArray):
         self._mapping: mmap.mmap | None = None
         if mapped := file_behind(memory):
             self.file, self._mapping = mapped
+            self.samples_ahead = samples_ahead(self.memory)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.file is None:
@@ -41,6 +44,16 @@ class MemoryArray(StoredArray):
         self.check()
         taken: Array = self.memory[rows]
         return taken
+
+    def wants_announcement(self) -> bool:
+        return self.samples_ahead > 0 and not self._pages.was_just_found_in_memory
+
+    def announce(self, regions: Regions) -> Announcement:
+        return self._pages.announce(regions) if self.samples_ahead else Announcement()
+
+    @functools.cached_property
+    def _pages(self) -> PageFetcher:
+        return PageFetcher(self.memory)
 
     def check(self) -> None:
         if self._mapping is not None and self.file is not None:

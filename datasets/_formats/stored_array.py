@@ -134,6 +134,10 @@ class StoredArray(abc.ABC):
             has_gaps = len(planes) > run.stop - run.start
             out[run] = planes[channels[run] - first] if has_gaps else planes
 
+    def wants_announcement(self) -> bool:
+        """Whether to announce the next portion. Saying no spares the work of describing it."""
+        return self.samples_ahead > 0
+
     def announce(self, regions: Regions) -> Announcement:
         """Start to fetch what is going to be read. This is a hint, and changes no value.
 

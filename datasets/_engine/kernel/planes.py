@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
 from multiled.datasets._engine.kernel import memory
 from multiled.datasets._engine.kernel.arguments import (
     Memory,
     PlanTables,
+    Program,
+    Table,
 )
-from multiled.datasets._engine.kernel.marks import compiled
-from multiled.datasets._engine.kernel.memory import integer_in
+from multiled.datasets._engine.kernel.marks import compiled, inlined
+from multiled.datasets._engine.kernel.memory import float_in, integer_in
 from multiled.datasets._engine.kernel.runs import (
+    Statistics,
     Window,
     gather,
 )
@@ -87,3 +92,19 @@ def rows_to_prefetch(planes: Planes, channel: int, row: int, otherwise: int) -> 
         + channel * planes.channel_stride
         + row * planes.width * planes.itemsize
     )
+
+
+@inlined
+def statistics_of(program: Program, plan: PlanTables, plan_row: int, place: int) -> Statistics:
+    table = program.mean_and_std
+    row = table_entry(plan.statistics, plan_row, place) if table.rows else BLANK
+    if row == BLANK:
+        return Statistics(False, np.float32(0), np.float32(1))
+    return Statistics(True, float_in(table, row, 0), float_in(table, row, 1))
+
+
+@inlined
+def table_entry(table: Table, plan_row: int, place: int) -> int:
+    """Return an entry of a table that has a row for each sample, or one that all share."""
+    entry: int = integer_in(table, 0 if table.rows == 1 else plan_row, place)
+    return entry

@@ -1,7 +1,8 @@
 """The kernel's outer loops, over the samples, planes and rows of a part.
 
 A plane that is contiguous in the source is converted straight into the batch. Any other goes a
-band of rows at a time through scratch memory that stays in the cache, as do sums.
+band of rows at a time through scratch memory that stays in the cache, as do sums. Plain crops
+and large sums take their planes in groups.
 """
 
 from __future__ import annotations
@@ -22,10 +23,16 @@ from multiled.datasets._engine.kernel.arguments import (
     PlanTables,
     Program,
     Setup,
-    Table,
     Work,
 )
 from multiled.datasets._engine.kernel.bounds import fits
+from multiled.datasets._engine.kernel.groups import (
+    Group,
+    add_group,
+    copy_group,
+    end_of_group,
+    suits_groups,
+)
 from multiled.datasets._engine.kernel.marks import compiled, compiled_apart
 from multiled.datasets._engine.kernel.memory import CACHE_LINE, TILE, float_in, integer_in
 from multiled.datasets._engine.kernel.planes import (
@@ -33,6 +40,8 @@ from multiled.datasets._engine.kernel.planes import (
     planes_of,
     rows_to_prefetch,
     run_of_rows,
+    statistics_of,
+    table_entry,
 )
 from multiled.datasets._engine.kernel.runs import (
     SPARE_BYTES,
@@ -41,6 +50,7 @@ from multiled.datasets._engine.kernel.runs import (
     Statistics,
     convert,
 )
+from multiled.datasets._engine.kernel.vectors import LANES
 from multiled.transforms._program.plan import BLANK
 
 # The values in a band, or in all of a mix's sums together. Long runs read fastest, and these
@@ -49,6 +59,8 @@ _BAND_VALUES = 2**16
 # How far ahead to prefetch within a contiguous run, in bytes.
 _LOOKAHEAD = 2048
 _SAMPLES_AHEAD = 4
+# Shorter runs are summed one by one, each while the next is prefetched.
+_LEAST_GROUPED_BYTES = 2**13
 _NEVER = 2**63 - 1  # an address to stream from
 _ZERO, _ONE = np.float32(0), np.float32(1)
 
@@ -100,17 +112,30 @@ def _copy_planes(
             and planes.channel_stride == rows * planes.first.row_stride
             and output.channel_stride == rows * row_bytes
         )
+        in_groups = (
+            not planes.contiguous
+            and planes.first.col_stride == source.itemsize
+            and plan.width % LANES == 0
+            and suits_groups(conversion)
+        )
         place = part.first_channel
         while place < part.end_channel:
-            channel, end = _entry(plan.channels, plan_row, place), place + 1
+            plane = output.address + member * output.sample_stride + place * output.channel_stride
+            end = end_of_group(plan, plan_row, place, part.end_channel) if in_groups else place
+            if end > place:
+                first_row, end_row, stride = part.first_row, part.end_row, output.channel_stride
+                group = Group(planes, plan_row, place, end, first_row, end_row, plane, stride)
+                copy_group(conversion, program, plan, group)
+                place = end
+                continue
+            channel, end = table_entry(plan.channels, plan_row, place), place + 1
             in_place = planes.contiguous and channel != BLANK
             while in_place and planes_adjoin and end < part.end_channel:
-                if _entry(plan.channels, plan_row, end) != channel + end - place:
+                if table_entry(plan.channels, plan_row, end) != channel + end - place:
                     break
                 end += 1
-            following = _entry(plan.channels, plan_row, min(end, part.end_channel - 1))
-            statistics = _statistics(program, plan, plan_row, place)
-            plane = output.address + member * output.sample_stride + place * output.channel_stride
+            following = table_entry(plan.channels, plan_row, min(end, part.end_channel - 1))
+            statistics = statistics_of(program, plan, plan_row, place)
             step = rows if in_place else scratch.band_rows
             for row in range(part.first_row, part.end_row, step):
                 band_rows = min(step, part.end_row - row)
@@ -141,17 +166,35 @@ def _mix_planes(
             band_rows = min(scratch.band_rows, part.end_row - row)
             length = band_rows * plan.width
             memory.clear_bytes(scratch.sums, 4 * length * patterns)
-            for place in range(part.first_channel, part.end_channel):
-                channel = _entry(plan.channels, plan_row, place)
-                following = _entry(plan.channels, plan_row, min(place + 1, part.end_channel - 1))
+            in_groups = (
+                planes.contiguous
+                and length % LANES == 0
+                and length * source.itemsize >= _LEAST_GROUPED_BYTES
+                and suits_groups(to_sum)
+                and not program.mean_and_std.rows
+            )
+            place = part.first_channel
+            while place < part.end_channel:
+                end = end_of_group(plan, plan_row, place, part.end_channel) if in_groups else place
+                if end > place:
+                    end_row, sums = row + band_rows, scratch.sums
+                    group = Group(planes, plan_row, place, end, row, end_row, sums, 4 * length)
+                    add_group(to_sum, program, plan, group)
+                    place = end
+                    continue
+                channel = table_entry(plan.channels, plan_row, place)
+                following = table_entry(
+                    plan.channels, plan_row, min(place + 1, part.end_channel - 1)
+                )
                 start = run_of_rows(planes, channel, row, band_rows, scratch)
                 upcoming = rows_to_prefetch(planes, following, row, start)
-                statistics = _statistics(program, plan, plan_row, place)
+                statistics = statistics_of(program, plan, plan_row, place)
                 for pattern in range(patterns):
                     total = scratch.sums + 4 * length * pattern
                     weight = float_in(program.weights, pattern, place)
                     run = Run(start, total, length, upcoming, weight)
                     overflow |= convert(to_sum, run, statistics)
+                place += 1
             band = output.address + member * output.sample_stride + row * plan.width * size
             for pattern in range(patterns):
                 total = scratch.sums + 4 * length * pattern
@@ -186,22 +229,6 @@ def _conversion(source: Memory, program: Program, output: Output, scratch: Scrat
         streams_from,
         scratch.spare,
     )
-
-
-@compiled
-def _statistics(program: Program, plan: PlanTables, plan_row: int, place: int) -> Statistics:
-    table = program.mean_and_std
-    row = _entry(plan.statistics, plan_row, place) if table.rows else BLANK
-    if row == BLANK:
-        return Statistics(False, _ZERO, _ONE)
-    return Statistics(True, float_in(table, row, 0), float_in(table, row, 1))
-
-
-@compiled
-def _entry(table: Table, plan_row: int, place: int) -> int:
-    """Return an entry of a table that has a row for each sample, or one that all share."""
-    entry: int = integer_in(table, 0 if table.rows == 1 else plan_row, place)
-    return entry
 
 
 @compiled

@@ -157,8 +157,6 @@ def _in_float32(conversion: Conversion, stored_type: Any) -> Conversion:
 
 @inlined
 def _loop(conversion: Conversion, run: Run, statistics: Statistics, streams: bool) -> int:
-    normalises, mean, std = statistics
-    divides, scales = conversion.divisor != 1, conversion.scale != 1
     overflow = 0
     for first in range(0, run.length, LANES):
         offset, place = first * conversion.stored_size, run.target + first * conversion.output_size
@@ -169,13 +167,7 @@ def _loop(conversion: Conversion, run: Run, statistics: Statistics, streams: boo
         if conversion.rounds:
             overflow |= vectors.overflowing_lanes(values)
             values = vectors.round_to_half(values)
-        if divides:
-            values = vectors.divide(values, vectors.repeated(conversion.divisor))
-        if scales:
-            values = vectors.multiply(values, vectors.repeated(conversion.scale))
-        if normalises:
-            values = vectors.subtract(values, vectors.repeated(mean))
-            values = vectors.divide(values, vectors.repeated(std))
+        values = rescaled(values, conversion, statistics)
         if conversion.output_type == WEIGHTED_SUM:
             term = vectors.multiply(values, vectors.repeated(run.weight))
             total = vectors.add(vectors.load(place, STORED_FLOAT32, False), term)
@@ -185,3 +177,16 @@ def _loop(conversion: Conversion, run: Run, statistics: Statistics, streams: boo
                 overflow |= vectors.overflowing_lanes(values)
             vectors.store(place, values, conversion.output_type, streams)
     return overflow
+
+
+@inlined
+def rescaled(values: Any, conversion: Conversion, statistics: Statistics) -> Any:
+    """Return a vector of rounded values, divided, scaled and normalised."""
+    if conversion.divisor != 1:
+        values = vectors.divide(values, vectors.repeated(conversion.divisor))
+    if conversion.scale != 1:
+        values = vectors.multiply(values, vectors.repeated(conversion.scale))
+    if statistics.normalises:
+        values = vectors.subtract(values, vectors.repeated(statistics.mean))
+        values = vectors.divide(values, vectors.repeated(statistics.std))
+    return values

@@ -131,3 +131,48 @@ def test_a_plan_that_reaches_outside_is_refused_before_anything_is_written(chang
         fill(changed(program), changed(PLAN), **change)
     assert not out.any()
     assert fill(program, PLAN) and (out == 2).all()
+
+
+def many_channels(dtype, width):
+    """Return stacks, and channels of them with blanks, repeats and a last group that is short."""
+    random = np.random.default_rng(0)
+    stacks = between_guard_pages((2, 20, 132, width), dtype, at_the_end=True)
+    stacks[...] = random.uniform(0, 120, stacks.shape)
+    channels = random.integers(20, size=(2, 37))
+    channels[0, [3, 30]], channels[:, -1] = -1, 19
+    return stacks, channels
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+@pytest.mark.parametrize("dtype", ["f2", "u2", "f4"])
+@pytest.mark.parametrize(("streams", "misalignment"), [(True, 0), (True, 3), (False, 0)])
+def test_crops_that_are_read_in_groups(dtype, streams, misalignment):
+    stacks, channels = many_channels(dtype, 75)
+    plan = Plan.unchanged(np.array([0, 1]), stacks.shape).take(channels)
+    plan = plan.crop(np.array([[5, 0], [123, 11]]), (9, 64)).turn(np.array([2, 0]))
+    plan = plan._replace(statistics=np.arange(37)[None])
+    mean, std = np.arange(37, dtype="f4"), np.arange(1, 38, dtype="f4")
+    program = program_of(divisor=255, scale=0.5, mean_and_std=np.column_stack([mean, std]))
+    crops = np.stack([stacks[0, channels[0], 13:4:-1, :64], stacks[1, channels[1], 123:, 11:]])
+    crops = np.where(channels[..., None, None] < 0, 0, crops).astype("f4")
+    expected = (crops / np.float32(255) * np.float32(0.5) - mean[:, None, None]) / std[
+        :, None, None
+    ]
+    for parts in (None, cut_into_parts(plan.shape, 36, 2, 9)):
+        found = by_kernel(program, plan, stacks, parts, streams, misalignment)
+        assert_same_bits(found, torch.from_numpy(expected))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+@pytest.mark.parametrize("dtype", ["f2", "u2", "f4"])
+@pytest.mark.parametrize("width", [64, 288, 75])
+def test_sums_that_are_read_in_groups_add_channel_after_channel(dtype, width):
+    stacks, channels = many_channels(dtype, width)
+    plan = Plan.unchanged(np.array([0, 1]), stacks.shape).take(channels)
+    weights = np.random.default_rng(1).normal(size=(2, 37)).astype("f4")
+    expected = np.zeros((2, 2, 132, width), "f4")
+    for sample, place in zip(*np.nonzero(channels >= 0), strict=True):
+        plane = stacks[sample, channels[sample, place]].astype("f4") / np.float32(255)
+        expected[sample] += plane * weights[:, place, None, None]
+    found = by_kernel(program_of(divisor=255, weights=weights), plan, stacks)
+    assert_same_bits(found, torch.from_numpy(expected))

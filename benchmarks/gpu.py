@@ -87,10 +87,10 @@ class Benchmarks:
             opened = partial(references.multiled, work, device=self._device)
             both = {
                 "ours": Subject(opened),
-                "0.1.0": Subject(opened, code=unpack_release(self._folder)),
+                "release": Subject(opened, code=unpack_release(self._folder)),
             }
             report(
-                f"{what}, against 0.1.0", *rates_in_turns(both, 1, self._turns).values(), "/s", 5
+                f"{what}, against 0.2.0", *rates_in_turns(both, 1, self._turns).values(), "/s", 1
             )
 
     def hela(self) -> None:
