@@ -111,7 +111,7 @@ def test_half_rings_agree_with_their_authors_up_to_the_sign(real_data):
     x, (amplitude, phase) = get_dataset(reconstruct_store("out.h5", "phase.h5"), split="all")[0]
     theirs = iio.imread(folder / "authors_phase.png")
     assert abs(np.corrcoef(phase.ravel(), theirs.ravel())[0, 1]) > 0.95
-    assert amplitude.square().mean() == pytest.approx(x.mean(), rel=0.1)
+    assert amplitude.square().mean().item() == pytest.approx(x.mean().item(), rel=0.1)
 
 
 @pytest.mark.slow

@@ -100,6 +100,6 @@ class ServedLabels:
         return np.moveaxis(pictures, 3, 1) if self.channels_last else pictures
 
     def recorded_names(self, count: int) -> list[str] | None:
-        """Return the names of the planes or values, unless a transform has hidden which is which."""
+        """Return the names of the planes or values, unless a transform hides which is which."""
         names = self._names
         return list(names) if names and len(set(names)) == len(names) == count else None

@@ -143,7 +143,7 @@ def test_predictions_for_shuffled_whole_samples_go_with_their_fields(side):
     x = counts(3, 2, side, side)
     dataset = store(x, tile=4).subset([2, 0, 1])
     forms = [items(dataset)[0], predict(lambda x: x, dataset, progress=False)]
-    for made in forms + [stitch(forms[0], dataset)] if side > 4 else forms:
+    for made in [*forms, stitch(forms[0], dataset)] if side > 4 else forms:
         export(dataset, "a.ome.tif", predictions=made, force=True, progress=False)
         assert_array_equal(np.array(read("a.ome.tif")[0])[..., :4, :4], x[[2, 0, 1], :, :4, :4])
         names = re.findall(r'Name="field (\d)', tifffile.tiffcomment("a.ome.tif"))

@@ -276,7 +276,8 @@ def test_samples_that_are_whole_fields_keep_the_data_sets_order(size, options):
         part = get_dataset("tiles.h5", split="all").subset(order)
         whole = predict(lambda x: torch.kron(x[:, :1], torch.ones(2, 2)), part, progress=False)
         assert (whole[:, 0].numpy() == x[order]).all()
-        expected = np.sqrt(np.mean((x[order] - y[order].astype(float)) ** 2))
+        once = np.unique(order)  # a field's pixels count once, however often they are served
+        expected = np.sqrt(np.mean((x[once] - y[once].astype(float)) ** 2))
         assert quick(whole, part)["rmse"] == approx(expected)
         assert quick(iter(whole), part, whole_fields=True)["rmse"] == approx(expected)
         assert quick(y[order], part)["rmse"] == 0
@@ -446,8 +447,10 @@ def test_a_simulated_phase_is_known_by_its_name_and_follows_a_flip():
     assert scores["rmse/simulated amplitude, 530 nm"] == approx(1)
     assert scores["rmse/simulated phase, 530 nm"] == approx(0, abs=1e-6)
     only_phase = get_dataset(store, split="all", transform=lambda x, y: (x, y[1]))
-    with pytest.warns(UserWarning, match="none is scored as a phase"):
-        quick(items(only_phase)[1], only_phase)
+    assert quick(items(only_phase)[1] + 1, only_phase)["rmse"] == approx(0, abs=1e-6)
+    doubled = get_dataset(store, split="all", transform=lambda x, y: (x, 2 * y[1]))
+    with pytest.warns(UserWarning, match="not scored as a phase"):
+        assert quick(items(doubled)[1] + 1, doubled)["rmse"] == approx(1)
 
 
 def test_the_command(cli):

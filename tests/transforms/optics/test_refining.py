@@ -53,7 +53,6 @@ UNCHANGED = {
     "exact": lambda: seen()[0],
     "no noise": lambda: pictures(FIELD, 3, EXACT),
     "strong phase": lambda: pictures(specimen(288, 2, 0, grain=4), 3, EXACT, photons=5000),
-    "another NA": lambda: seen(na=0.093)[0],
     "mirrored": lambda: seen((3.3, 2.8), "right-down", 4)[0],
     "transposed": lambda: seen((3.3, 2.8), "down-left")[0],
     "blank": lambda: pictures(np.ones((192, 192)), 3, EXACT, photons=500),
@@ -68,6 +67,12 @@ UNCHANGED = {
 @pytest.mark.parametrize("name", UNCHANGED)
 def test_the_layout_stays_unless_another_is_clear(name):
     assert refined(UNCHANGED[name]()) is BOARD
+
+
+def test_another_na_is_found_and_moves_no_led():
+    found = refined(seen(na=0.093)[0])
+    assert found.na == pytest.approx(0.093, rel=0.03)
+    assert_allclose(found.directions, EXACT, atol=1e-6)
 
 
 @pytest.mark.parametrize("pixel_size", [0.8, 3.2, 4.5])

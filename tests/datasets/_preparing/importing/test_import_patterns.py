@@ -25,6 +25,11 @@ def exported(layout, weights, **limits):
     return light
 
 
+def numbered(layout):
+    """Say that the board numbers its LEDs as the layout does, which is otherwise a guess."""
+    return layout.replace(addresses=range(len(layout) // layout.colors))
+
+
 def exposures():
     return json.loads(Path("p.json").read_text())["exposures"]
 
@@ -76,7 +81,7 @@ def test_channels_that_are_patterns_are_summed_on_the_board():
     ("layout", "weights", "limits", "message"),
     [
         (LedLayout.grid(1, 2), [1, 1], {}, "numbered row by row"),
-        (LedLayout.plain(1, 3), [1, 1, 1], {}, "taken as red, green and blue"),
+        (numbered(LedLayout.plain(1, 3)), [1, 1, 1], {}, "taken as red, green and blue"),
         (BOARD, [0.003] * 4, {"upper_bound": 1}, "misplaces 31% of the light of pattern 0"),
     ],
 )
@@ -114,7 +119,7 @@ def test_the_pictures_give_the_layers_channels_in_three_colours(block, monkeypat
         scale=0.01,
         tile=4,
     )
-    light = exported(old.layout.replace(addresses=range(4)), exact_weights(2, 12), upper_bound=1)
+    light = exported(numbered(old.layout), exact_weights(2, 12), upper_bound=1)
     np.save("new.npy", [photograph("p.txt", one.reshape(3, 4, 8, 8)) for one in x])
     monkeypatch.setattr(fields, "_BLOCK_VALUES", block)
     new = new_store()
@@ -125,7 +130,7 @@ def test_the_pictures_give_the_layers_channels_in_three_colours(block, monkeypat
 def test_rounding_to_8_bits_costs_half_a_step_for_each_led():
     x = counts(1, 40, 6, 6)
     old = old_store(x)
-    light = exported(old.layout, noise(3, 40) - 0.5)
+    light = exported(numbered(old.layout), noise(3, 40) - 0.5)
     np.save("new.npy", [photograph("p.txt", x)])
     error = items(new_store())[0] - through(light, old)
     assert (abs(error) <= 0.5 / 255 / 2 * x.sum(axis=1)).all() and error.any()
@@ -139,7 +144,7 @@ def test_dark_flat_exposure_and_crop_are_undone_as_for_the_single_leds(cli):
     corrected = {"dark": "dark.npy", "flat": "flat.npy"}
     raw = dark + shading * light_of_leds * times[:, None, None]
     old = old_store(raw, exposure=times, crop=(1, 2, 6, 6), dtype="float32", **corrected)
-    light = exported(old.layout, exact_weights(2, 4), upper_bound=1)
+    light = exported(numbered(old.layout), exact_weights(2, 4), upper_bound=1)
     np.save("new.npy", [dark + 0.5 * shading * photograph("p.txt", light_of_leds)])
     with pytest.raises(InputError, match="exposures from 1 to 8. Pass exposure="):
         new_store(**corrected)
@@ -153,7 +158,7 @@ def test_one_exposure_time_is_handed_on_and_a_lone_picture_is_enough():
     x = counts(1, 4, 8, 8)
     np.save("old.npy", x[0])
     import_data("old.npy", "old.h5", exposure=[4] * 4, dtype="float32", progress=False)
-    exported(LedLayout.plain(4), [1, 0, 1, 0])
+    exported(numbered(LedLayout.plain(4)), [1, 0, 1, 0])
     tifffile.imwrite("new.tif", x[0, 0] + x[0, 2])
     assert_allclose(new_store("new.tif")[0][0], (x[:, 0] + x[:, 2]) / 4)
     np.save("dark.npy", np.zeros((8, 8)))
@@ -167,7 +172,7 @@ def test_of_a_colour_camera_each_exposure_counts_in_its_own_plane():
     options = {"axes": "CYXS", "plane": "all", "wavelength": [630, 530, 470]}
     import_data("old.tif", "old.h5", progress=False, **options)
     old = get_dataset("old.h5", split="all")
-    light = exported(old.layout, exact_weights(1, 12), upper_bound=1)
+    light = exported(numbered(old.layout), exact_weights(1, 12), upper_bound=1)
     own = photograph("p.txt", np.moveaxis(x, 3, 0))
     pictures = 1 + noise(*own.shape, 3)  # what leaks into the other planes
     for picture, plane, (color, _) in zip(pictures, own, play("p.txt"), strict=True):
@@ -179,7 +184,7 @@ def test_of_a_colour_camera_each_exposure_counts_in_its_own_plane():
 def test_a_store_of_patterns_grows_only_by_the_same_patterns():
     x = counts(2, 4, 8, 8)
     old = old_store(x, scale=0.5)
-    light = exported(old.layout, [[1, 0, 0, 2], [0, 3, 0, 0]])
+    light = exported(numbered(old.layout), [[1, 0, 0, 2], [0, 3, 0, 0]])
     for number, name in enumerate("ab"):
         np.save(f"{name}.npy", [photograph("p.txt", x[[number]])])
     import_data("a.npy", "a.h5", like="old.h5", patterns="p.json", progress=False)
@@ -189,7 +194,7 @@ def test_a_store_of_patterns_grows_only_by_the_same_patterns():
     both = get_dataset(merge(["a.h5", "out.h5"], "both.h5", progress=False), split="all")
     assert_allclose(items(both)[0], through(light, old), atol=0.5 * 4000 / 255)
 
-    exported(old.layout, [[1, 0, 0, 2], [0, 0, 3, 0]])
+    exported(numbered(old.layout), [[1, 0, 0, 2], [0, 0, 3, 0]])
     with pytest.raises(InputError, match="under other patterns"):
         new_store("b.npy", like="a.h5")
     new_store("b.npy")
@@ -200,7 +205,7 @@ def test_a_store_of_patterns_grows_only_by_the_same_patterns():
 @pytest.fixture
 def recorded():
     old = old_store(x := counts(1, 4, 8, 8))
-    exported(old.layout, [1, -1, 1, 0])
+    exported(numbered(old.layout), [1, -1, 1, 0])
     np.save("new.npy", [photograph("p.txt", x)])
     return x[0, 0] + x[0, 2] - x[0, 1].astype(float)
 
@@ -217,7 +222,7 @@ def test_mistakes_in_the_options_are_named(recorded):
     LearnedIllumination(4).export("table.json")
     with pytest.raises(InputError, match='format="illuminate"'):
         new_store(patterns="table.json")
-    exported(LedLayout.plain(5), [1] * 5)
+    exported(numbered(LedLayout.plain(5)), [1] * 5)
     with pytest.raises(InputError, match="LEDs of colour 0 that .*old.h5 does not have"):
         new_store()
 
