@@ -33,6 +33,7 @@ from multiled.transforms._geometry.alignment import FITTED
 from multiled.transforms._geometry.derived_layouts import nominal
 from multiled.transforms._geometry.layout import OPTICS, LedLayout, geometry_of
 from multiled.transforms._program.binding import Function
+from multiled.transforms._program.steps import Mix, Step, TakeChannels
 from multiled.transforms._program.transform import Transform
 
 _RANDOM = (DetectorNoise, RandomCrop, RandomDihedral, RandomShift)
@@ -66,6 +67,9 @@ def fingerprint_of(data: Pipeline | Samples) -> str:
     if not all(isinstance(one, _WHATEVER_THE_LAYOUT) for one in built_in):
         # What a shift or a selection gives depends on where the channels' LEDs are.
         content["layouts"] = [_leds(samples.layout), _leds(data.layout)]
+        # A fit that differs by a hair can put an LED on the other side of the pupil's edge.
+        if chosen := [one for step in data.steps if (one := _chosen_leds(step))]:
+            content["chosen"] = chosen
     return digest(content) + "-custom" * (len(built_in) < len(data.transforms))
 
 
@@ -95,6 +99,12 @@ def _leds(layout: LedLayout) -> list[Any]:
     board = nominal(layout.leds or layout)
     center = np.round(board.center or (0, 0), 1) + 0.0
     return [declared_geometry(layout), center.tolist(), round(board.rotation or 0)]
+
+
+def _chosen_leds(step: Step) -> str | None:
+    if isinstance(step, Mix):
+        return _hex(step.weights.astype(np.float32))
+    return _hex(step.channels.astype(np.int64)) if isinstance(step, TakeChannels) else None
 
 
 def _hex(values: Array) -> str:

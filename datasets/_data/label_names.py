@@ -1,4 +1,4 @@
-"""The names of a label's planes or values, after the user's own functions have had them."""
+"""The names of a sample's planes or values, after the user's own functions have had them."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from multiled.transforms._program.image_labels import label_frame
 from multiled.transforms._program.spec import PICTURE_KINDS
 
 _SAMPLES_TRIED = 3
+# Planes are compared by so many of their values, and a copy has this correlation.
+_LEAST_COMPARED, _MOST_COMPARED, _COPY = 16, 4096, 0.99999
 
 
 class LabelNames(NamedTuple):
@@ -33,6 +35,31 @@ def label_names(pipeline: Pipeline) -> LabelNames:
             before, after = (_planes(pipeline, count) for count in (place, place + 1))
             found = _followed(found, before, after)
     return found
+
+
+def reorders_channels(pipeline: Pipeline) -> bool:
+    """Whether a function puts channels in each other's places, unknown to the layout."""
+    for place, step in enumerate(pipeline.steps):
+        if isinstance(step, PerSample):
+            before, after = (
+                pipeline.with_steps(pipeline.steps[:count]).sample(0, 0)[0][0].flatten(1).numpy()
+                for count in (place, place + 1)
+            )
+            if len(before) == len(after) and (_likest(before, after) != range(len(after))).any():
+                return True
+    return False
+
+
+def _likest(before: Array, after: Array) -> Array:
+    """Return for each plane the one that it is a rescaled copy of, or else its own place."""
+    places = np.arange(len(after))
+    if before.shape != after.shape or before.shape[1] < _LEAST_COMPARED:
+        return places
+    some = slice(None, None, 1 + before.shape[1] // _MOST_COMPARED)
+    with np.errstate(invalid="ignore", divide="ignore"):  # a flat plane is like no other
+        both = np.corrcoef(after[:, some], before[:, some])
+    is_copy = abs(both[: len(after), len(after) :]) > _COPY
+    return np.where(is_copy.diagonal() | ~is_copy.any(axis=1), places, is_copy.argmax(axis=1))
 
 
 def _planes(pipeline: Pipeline, steps: int) -> Array:
@@ -55,8 +82,9 @@ def _followed(old: LabelNames, before: Array, after: Array) -> LabelNames:
         return LabelNames(None)
     origins = [_origin(plane, place, before) for place, plane in enumerate(after)]
     changed = {place for place, one in enumerate(origins) if one is None or one in old.changed}
-    if len(after) == len(before):  # a plane with new values is taken to be the one that was there
-        origins = [place if one is None else one for place, one in enumerate(origins)]
+    if len(after) == len(before):
+        guesses = _likest(before, after).tolist()
+        origins = [guesses[place] if one is None else one for place, one in enumerate(origins)]
     names = [old.names[one] for one in origins if one is not None]
     return LabelNames(names if len(set(names)) == len(after) else None, frozenset(changed))
 

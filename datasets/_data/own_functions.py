@@ -31,13 +31,15 @@ def function_content(function: Any) -> Any:
 class _Reader:
     def __init__(self, module: str | None) -> None:
         self._module = module
-        self._seen: dict[int, Any] = {}
+        self._seen: dict[int, tuple[int, Any]] = {}  # each is kept, or its id could come again
 
     def content(self, value: Any, depth: int) -> Any:
-        if id(value) in self._seen or depth > _MOST_DEPTH:
+        if id(value) in self._seen:
+            return f"as number {self._seen[id(value)][0]}"
+        if depth > _MOST_DEPTH:
             return "..."
         if hasattr(value, "__dict__"):  # objects may refer to each other without end
-            self._seen[id(value)] = value
+            self._seen[id(value)] = len(self._seen), value
         own, parts = self._taken_apart(value)
         return [own, *(self.content(part, depth + 1) for part in parts)]
 
@@ -58,6 +60,13 @@ class _Reader:
             return "partial", [value.func, value.args, value.keywords]
         if isinstance(value, types.MethodType):
             return "method", [value.__func__, value.__self__]
+        if inspect.isbuiltin(value) and not isinstance(value.__self__, types.ModuleType | None):
+            return value.__name__, [value.__self__]  # such as a tensor's `mul`
+        if isinstance(value, torch.jit.ScriptModule):
+            return "script", [
+                [getattr(one, "code", "") for one in value.modules()],
+                value.state_dict(),
+            ]
         if isinstance(value, types.CodeType):
             return value.co_code.hex(), [value.co_consts, value.co_names]
         is_own = getattr(value, "__module__", None) == self._module

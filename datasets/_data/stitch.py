@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from multiled.datasets._data.dataset import LedDataset, pipeline_of
+from multiled.datasets._data.moved_labels import function_that_moves_labels
 from multiled.datasets._data.tiled_fields import tiled_fields
 from multiled.transforms import CenterCrop, Flip, RandomCrop, RandomDihedral, Rot90
 from multiled.transforms._base.errors import InputError
@@ -62,6 +63,11 @@ def stitch(tiles: Any, dataset: LedDataset, *, as_list: bool = False) -> Tensor 
         raise InputError("stitch needs the columns field, top and left, which an import records")
     if moving := [one for one in pipeline.transforms if isinstance(one, _MOVE_PIXELS)]:
         raise InputError(f"{moving[0]!r} moves the tiles' pixels. Stitch a data set without it.")
+    if function := function_that_moves_labels(pipeline):
+        warn(
+            f"Your transform ({function}) moves each tile's label, or changes it by the tile's own "
+            "statistics, so the tiles may not fit together. Stitch a data set without it."
+        )
     if isinstance(tiles, list | tuple):
         tiles = torch.stack([as_tensor(one) for one in tiles])
     tiles = as_tensor(tiles).detach()

@@ -15,6 +15,7 @@ from torch.utils.data import Subset
 
 from multiled.datasets._data.dataset import pipeline_of
 from multiled.datasets._data.labels import column_values
+from multiled.datasets._data.moved_labels import function_that_moves_labels
 from multiled.datasets._data.pipeline import Pipeline
 from multiled.datasets._data.samples import Samples
 from multiled.datasets._data.tiled_fields import Field, each_alone, tiled_fields
@@ -108,6 +109,15 @@ class WholeFields:
         """Return the micrometres of a pixel of a picture of a field, if that is known."""
         if (stored := self._samples.layout.pixel_size) is None:
             return None
+        if shrinking := [
+            one for one in self._on_fields if isinstance(one, PerSample) and one.shrinks
+        ]:
+            name = describe(shrinking[0].function)
+            warn(
+                f"The pixel size is left out, since your transform ({name}) makes the frames "
+                "smaller, and may either crop or bin them."
+            )
+            return None
         if (zoom := self.zoom(field, picture)) is None:
             warn(
                 f"The pixel size is left out, since a transform has made {picture.shape[-2]} x "
@@ -169,9 +179,13 @@ class WholeFields:
                 )
         return WholeField(x, y, gaps)
 
-    def warn_of_functions(self) -> None:
+    def warn_of_functions(self, on_labels: bool = False) -> None:
         """Warn if the user's own transforms treat a whole field otherwise than a sample."""
         if not (functions := [one for one in self._on_fields if isinstance(one, PerSample)]):
+            return
+        if on_labels:
+            if not self.are_samples and (name := function_that_moves_labels(self._pipeline)):
+                _warn_of_other_values(name)
             return
         # Turns and noise would hide what the functions do, and keep the number of channels.
         steps = [one for one in self._on_fields if isinstance(one, (*_PIXEL_BY_PIXEL, PerSample))]
@@ -187,12 +201,15 @@ class WholeFields:
         ]
         tolerance = 1e-4 * float(tile.nan_to_num().abs().max())
         if part.shape != tile.shape or ((part - tile).abs() > tolerance).any():
-            names = ", ".join(describe(one.function) for one in functions)
-            warn(
-                f"Your transform ({names}) is applied to each whole field, and gives other values "
-                "there than on a sample. It may be random, or use the sample's own statistics. "
-                "Use Normalize with fixed statistics, and keep random ones in train_transform."
-            )
+            _warn_of_other_values(", ".join(describe(one.function) for one in functions))
+
+
+def _warn_of_other_values(names: str) -> None:
+    warn(
+        f"Your transform ({names}) is applied to each whole field, and gives other values there "
+        "than on a sample. It may flip it, be random, or use the sample's own statistics. Use "
+        "Flip, or Normalize with fixed statistics, and keep random ones in train_transform."
+    )
 
 
 def pipeline_with_fields(dataset: object) -> Pipeline:

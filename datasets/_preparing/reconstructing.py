@@ -32,6 +32,7 @@ from multiled.datasets._runtime.ranks import cooperating_ranks
 from multiled.datasets._store import format as store_format
 from multiled.datasets._store.history import as_plain, new_step
 from multiled.datasets._store.input_store import InputStore
+from multiled.datasets._store.reconstructed_labels import RECIPE_COLUMN, label_recipes
 from multiled.datasets._store.verify import require_intact
 from multiled.datasets._store.writer import ArrayWriter, StoreContents
 from multiled.transforms._base.choices import Method
@@ -138,7 +139,7 @@ def reconstruct_store(
         "split_seed": split_seed,
     }
     tiling = Tiling(samples.stacks.shape[2:], with_defaults(TileOptions, tiles))
-    contents = _contents(store, output, solver, tiling, tiles, splits)
+    contents = _contents(store, samples, output, solver, tiling, tiles, splits)
     contents.layout, contents.history[-1]["settings"]["half_turn"] = samples.layout, bool(half_turn)
     # Now, and not only as the stacks are copied, which comes after all the solving.
     require_intact(store.path, progress=False)
@@ -200,6 +201,7 @@ def _own_device(device: torch.device | str) -> torch.device:
 
 def _contents(
     store: InputStore,
+    samples: Samples,
     output: Path,
     solver: Solver,
     tiling: Tiling,
@@ -207,13 +209,17 @@ def _contents(
     splits: Mapping[str, Any],
 ) -> StoreContents:
     """Describe the new store, but for what the solving finds."""
-    contents, samples = store.contents(), store.samples
+    contents = store.contents()
     settings = {name: value for name, value in solver.method.settings.items() if value is not None}
     solved = {"method": solver.name, "upsample": solver.method.upsample, **settings}
-    step_number = np.full(store.store.fields.num_fields, len(contents.history))
-    contents.fields = store.store.fields.with_columns({"labelled_by": step_number})
+    fields, version = store.store.fields, solver.method.version
+    solved_as = {name: as_plain(value) for name, value in solved.items()}
+    about_labels = {
+        "labelled_by": np.full(fields.num_fields, len(contents.history)),
+        RECIPE_COLUMN: label_recipes(samples, fields, contents.history, [solved_as, version]),
+    }
+    contents.fields = fields.with_columns(about_labels)
     options = {**solved, **tiles, **splits}
-    version = solver.method.version
     contents.history.append(new_step("reconstruct", [store.path], output, options, version))
 
     _replace_labels(contents, store, solver, tiling)

@@ -14,7 +14,7 @@ from typing_extensions import Unpack
 
 from multiled.datasets._data.dataset import LedDataset, dataset_of, pipeline_of
 from multiled.datasets._data.field_images import write_fields
-from multiled.datasets._data.label_names import label_names
+from multiled.datasets._data.label_names import label_names, reorders_channels
 from multiled.datasets._data.samples import Samples
 from multiled.datasets._data.stitch import stitch
 from multiled.datasets._data.tiled_fields import tiled_fields
@@ -115,9 +115,10 @@ def export(
             )
         pictures = _labels(fields, samples)
     else:
-        pictures, usual_names = _stacks(fields, samples), _channel_names(pipeline.layout)
+        pictures = _stacks(fields, samples)
+        usual_names = None if reorders_channels(pipeline) else _channel_names(pipeline.layout)
     if predictions is None:
-        fields.warn_of_functions()
+        fields.warn_of_functions(on_labels=what == "labels")
 
     sizes = iter(fields.stored_bytes())
 
@@ -188,6 +189,13 @@ def _as_whole_fields(
     pictures = [as_tensor(one) for one in predictions]
     places = [one.members.tolist() for one in tiled_fields(pipeline_of(dataset).samples) or ()]
     fit_fields = len(pictures) == len(fields) and all(map(fields.zoom, fields.fields, pictures))
+    if fit_fields and not are_whole and _may_be_smaller_samples(pictures, dataset, fields):
+        fit_fields = are_whole is None and _are_likelier_fields(pictures[0], dataset, fields)
+        if not fit_fields and fields.are_samples:
+            raise InputError(
+                "These predictions are of cropped samples, whose place in their fields is not "
+                "known. Export those of predict, which leaves crops out, with whole_fields=True."
+            )
     if fit_fields and fields.are_samples:
         if places and are_whole is not False and not _have_size_of_tiles(pictures, dataset):
             # Only stitch adds the margins, and it sorts the fields.
@@ -210,6 +218,36 @@ def _as_whole_fields(
         f"samples; got {len(pictures)}, of the shape {[tuple(one.shape) for one in pictures[:1]]}. "
         "Pass the data set that they were made for."
     )
+
+
+def _may_be_smaller_samples(
+    pictures: Sequence[Tensor], dataset: LedDataset, fields: WholeFields
+) -> bool:
+    """Whether pictures that have the size of whole fields could also be finer tiles or crops."""
+    size = pipeline_of(dataset).size
+    is_smaller = not fields.are_samples or fields.leaves_steps_out
+    return (
+        len(pictures) == len(dataset)
+        and is_smaller
+        and sorted(size) != sorted(fields.fields[0].size)
+        and len({one.shape for one in pictures}) == 1
+        and label_frame(tuple(pictures[0].shape[-2:]), size) is not None
+    )
+
+
+def _are_likelier_fields(picture: Tensor, dataset: LedDataset, fields: WholeFields) -> bool:
+    """Go by how much finer the labels are than the frames, and warn unless that is clear."""
+    samples, (height, width) = pipeline_of(dataset).samples, picture.shape[-2:]
+    frame = label_frame(samples.labels.shape, (samples.stacks.shape[2], samples.stacks.shape[3]))
+    zoom = frame.zoom if frame and samples.labels.kind in PICTURE_KINDS else None
+    if fields.zoom(fields.fields[0], picture) == zoom:
+        return True
+    are_samples = zoom is not None and height == zoom * pipeline_of(dataset).size[0]
+    warn(
+        f"Predictions of {height} x {width} could be whole fields or finer samples, and are taken "
+        f"for {'samples' if are_samples else 'fields'}. Say which with whole_fields=True or False."
+    )
+    return not are_samples
 
 
 def _have_size_of_tiles(pictures: Sequence[Tensor], dataset: LedDataset) -> bool:

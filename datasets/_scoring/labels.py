@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from multiled.datasets._data.label_names import label_names
+from multiled.datasets._data.moved_labels import function_that_moves_labels
 from multiled.datasets._data.pipeline import Pipeline
 from multiled.transforms import (
     CenterCrop,
@@ -67,6 +68,7 @@ class ServedLabels:
         moves_pixels = pipeline.size != self.samples.stacks.shape[2:] or any(
             isinstance(one, CenterCrop | Flip | Rot90) for one in pipeline.transforms
         )
+        moves_pixels = moves_pixels or function_that_moves_labels(pipeline) is not None
         # Label pixels to a pixel of the frames; None unless each label lies where its tile does.
         self.zoom = None if frame is None or moves_pixels or not self.is_picture else frame.zoom
 

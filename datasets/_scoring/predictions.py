@@ -17,7 +17,8 @@ from multiled.transforms._base.errors import InputError, InputTypeError
 Blocks = Iterator[tuple[int, Array]]
 _FORMS = "an array with a row for each sample, an iterable of batches, or whole fields"
 _NOT_FOR_FIELDS = (
-    "Whole fields are scored only against images or masks whose tiles no transform flips or crops."
+    "Whole fields are scored only against images or masks whose tiles no transform flips or crops, "
+    "or changes by the tile's own statistics."
 )
 
 

@@ -23,7 +23,7 @@ from multiled.datasets._runtime.addresses import Address
 from multiled.datasets._runtime.paths import existing_file
 from multiled.datasets._store import format as store_format
 from multiled.datasets._store.older_versions import upgraded_fields, upgraded_metadata
-from multiled.datasets._store.reconstructed_labels import LabelChecksums
+from multiled.datasets._store.reconstructed_labels import RECIPE_COLUMN, LabelChecksums
 from multiled.datasets._store.schema import Metadata
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError
@@ -208,12 +208,9 @@ class OpenStore:
             self._check_fields()
         for key, array in self.arrays.items():
             array.checksums = self.checksums[key]
-            if key != store_format.STACKS and "labelled_by" in self.fields.columns:
+            if key != store_format.STACKS and RECIPE_COLUMN in self.fields.columns:
                 array.checksums = LabelChecksums(
-                    self.checksums[key],
-                    self.checksums[store_format.STACKS],
-                    self.fields,
-                    metadata,
+                    self.checksums[key], self.checksums[store_format.STACKS], self.fields
                 )
 
     def _check_samples(self) -> None:

@@ -1,36 +1,69 @@
 """What stands for the checksum of a reconstructed label in a fingerprint.
 
 Such labels differ in their last bits between machines, and so does all that a calibration fits. So
-they count by their field's stacks, the board as it was declared, and the steps that led to them.
+they count by their field's stacks, and by a recipe that is noted as they are solved.
 """
 
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from multiled.datasets._data.field_table import NOT_KNOWN, FieldTable
 from multiled.datasets._data.fingerprint import declared_geometry, digest
+from multiled.datasets._data.samples import Samples
 from multiled.datasets._engine.source import Source
-from multiled.datasets._store.history import first_steps
-from multiled.datasets._store.schema import Metadata
+from multiled.datasets._store.history import Step, first_steps
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.hashing import hashed
 
-# These decide only which samples there are, and the samples count by themselves.
-_ABOUT_SAMPLES = ("tile", "stride", "cover", "group", "val_fraction", "test_fraction", "split_seed")
+RECIPE_COLUMN = "label_recipe"
+
+
+def label_recipes(
+    samples: Samples, fields: FieldTable, history: Sequence[Step], solver: Any
+) -> Array:
+    """Return for each field a number for all but the stacks that its new label rests on.
+
+    `history` led to the samples, and `solver` is plain data of its settings and its version.
+    """
+    shared = [declared_geometry(samples.layout), samples.scale / samples.stacks.divisor, solver]
+    alignments = fields.alignments(samples.layout)
+    importers = fields.plain_columns().get("imported_by", np.full(fields.num_fields, NOT_KNOWN))
+    fitted = {one: _calibrations(history, one) for one in np.unique(importers).tolist()}
+    recipes = []
+    for field, importer in enumerate(importers.tolist()):
+        # A board that was typed, inherited or moved by a crop is an input like any other.
+        board = fitted[importer] or {
+            name: (values[field].round(4) + 0.0).tolist() for name, values in alignments.items()
+        }
+        recipes.append(int(digest([*shared, board]), 16) >> 1)  # which int64 holds
+    return np.array(recipes, np.int64)
+
+
+def _calibrations(history: Sequence[Step], imported_by: int) -> list[Any]:
+    """Describe the calibrations that a field has been through since it was imported."""
+    firsts, start = first_steps(history), imported_by
+    if imported_by == NOT_KNOWN:  # then only those after the last merge are sure to be its own
+        merges = [number for number, step in enumerate(history) if step["step"] == "merge"]
+        start = max(merges, default=0)
+    return [
+        [step["method_version"], step["settings"]]
+        for number, step in enumerate(history)
+        if step["step"] == "calibrate" and firsts[number] <= start < number
+    ]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class LabelChecksums:
-    """The checksums of a store's labels, with a stand-in for each that a solver made."""
+    """The checksums of a store's labels, with a stand-in for each that has a recipe."""
 
     of_labels: Source
     of_stacks: Source
     fields: FieldTable
-    metadata: Metadata
 
     def take(self, rows: Array) -> Array:
         of_sample, stacks = self.fields.of_sample.read(), self.of_stacks.read()
@@ -43,29 +76,6 @@ class LabelChecksums:
         inputs = hashed(*self.fields.column("size").T)
         np.add.at(inputs, of_sample, hashed(stacks, tile_numbers))
 
-        found, steps = self.of_labels.take(rows), self.fields.column("labelled_by")[of_sample[rows]]
-        for number in np.unique(steps[steps != NOT_KNOWN]).tolist():
-            if self.metadata.history[number]["step"] == "reconstruct":
-                solved, recipe = rows[steps == number], int(digest(self._recipe(number)), 16)
-                found[steps == number] = hashed(
-                    recipe, inputs[of_sample[solved]], tile_numbers[solved]
-                )
-        return found
-
-    def _recipe(self, solve: int) -> list[Any]:
-        """Describe all but the stacks that one reconstruction's labels rest on."""
-        history, firsts = self.metadata.history, first_steps(self.metadata.history)
-        board = declared_geometry(self.metadata.layout)
-        for later in reversed(range(solve + 1, len(history))):
-            replaced = history[later]["results"].get("replaced")
-            if firsts[later] <= solve and isinstance(replaced, dict):
-                board |= replaced
-        recipe: list[Any] = [board, self.metadata.scale / self.metadata.divisor]
-        for step in history[firsts[solve] : solve + 1]:
-            settings = step["settings"]
-            if step["step"] in ("calibrate", "reconstruct"):
-                own = {name: one for name, one in settings.items() if name not in _ABOUT_SAMPLES}
-                recipe.append([step["step"], step["method_version"], own])
-            elif declared := {n: settings[n] for n in ("center", "rotation") if settings.get(n)}:
-                recipe.append(declared)
-        return recipe
+        recipes = self.fields.column(RECIPE_COLUMN)[of_sample[rows]]
+        stand_ins = hashed(recipes, inputs[of_sample[rows]], tile_numbers[rows])
+        return np.where(recipes == NOT_KNOWN, self.of_labels.take(rows), stand_ins)

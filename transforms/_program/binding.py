@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -67,7 +68,7 @@ def bind(
         x, y = first_sample(steps)
         step = PerSample(transform, MovementWatch.of(describe(transform), spec), spec.label_kind)
         x, y = step.call(x[0], y[0])
-        step.shape = tuple(x.shape)
+        step.shape, step.shrinks = tuple(x.shape), x[0].numel() < math.prod(spec.size)
         steps.append(step)
         if len(x) != len(spec.layout):
             spec = spec.with_unknown_channels(len(x))
@@ -88,6 +89,7 @@ class PerSample(Step):
     watch: MovementWatch
     label_kind: str
     shape: tuple[int, ...] = ()  # of what the function gave for the first sample
+    shrinks: bool = False  # whether that had fewer pixels than it was given
 
     def call(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         before = Snapshot.of(x, y) if self.watch.is_watching else None

@@ -73,6 +73,11 @@ def filled_pupil(colors: int, optics: dict[str, Any]) -> LedLayout:
             f"With {option('dpc', True)}, {given[0]} describes a board, and needs {option('grid')} "
             f"or {option('positions')}"
         )
+    if optics.get("rotation"):
+        warn(
+            f"{option('rotation')} turns a board, and without one it changes nothing: the halves "
+            f"of {option('dpc', True)} are split along the image's axes."
+        )
     row, col = np.indices((_POINTS, _POINTS)).reshape(2, -1)
     xy = (np.stack([col, row], axis=1) + 0.5) * 2 / _POINTS - 1
     inside = np.hypot(*xy.T) < 1

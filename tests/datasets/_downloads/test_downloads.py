@@ -202,6 +202,7 @@ def residual(name):
     [("blood-smear", [(675, 32, 32), (6, 128, 128)]), ("dpc-star", [(4, 60, 60), (2, 60, 60)])],
 )
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The label's quality is below")  # after a single iteration
 def test_one_call_gives_real_labelled_batches(server, real_data, capsys, monkeypatch, name, shapes):
     (task,) = [one for one in acquisitions.TASKS if one.name == name]
     if name == "blood-smear":  # the next test judges its whole reconstruction

@@ -263,3 +263,9 @@ def test_metadata_that_breaks_the_schema_is_damage(change, message):
         file["metadata"].attrs["xxh3"] = np.uint64(xxhash.xxh3_64_intdigest(text))
     with pytest.raises(ValueError, match=f"damaged .*{message}"):
         get_dataset("raw.h5")
+
+
+def test_a_rotation_that_dpc_without_a_board_cannot_use_is_warned_of():
+    np.save("halves.npy", 100 + np.random.default_rng(0).random((4, 16, 16), np.float32))
+    with pytest.warns(UserWarning, match="split along the image's axes"):
+        import_data("halves.npy", "halves.h5", dpc=True, rotation=20, progress=False)

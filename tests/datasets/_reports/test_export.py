@@ -19,7 +19,7 @@ from multiled.datasets import (
     predict,
     stitch,
 )
-from multiled.transforms import LedLayout, SelectLeds
+from multiled.transforms import CenterCrop, LedLayout, SelectLeds
 
 both_formats = pytest.mark.parametrize("output", ["out.ome.tif", "out.ome.zarr"])
 
@@ -195,3 +195,44 @@ def test_a_folder_of_other_files_or_of_the_input_is_never_replaced():
 def test_mistakes_are_named(options, message):
     with pytest.raises(InputError, match=message):
         export(LedDataset(noise(2, 1, 4, 4), [0, 1]), "out.ome.tif", progress=False, **options)
+
+
+def with_finer_labels(transform=None, **options):
+    """Return a field of 16 x 16 pixels of 1 um, whose label has two planes of 32 x 32."""
+    np.save("y.npy", noise(1, 2, 32, 32))
+    store(counts(1, 4, 16, 16), targets="y.npy", pixel_size=1, val_fraction=0, **options)
+    return get_dataset("s.h5", split="all", transform=transform)
+
+
+def test_a_finer_tile_is_not_taken_for_its_field():
+    dataset = with_finer_labels(tile=8).subset([3])
+    tiles, field = noise(1, 16, 16), noise(1, 32, 32)
+    with pytest.warns(UserWarning, match="taken for samples"):
+        (found,), _, pixel_size = read(export(dataset, "a.ome.tif", predictions=tiles))
+    assert_array_equal(found[:, 16:, 16:], tiles)
+    assert pixel_size == read(export(dataset, "b.ome.tif", predictions=field))[2] == 0.5
+    assert read(export(dataset, "c.ome.tif", predictions=tiles, whole_fields=True))[2] == 1
+
+
+def test_a_finer_crop_gets_no_wrong_pixel_size():
+    with pytest.raises(InputError, match="cropped samples"):
+        dataset = with_finer_labels(CenterCrop(8))
+        export(dataset, "a.ome.tif", predictions=noise(1, 16, 16), whole_fields=False)
+    dataset = with_finer_labels(lambda x, y: (x[:, :8, :8], y[:, :16, :16]))
+    with pytest.warns(UserWarning, match="pixel size is left out"):
+        assert read(export(dataset, "b.ome.tif", what="labels"))[2] is None
+
+
+def test_a_function_that_scales_each_label_by_itself_is_warned_of():
+    dataset = with_finer_labels(lambda x, y: (x, y / y.max()), tile=8)
+    with pytest.warns(UserWarning, match="gives other values there"):
+        export(dataset, "a.ome.tif", what="labels")
+
+
+def test_channels_that_a_function_reorders_lose_their_names():
+    def names(function):
+        dataset = with_finer_labels(function, grid="2x2", order="raster")
+        return read(export(dataset, "a.ome.tif", force=True))[1][0]
+
+    assert names(lambda x, y: (x.sqrt(), y)) == "row 0 col 0"
+    assert names(lambda x, y: (2 * x.flip(0), y)) == "plane 0"

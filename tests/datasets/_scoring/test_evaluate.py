@@ -293,6 +293,33 @@ def test_stitch_sorts_whole_fields_which_is_seen_by_their_margins_or_else_warned
     assert (found.numpy() == y[[0, 3]]).all()
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, y: (x.flip(-1), y.flip(-1)),
+        lambda x, y: (x.mT, y.mT),
+        lambda x, y: (x, y / y.max()),
+    ],
+    ids=["flip", "transposition", "own maximum"],
+)
+def test_tiles_that_a_function_moves_count_in_full_and_are_no_parts_of_fields(function):
+    whole = tiled(2, (16, 16), tile=8, stride=4, val_fraction=0)
+    dataset = get_dataset("tiles.h5", split="all", transform=function)
+    y = items(dataset)[1]
+    errors = normal(*y.shape) * np.arange(16)
+    assert quick(y + errors, dataset)["rmse"] == approx(np.sqrt(np.mean(errors**2)))
+    with pytest.raises(InputError, match="Whole fields are scored only"):
+        quick(whole, dataset)
+    with pytest.warns(UserWarning, match="may not fit together"):
+        stitch(y, dataset)
+
+
+def test_a_function_that_leaves_the_labels_pixels_in_place_allows_whole_fields():
+    whole = tiled(2, (16, 16), tile=8, stride=4, val_fraction=0)
+    dataset = get_dataset("tiles.h5", split="all", transform=lambda x, y: (x / x.max(), y.exp()))
+    assert quick(np.exp(whole) + 1, dataset)["rmse"] == approx(1)
+
+
 def test_predicted_planes_are_scored_against_labels_that_have_theirs_last():
     x = noise(3, 2, 8, 8)
     dataset = LedDataset(x, np.moveaxis(x, 1, 3) + np.float32([1, 2]), label_kind="image")
@@ -448,6 +475,9 @@ def test_a_simulated_phase_is_known_by_its_name_and_follows_a_flip():
     assert scores["rmse/simulated phase, 530 nm"] == approx(0, abs=1e-6)
     only_phase = get_dataset(store, split="all", transform=lambda x, y: (x, y[1]))
     assert quick(items(only_phase)[1] + 1, only_phase)["rmse"] == approx(0, abs=1e-6)
+    swapped = get_dataset(store, split="all", transform=lambda x, y: (x, 2 * y[[1, 0]]))
+    scores = quick(items(swapped)[1] + np.float32([3, 5])[:, None, None], swapped, phase=[])
+    assert scores["rmse/simulated phase, 530 nm"] == approx(3)
     doubled = get_dataset(store, split="all", transform=lambda x, y: (x, 2 * y[1]))
     with pytest.warns(UserWarning, match="not scored as a phase"):
         assert quick(items(doubled)[1] + 1, doubled)["rmse"] == approx(1)
