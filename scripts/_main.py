@@ -7,6 +7,7 @@ import functools
 import importlib.metadata
 import inspect
 import os
+import re
 import signal
 import sys
 import warnings
@@ -14,6 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any, get_args
 
 import typer
+import typer.core
 
 from multiled.scripts import (
     _calibrate,
@@ -34,7 +36,23 @@ from multiled.scripts import (
 )
 from multiled.scripts._common import IS_QUIET, say
 
+
+class _Commands(typer.core.TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """Keep an address's password and query out of typer's complaints, which quote it."""
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if "://" in (message := getattr(error, "message", "")):
+                from multiled.datasets._runtime.addresses import without_secrets
+
+                hidden = re.sub(r"\w+://[^\s')]+", lambda found: without_secrets(found[0]), message)
+                vars(error).update(message=hidden)
+            raise
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Data sets for multi-LED microscopy.",
     no_args_is_help=True,
     add_completion=False,

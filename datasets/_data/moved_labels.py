@@ -61,5 +61,5 @@ def _part(
     """Copy what lies over some rows and columns of the frames, from a picture that may be finer."""
     if (frame := label_frame(tuple(picture.shape), size)) is None:
         raise ValueError("this is no picture of the frames")
-    window = tuple(slice(frame.zoom * start, frame.zoom * stop) for start, stop in (rows, cols))
-    return picture[window if frame.channels_last else (..., *window)].clone()
+    down, across = (slice(frame.zoom * start, frame.zoom * stop) for start, stop in (rows, cols))
+    return (picture[down, across] if frame.channels_last else picture[..., down, across]).clone()

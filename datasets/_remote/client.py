@@ -16,6 +16,9 @@ from multiled.transforms._base.errors import InputError
 REQUEST_BYTES = 2**23
 # Seconds before each further try. A server that has never answered gets only the first few.
 _WAITS, _WAITS_AT_FIRST = (0.1, 0.4, 1, 2, 5, 10, 20, 30), 4
+# Once a request has used up its tries, the others fail with it for so many seconds. Each that waits
+# in line would otherwise take as long again.
+_GIVEN_UP_SECONDS = 3
 _WORTH_RETRYING = {"connection", "timeout", 408, 429, *range(500, 600)}
 _CAUSES: dict[int | str, str] = {
     404: "the server has no such file (404). Check the address.",
@@ -38,10 +41,11 @@ class Client:
         self.address = address
         self._services: dict[int, WebServer | Bucket] = {}
         self._stamp: tuple[int, str] | None = None
+        self._given_up: tuple[float, int | str] | None = None  # when, and for which fault
 
     def __getstate__(self) -> dict[str, Any]:
         # Each process finds its credentials for itself.
-        return {**vars(self), "_services": {}}
+        return {**vars(self), "_services": {}, "_given_up": None}
 
     @property
     def size(self) -> int:
@@ -68,6 +72,8 @@ class Client:
         waits = list(_WAITS if self._stamp else _WAITS[:_WAITS_AT_FIRST])
         has_looked_further = False
         while True:
+            if self._given_up and time.monotonic() - self._given_up[0] < _GIVEN_UP_SECONDS:
+                raise self._error(self._given_up[1], service)
             reply = transport.get_range(service.settings(), service.key, start, stop)
             fault = reply.get("fault")
             if fault is None:
@@ -83,6 +89,8 @@ class Client:
             elif fault in _WORTH_RETRYING and waits:
                 time.sleep(waits.pop(0))
             else:
+                if fault in _WORTH_RETRYING:
+                    self._given_up = time.monotonic(), fault
                 raise self._error(fault, service)
 
     def _error(self, fault: int | str, service: WebServer | Bucket) -> Exception:

@@ -125,6 +125,8 @@ def service_of(address: Address) -> WebServer | Bucket:
             f"Write {address} as s3://BUCKET/KEY, with no password and no query. Credentials come "
             "from your AWS settings."
         )
+    if is_bucket and address.path != address.path.strip("/"):  # obstore would drop that slash
+        raise InputError(f"{address} cannot be opened, since its key begins or ends with a slash")
     if not all(map(importlib.util.find_spec, ["obstore", *["botocore"] * is_bucket])):
         raise InputError(
             f"Opening {address} needs the extra named remote, on Python 3.11 or later: "

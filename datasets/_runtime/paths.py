@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import TypeAlias
 
 from multiled.datasets._runtime.addresses import refuse_address
-from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.errors import InputError, InputTypeError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 
 def as_path(path: PathLike) -> Path:
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise InputTypeError(f"This takes one path, and got a {type(path).__name__}")
     refuse_address(path)
     # Path.expanduser raises for a name such as ~out.h5, which is no user's home.
     return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111

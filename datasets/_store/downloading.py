@@ -35,7 +35,7 @@ def download_store(address: Address, root: Path, renew: bool, progress: bool) ->
     with open_remote_store(client) as opened:
         name = content_name(opened)
     with only_one_at_a_time(root, path.stem):
-        if (known := downloaded_copy(name)) is not None and known.path == path:
+        if not renew and (known := downloaded_copy(name)) is not None and known.path == path:
             return path
         if not _is_intact_copy(path, name, progress):
             if path.exists() and not renew:

@@ -120,6 +120,8 @@ def require_task(name: object) -> Task:
     if task := find_task(name):
         return task
     refuse_address(name)
+    if isinstance(name, list | tuple):
+        raise InputError(f"This takes one task or store at a time, and got {len(name)}")
     raise InputError(
         f"There is no task {str(name)!r}. The known tasks are {', '.join(list_tasks())}. "
         "Use one of them, the path of a .h5 store, or register_task."

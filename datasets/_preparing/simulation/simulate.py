@@ -16,6 +16,7 @@ from multiled.datasets._preparing.simulation.digits import labels_beside, read_d
 from multiled.datasets._preparing.simulation.own_specimens import simulate_specimens
 from multiled.datasets._preparing.simulation.scenes import SCENES, Scene
 from multiled.datasets._preparing.simulation.specimens import Canvas, phase_relief
+from multiled.datasets._runtime.addresses import refuse_address
 from multiled.datasets._runtime.machine import thread_share
 from multiled.datasets._runtime.output_files import check_output
 from multiled.datasets._runtime.paths import PathLike, as_path
@@ -96,6 +97,7 @@ def simulate(
     >>> info(simulate("malaria", "data", samples=4))["shape"]
     [96, 28, 28]
     """
+    refuse_address(task)
     inputs = [] if source is None else [as_path(source), labels_beside(as_path(source))]
     if layout is not None and not isinstance(layout, LedLayout):
         inputs.append(as_path(layout))

@@ -268,4 +268,4 @@ def test_metadata_that_breaks_the_schema_is_damage(change, message):
 def test_a_rotation_that_dpc_without_a_board_cannot_use_is_warned_of():
     np.save("halves.npy", 100 + np.random.default_rng(0).random((4, 16, 16), np.float32))
     with pytest.warns(UserWarning, match="split along the image's axes"):
-        import_data("halves.npy", "halves.h5", dpc=True, rotation=20, progress=False)
+        import_data("halves.npy", "halves.h5", dpc=True, rotation=20, orientation="right-down")

@@ -1,10 +1,12 @@
 """Stores that are opened by their address on a web server."""
 
+import os
 import pickle
 import shutil
 import socket
 import subprocess
 import sys
+import time
 import traceback
 from pathlib import Path
 
@@ -168,6 +170,41 @@ def test_a_query_and_a_password_are_sent_and_never_shown(published, cli):
     assert SECRET not in str(shown)
     written = [one for one in Path().rglob("*") if one.is_file()]
     assert not any(SECRET.encode() in bytes(one) + one.read_bytes() for one in written)
+
+
+def test_an_address_in_the_wrong_place_shows_no_secret(published, cli):
+    plain = published[1]
+    address = f"{plain}?key={SECRET}".replace("//", f"//me:{SECRET}@")
+    for arguments in (["verify", address, address], [address], ["simulate", address]):
+        status, _, said = cli(*arguments)
+        assert status != 0 and plain in said and SECRET not in said
+    for function in (download, verify):
+        with pytest.raises(InputError, match="takes one") as caught:
+            function([address, address])
+        assert SECRET not in str(caught.value)
+
+
+def test_a_server_that_fails_for_good_is_given_up_once_and_not_for_each_sample(published):
+    server, address, _ = published
+    loader = Loader(get_dataset(address, cache_size=0), 32, shuffle=True)
+    server.faults["/cells.h5"] = [503] * 1000
+    with pytest.raises(DownloadError, match="kept answering 503"):
+        list(loader)
+    time.sleep(0.1)  # for the requests that were under way
+    server.requests.clear()
+    with pytest.raises(DownloadError, match="kept answering 503"):
+        loader.dataset[0]
+    assert server.requests == []
+
+
+def test_renew_replaces_a_download_that_was_damaged_in_place(published):
+    _, address, path = published
+    copy = download(address, "data", progress=False)
+    before, damaged = copy.stat(), bytearray(path.read_bytes())
+    damaged[offset_of(path, "x")] ^= 1
+    copy.write_bytes(damaged)
+    os.utime(copy, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert download(address, "data", renew=True, progress=False).read_bytes() == path.read_bytes()
 
 
 def test_show_export_and_evaluate_take_an_address(published, cli):

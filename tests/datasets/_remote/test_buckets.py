@@ -9,7 +9,7 @@ import pytest
 from published import assert_holds, publish, write_store
 from torch.utils.data import DataLoader
 
-from multiled.datasets import DownloadError, Loader, download, get_dataset, info, verify
+from multiled.datasets import DownloadError, InputError, Loader, download, get_dataset, info, verify
 
 KEY, SECRET, VAL = "DUMMYKEY", "dummy-secret", list(range(32, 40))
 
@@ -82,6 +82,12 @@ def test_a_store_in_moto(published, bucket, lookup):
     with pytest.raises(DownloadError, match="has changed on the server"):
         dataset[0]
     assert lookup.requests == []
+
+
+@pytest.mark.parametrize("key", ["/cells.h5", "cells.h5/"])
+def test_a_key_that_would_lose_its_slash_is_refused(published, bucket, lookup, key):
+    with pytest.raises(InputError, match="begins or ends with a slash"):
+        get_dataset(f"s3://lab/{key}")
 
 
 def test_a_public_bucket_needs_no_lookup(published, lookup, no_keys):
