@@ -215,10 +215,12 @@ def test_a_finer_tile_is_not_taken_for_its_field():
 
 
 def test_a_finer_crop_gets_no_wrong_pixel_size():
+    dataset = with_finer_labels(CenterCrop(8))
     with pytest.raises(InputError, match="cropped samples"):
-        dataset = with_finer_labels(CenterCrop(8))
         export(dataset, "a.ome.tif", predictions=noise(1, 16, 16), whole_fields=False)
-    dataset = with_finer_labels(lambda x, y: (x[:, :8, :8], y[:, :16, :16]))
+    dataset = get_dataset(
+        "s.h5", split="all", transform=lambda x, y: (x[:, :8, :8], y[:, :16, :16])
+    )
     with pytest.warns(UserWarning, match="pixel size is left out"):
         assert read(export(dataset, "b.ome.tif", what="labels"))[2] is None
 
@@ -230,8 +232,10 @@ def test_a_function_that_scales_each_label_by_itself_is_warned_of():
 
 
 def test_channels_that_a_function_reorders_lose_their_names():
+    with_finer_labels(grid="2x2", order="raster")
+
     def names(function):
-        dataset = with_finer_labels(function, grid="2x2", order="raster")
+        dataset = get_dataset("s.h5", split="all", transform=function)
         return read(export(dataset, "a.ome.tif", force=True))[1][0]
 
     assert names(lambda x, y: (x.sqrt(), y)) == "row 0 col 0"
