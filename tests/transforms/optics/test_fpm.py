@@ -53,7 +53,7 @@ def test_a_cameras_faults_leave_no_mark(spoil):
     found = reconstruct(spoil(STACK.copy()), BOARD, upsample=3)
     assert scattered_likeness(found.field[0], FIELD) > 0.96
     assert phase_error(found.phase[0], np.angle(FIELD)).max() < 0.4
-    assert found.phase.std() == pytest.approx(0.4, rel=0.12)
+    assert float(found.phase.std()) == pytest.approx(0.4, rel=0.12)
 
 
 def test_no_edge_wraps_round():
@@ -140,4 +140,6 @@ def test_the_gradient_is_the_slope_of_the_loss(unknown, points):
     for move in (step, -2 * step):
         values += move
         losses.append(model.misfit(leds, 0.1).loss)
-    assert (losses[0] - losses[1]) / (2 * length) == pytest.approx(gradient.norm().item(), rel=0.1)
+    assert float((losses[0] - losses[1]) / (2 * length)) == pytest.approx(
+        gradient.norm().item(), rel=0.1
+    )

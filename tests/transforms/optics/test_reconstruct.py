@@ -31,7 +31,7 @@ def test_a_known_specimen_with_defocus_and_shot_noise(defocus):
     assert_close(render(found.field, BOARD, pupil=found.pupil), stack, 0.1)
     # 12 bins from the middle, at 1 / 102.4 um each.
     phase = np.pi * 0.53 * defocus * (12 / 102.4) ** 2
-    assert found.pupil[0, 32, 44].angle() == pytest.approx(phase, abs=0.15)
+    assert float(found.pupil[0, 32, 44].angle()) == pytest.approx(phase, abs=0.15)
 
 
 def test_gains_and_the_dark_fields_background_are_recovered():
