@@ -25,9 +25,10 @@ from timing import files_in, header, machine, report, touch_free_memory, warm
 from workloads import Workload
 
 from multiled.datasets import LedDataset, import_data, prepare
-from multiled.datasets._preparing.importing.frame_checks import FrameChecks
 
 MB = 10**6
+# By name, since the release's processes import this file too, and have no such module.
+_FRAME_CHECKS = "multiled.datasets._preparing.importing.frame_checks.FrameChecks.add"
 # The groups that are run only if they are asked for. They do not compare with the release.
 OTHER_GROUPS = ("ceiling", "usual", "compiling", "writing", "importing")
 
@@ -234,7 +235,7 @@ class Benchmarks:
 
         times = []
         for _ in range(self._rounds):
-            with mock.patch.object(FrameChecks, "add", lambda *_: None):
+            with mock.patch(_FRAME_CHECKS, lambda *_: None):
                 unchecked = processor_seconds()
             times.append([processor_seconds(), unchecked])
         return np.median(times, axis=0).tolist()
