@@ -23,8 +23,8 @@ from multiled.transforms._program.plan import Plan
 _LEAST_PART = 2**18
 # And at most, so that an epoch that is left ends soon, and what is staged stays small.
 _MOST_PART, _MOST_STAGED_PART = 2**24, 2**22
-# A batch of up to this size is written into the cache, where the user finds it. A larger one would
-# not stay there, and is streamed past it, which halves the traffic to memory.
+# So much of a batch is written into the cache, where the user finds it. The rest would not stay
+# there, and is streamed past it, which halves the traffic to memory.
 _CACHED_BYTES = 2**21
 
 
@@ -72,9 +72,9 @@ class HostExecutor:
 
     def _output(self, out: Tensor, offset: int, plan_row: int) -> Output:
         start, strides = out.data_ptr(), (self._sample_bytes, self._plane_bytes)
-        size = out.nbytes
-        streams_from = start if size > _CACHED_BYTES else start + size
-        return Output(start + offset, size - offset, *strides, streams_from, plan_row)
+        return Output(
+            start + offset, out.nbytes - offset, *strides, start + _CACHED_BYTES, plan_row
+        )
 
     def _run_staged(self, plan_row: int, part: Part, out: Tensor) -> None:
         plan = self._plan.subset(slice(plan_row + part.first_sample, plan_row + part.end_sample))

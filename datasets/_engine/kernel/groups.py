@@ -23,7 +23,7 @@ from multiled.datasets._engine.kernel.arguments import (
 from multiled.datasets._engine.kernel.marks import compiled, compiled_apart, inlined
 from multiled.datasets._engine.kernel.memory import CACHE_LINE, float_in
 from multiled.datasets._engine.kernel.planes import Planes, statistics_of, table_entry
-from multiled.datasets._engine.kernel.runs import Conversion, Statistics, rescaled
+from multiled.datasets._engine.kernel.runs import Conversion, rescaled
 from multiled.datasets._engine.kernel.vectors import LANES
 from multiled.transforms._program.plan import BLANK
 
@@ -108,9 +108,12 @@ def copy_group(
 def add_group(
     stored_type: Any, conversion: Conversion, program: Program, plan: PlanTables, group: Group
 ) -> None:
-    """Add contiguous bands of whole vectors, not normalised, to each sum in the channels' order."""
+    """Add contiguous bands of whole vectors to each sum, in the channels' order.
+
+    They are neither divided nor normalised. LLVM would do a division in any case, and then choose.
+    """
     size, length = conversion.stored_size, (group.end_row - group.first_row) * plan.width
-    unnormalised = Statistics(False, np.float32(0), np.float32(1))
+    scale = vectors.repeated(conversion.scale)
     for pattern in range(program.weights.rows):
         sums = group.target + pattern * group.target_stride
         for first in range(0, length, LANES):
@@ -118,8 +121,7 @@ def add_group(
             for place in range(group.first_place, group.end_place):
                 source = _row_of(plan, group, place, group.first_row) + first * size
                 memory.prefetch(source + _BYTES_AHEAD)
-                values = vectors.load(source, stored_type, False)
-                values = rescaled(values, conversion, unnormalised)
+                values = vectors.multiply(vectors.load(source, stored_type, False), scale)
                 weight = vectors.repeated(float_in(program.weights, pattern, place))
                 total = vectors.add(total, vectors.multiply(values, weight))
             vectors.store(sums + 4 * first, total, FLOAT32, False)

@@ -172,6 +172,7 @@ def _mix_planes(
                 and length * source.itemsize >= _LEAST_GROUPED_BYTES
                 and suits_groups(to_sum)
                 and not program.mean_and_std.rows
+                and to_sum.divisor == 1
             )
             place = part.first_channel
             while place < part.end_channel:
