@@ -4,7 +4,7 @@ TORCH ?= torch
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: test test-slow test-cuda lint docs demo bench bench-optics bench-bsccm bench-peers bench-cuda
+.PHONY: test test-slow test-cuda lint docs demo bench bench-optics bench-remote bench-bsccm bench-peers bench-cuda
 
 $(VENV)/installed: setup.cfg setup.py
 	$(PYTHON) -m venv $(VENV)
@@ -45,6 +45,9 @@ bench: $(VENV)/installed
 
 bench-optics: $(VENV)/installed
 	$(BIN)/python benchmarks/optics.py
+
+bench-remote: $(VENV)/installed-remote
+	$(BIN)/python benchmarks/remote.py
 
 bench-bsccm: $(VENV)/installed-test
 	$(BIN)/python benchmarks/bsccm_speed.py
