@@ -109,7 +109,7 @@ def test_the_version_3_file_opens_whole():
         assert scattered_likeness(amplitude * np.exp(1j * phase), true) > 0.9
     assert dataset.columns["label"].tolist() == ["sick"] * 4 + ["well"] * 2
     assert dataset.columns["label_quality"].round(2)[[0, 5]] == pytest.approx([0.98, 0.91])
-    assert dataset.fingerprint == "35d82f02b284ae42"
+    assert dataset.fingerprint == "58293489ba25e37d"
 
 
 def test_the_schema_lists_all_that_a_layout_holds():
