@@ -133,6 +133,7 @@ def test_three_commands_take_the_smear_to_loaders_that_show_red_cells(real_data,
     assert power[frequency > 0.5].sum() > 0.03 * power.sum()
 
 
+@pytest.mark.slow
 def test_dpc_of_the_star_agrees_with_bsccm(real_data, cli):
     from bsccm.phase import functional_dpc
 

@@ -161,6 +161,7 @@ def test_a_message_says_which_values_are_inherited(cli):
     assert "--tile 8 does not fit" in cli("import", "small.npy", "--tile", 8, "-o", "b.h5")[2]
 
 
+@pytest.mark.slow
 def test_labels_that_a_calibration_has_outdated_are_noticed():
     for seed, name in enumerate("ab"):
         frames = pictures(specimen(120, seed=seed), 2, sines(grid_places(5, 5), "right-up"))

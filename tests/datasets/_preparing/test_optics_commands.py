@@ -49,6 +49,7 @@ def as_field(label):
     return np.asarray(label[0]) * np.exp(1j * np.asarray(label[1]))
 
 
+@pytest.mark.slow
 def test_calibrate_keeps_all_but_the_layout(cli):
     Path("y.csv").write_text("source,label,age\ns0,sick,3\ns1,well,4\n")
     raw = acquired(2, order="snake", orientation=None, na=None, labels="y.csv", tile=30, scale=0.5)
@@ -90,6 +91,7 @@ def test_labels_are_cut_from_the_whole_fields_reconstruction(at_import, later):
     assert all(one.any() for one in covered) and not (covered[0] & covered[1]).any()
 
 
+@pytest.mark.slow
 def test_splits_and_columns_are_kept_unless_new_ones_are_asked_for(cli):
     Path("y.csv").write_text("source,label,patient\ns0,a,x\ns1,b,y\ns2,b,x\ns3,a,z\n")
     raw = acquired(4, labels="y.csv", group="patient", split_seed=3)
@@ -202,6 +204,7 @@ def test_the_import_sets_centre_rotation_height_and_addresses(cli):
     assert layout.addresses.tolist() == [7, 8, 9, 10]
 
 
+@pytest.mark.slow
 def test_dpc_frames_are_half_circles_whose_order_is_checked():
     places = grid_places(12, 12, pitch=1.4)
     lit = (np.array([[0, -1], [1, 0], [0, 1], [-1, 0]]) @ places.T > 0) & (np.hypot(*places.T) < 8)

@@ -103,6 +103,7 @@ def test_a_fields_own_geometry_is_kept(solves):
         (0, {}, {"half_turn": True}),
     ],
 )
+@pytest.mark.slow
 def test_nothing_is_reused_for_another_input_or_other_options(solves, first, at_import, options):
     stop(solves, 1, imported([stack(0), stack(1)]), **QUICK)
     reconstruct_store(imported([stack(first), stack(1)], **at_import), "out.h5", **QUICK | options)

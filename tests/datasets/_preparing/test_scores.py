@@ -141,6 +141,7 @@ def test_dpc_is_chosen_for_patterns_and_remarks_on_a_thin_specimen(cli):
 
 
 @pytest.mark.filterwarnings("ignore:.*(pictures show|cannot confirm|opposite halves)")
+@pytest.mark.slow
 def test_dpc_scores_low_where_its_axes_disagree():
     one, other = (half_circles(specimen(120, 0.1, 0, 3, seed)) for seed in (0, 1))
     reconstruct_store(imported_halves(one), "good.h5")
@@ -160,6 +161,7 @@ def test_bare_glass_in_a_large_field_is_no_fault():
 
 
 @pytest.mark.parametrize("value", [0, 60000])
+@pytest.mark.slow
 def test_dpc_fills_in_a_stuck_pixel(value):
     frames = half_circles(specimen(120, 0.1, 0.02, 3)).copy()
     clean = get_dataset(reconstruct_store(imported_halves(frames), "clean.h5"), split="all")

@@ -164,6 +164,7 @@ def test_a_folders_own_files_are_inputs_but_a_store_in_it_is_not():
 
 
 @pytest.mark.parametrize("name", ["plot.png", "plot.svg"])
+@pytest.mark.slow
 def test_calibrate_replaces_only_a_plot_of_its_own(name):
     raw, plot = store("a", [stack(60)], orientation=None), Path(name)
     for _ in range(2):
@@ -350,6 +351,7 @@ def test_measured_positions_may_drift_too(jitter):
     assert field_table(merged)["center"][2] == list(center)
 
 
+@pytest.mark.slow
 def test_each_field_is_calibrated_and_solved_with_its_own_board():
     merged = merge(days("acd"), "all.h5")
     found = field_table(calibrate_store(merged, "again.h5") and "again.h5")
@@ -361,6 +363,7 @@ def test_each_field_is_calibrated_and_solved_with_its_own_board():
         assert scattered_likeness(amplitude * np.exp(1j * phase), truth) > 0.95
 
 
+@pytest.mark.slow
 def test_the_history_has_every_step_and_fields_point_to_theirs(cli):
     np.save("dark.npy", np.ones((60, 60)))
     options = {"orientation": None, "dark": Path("dark.npy").absolute()}

@@ -65,6 +65,7 @@ def on_the_cpu(name):
 
 @pytest.mark.parametrize("is_default", [False, True])
 @pytest.mark.parametrize("name", WORK)
+@pytest.mark.slow
 def test_on_a_fake_device(name, is_default):
     with FakeDevice(is_default):
         found = WORK[name](DEVICE)
