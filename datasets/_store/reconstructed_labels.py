@@ -32,7 +32,10 @@ def label_recipes(
     """
     shared = [declared_geometry(samples.layout), samples.scale / samples.stacks.divisor, solver]
     alignments = fields.alignments(samples.layout)
-    importers = fields.plain_columns().get("imported_by", np.full(fields.num_fields, NOT_KNOWN))
+    if "imported_by" in fields.columns:
+        importers = fields.column("imported_by")
+    else:
+        importers = np.full(fields.num_fields, NOT_KNOWN)
     fitted = {one: _calibrations(history, one) for one in np.unique(importers).tolist()}
     recipes = []
     for field, importer in enumerate(importers.tolist()):
