@@ -179,13 +179,14 @@ class WholeFields:
                 )
         return WholeField(x, y, gaps)
 
-    def warn_of_functions(self, on_labels: bool = False) -> None:
+    def warn_of_moved_labels(self) -> None:
+        """Warn if the user's own transforms treat a whole field's label otherwise than a tile's."""
+        if not self.are_samples and (name := function_that_moves_labels(self._pipeline)):
+            _warn_of_other_values(name)
+
+    def warn_of_functions(self) -> None:
         """Warn if the user's own transforms treat a whole field otherwise than a sample."""
         if not (functions := [one for one in self._on_fields if isinstance(one, PerSample)]):
-            return
-        if on_labels:
-            if not self.are_samples and (name := function_that_moves_labels(self._pipeline)):
-                _warn_of_other_values(name)
             return
         # Turns and noise would hide what the functions do, and keep the number of channels.
         steps = [one for one in self._on_fields if isinstance(one, (*_PIXEL_BY_PIXEL, PerSample))]

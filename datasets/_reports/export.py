@@ -103,8 +103,9 @@ def export(
     pipeline = pipeline_with_fields(_opened(data, root, split, dict(options)))
     dataset = dataset_of(pipeline)
     fields, samples = WholeFields(pipeline), pipeline.samples
-    usual_names: Sequence[str] | None = label_names(pipeline).names
+    usual_names: Sequence[str] | None
     if predictions is not None:
+        usual_names = label_names(pipeline).names
         pictures = iter(_as_whole_fields(predictions, dataset, fields, whole_fields))
     elif what == "labels":
         if samples.labels.kind not in PICTURE_KINDS:
@@ -113,12 +114,12 @@ def export(
                 f"has {f'{dataset.label_kind} labels' if dataset.label_kind else 'none'}. "
                 "multiled reconstruct makes image labels."
             )
-        pictures = _labels(fields, samples)
+        pictures, usual_names = _labels(fields, samples), label_names(pipeline).names
+        fields.warn_of_moved_labels()
     else:
         pictures = _stacks(fields, samples)
         usual_names = None if reorders_channels(pipeline) else _channel_names(pipeline.layout)
-    if predictions is None:
-        fields.warn_of_functions(on_labels=what == "labels")
+        fields.warn_of_functions()
 
     sizes = iter(fields.stored_bytes())
 
