@@ -1,103 +1,201 @@
-"""The manual's code runs, its links lead somewhere, and it names the whole interface."""
+"""The manual's code runs, its links lead somewhere, and it names the whole interface.
+
+Each page's blocks run in order in an empty folder, as a reader would run them:
+
+- A `python` block is executed, and a page's blocks share their names.
+- Each line of an `sh` block is a `multiled` command that needs no shell.
+- A `csv` or `json` block is saved under the last such file name in backticks before it.
+- Other languages, such as `py`, `bash` and `text`, are not run.
+"""
 
 import re
 import shlex
 import shutil
+import textwrap
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
-import tifffile
-from scipy.io import loadmat
-from support import REPO, lit_board, noise, slow
+from support import REPO, slow
 
 import multiled.datasets
 import multiled.transforms
-from multiled.datasets import get_dataset, simulate
+from multiled.datasets import get_dataset
+from multiled.datasets._downloads.transfer import fetch_all
+from multiled.datasets._public_sets import acquisitions
 from multiled.transforms import optics
 
-README, MANUAL = REPO / "README.md", sorted((REPO / "docs").glob("*.md"))
-PAGES = [*sorted(REPO.glob("*.md")), *MANUAL]
+DOCS, README = REPO / "docs", REPO / "README.md"
+FIGURES = DOCS / "figures"
+PAGES = [*sorted(REPO.glob("*.md")), *sorted(DOCS.glob("*.md"))]
+# These pages run in under two seconds. Any other is a slow test.
+QUICK = {"api.md", "store.md"}
+# Tests of their own run these pages, and check what they claim.
+CHECKED = [README]
+
+FENCED = re.compile(r"^( *)```(\S*)[^\n]*\n(.*?)^\1```", re.M | re.S)
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*holds simulated data", "ignore::DeprecationWarning"
+)
+
+
+class Block(NamedTuple):
+    language: str
+    code: str
+    text_before: str
 
 
 def blocks(page):
-    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+    text = page.read_text(encoding="utf-8")
+    return [
+        Block(found[2], textwrap.dedent(found[3]), FENCED.sub("", text[: found.start()]))
+        for found in FENCED.finditer(text)
+    ]
 
 
-WITH_CODE = [page for page in MANUAL if "python" in dict(blocks(page))]
+def code_to_run(page):
+    return "".join(block.code for block in blocks(page) if block.language in ("python", "sh"))
 
 
-@pytest.fixture(scope="module")
-def simulated(tmp_path_factory):
-    root = tmp_path_factory.mktemp("simulated")
-    simulate("hela", root, samples=10, size=32, progress=False)
-    return root
+def commands(code):
+    """Return the arguments of each command in an `sh` block. Fail on one that cannot be run."""
+    found = []
+    for line in code.replace("\\\n", " ").splitlines():
+        if words := shlex.split(line, comments=True):
+            outside_quotes = re.sub(r"""'[^']*'|"[^"$`]*"|\s#.*""", "", line)
+            assert words[0] == "multiled" and not re.search(r"[$`|&;<>()]", outside_quotes), (
+                f"An sh block holds only multiled commands that need no shell, but has: {line}"
+            )
+            found.append(words[1:])
+    return found
 
 
-def write_slides():
-    for slide in (1, 2, 3, 4):
-        Path(f"slide{slide}").mkdir()
-        stack = lit_board(5, 5, "spiral-right-down", size=32)[0] * (3 + noise(32, 32, seed=slide))
-        for led, frame in enumerate(stack):
-            tifffile.imwrite(f"slide{slide}/{led}.tif", (1000 * frame).astype("u2"))
+def save(block):
+    names = re.findall(rf"`([^`\s]+\.{block.language})`", block.text_before)
+    assert names, f"No file is named in backticks before this {block.language} block:\n{block.code}"
+    Path(names[-1]).parent.mkdir(parents=True, exist_ok=True)
+    Path(names[-1]).write_text(block.code, encoding="utf-8")
 
 
-@pytest.mark.filterwarnings("ignore:.*holds simulated data", "ignore::DeprecationWarning")
+@pytest.fixture
+def follow(request, monkeypatch, cli):
+    """Return what runs a page in an empty folder, and gives the names that its Python made."""
+
+    def serve_downloads(code):
+        named = [task for task in acquisitions.TASKS if task.name in code]
+        if named and "download" in code:
+            monkeypatch.setenv("MULTILED_MIRROR", str(request.getfixturevalue("real_data")))
+            for task in named:
+                if task.name == "blood-smear":
+                    reuse_labels(task, request.getfixturevalue("downloaded_smear").resolve())
+
+    def reuse_labels(task, store):
+        """The page must still ask for the download, but the smear is not reconstructed again."""
+
+        def download(root, progress, **options):
+            fetch_all(task.files, root / task.name, progress)
+            shutil.copy(store, root)
+
+        monkeypatch.setattr(task, "download", download)
+
+    def run(page):
+        code, names = code_to_run(page), {"__name__": "__main__"}
+        if "LedDataModule(" in code:
+            pytest.importorskip("lightning")
+        serve_downloads(code)
+        Path("reader").mkdir()
+        monkeypatch.chdir("reader")
+        for block in blocks(page):
+            if block.language == "python":
+                exec(compile(block.code, page.name, "exec"), names)
+            elif block.language == "sh":
+                for arguments in commands(block.code):
+                    status, _, err = cli(*arguments)
+                    assert status == 0, f"multiled {shlex.join(arguments)}\n{err}"
+            elif block.language in ("csv", "json"):
+                save(block)
+        return names
+
+    return run
+
+
 @pytest.mark.parametrize(
     "page",
-    [slow(page) if page.name == "explorer.md" else page for page in WITH_CODE],
+    [
+        page if page.name in QUICK else slow(page)
+        for page in [README, *sorted(DOCS.glob("*.md"))]
+        if code_to_run(page) and page not in CHECKED
+    ],
     ids=lambda page: page.name,
 )
-def test_a_pages_code_runs(page, simulated, cli):
-    text = page.read_text(encoding="utf-8")
-    if "LedDataModule(" in text:
-        pytest.importorskip("lightning")
-    if "multiled simulate hela" not in text:
-        shutil.copytree(simulated, "data")
-    write_slides()
-    Path("labels.csv").write_text(dict(blocks(page)).get("csv", ""))
-    Path("week2.csv").write_text("source,label,patient\nslide4,healthy,A\n")
-    run_code(page, cli)
+def test_a_pages_code_runs(page, follow):
+    follow(page)
 
 
 @pytest.mark.slow
-def test_the_readme_on_real_data(real_data, downloaded_smear, cli):
-    Path("my_slide").mkdir()
-    frames = loadmat(real_data / "blood_rgb_spiral/bloodsmear_green.mat")["imlow_HDR"]
-    for led in range(225):
-        tifffile.imwrite(f"my_slide/led{led}.tif", frames[32:96, 32:96, led])
-    names = run_code(README, cli)
-    assert [tuple(one.shape) for one in next(iter(names["train"]))] == [
+def test_the_readme(follow):
+    names = follow(README)
+    assert [tuple(part.shape) for part in next(iter(names["train"]))] == [
         (4, 630, 32, 32),
         (4, 6, 128, 128),
     ]
     assert get_dataset("mine.h5")[0][1].shape == (2, 96, 96)
 
 
-def run_code(page, cli):
-    """Run a page's Python and its commands, and return the names that it made."""
-    names = {}
-    for language, code in blocks(page):
-        if language == "python":
-            exec(compile(code, page.name, "exec"), names)
-        for line in code.replace("\\\n", " ").splitlines():
-            # The tests of real data run those with $DATA, and test_cli.py the demo.
-            if line.startswith("multiled ") and "$DATA" not in code and "demo" not in line:
-                status, _, err = cli(*shlex.split(line, comments=True)[1:])
-                assert status == 0, err
-    return names
+@pytest.mark.parametrize(
+    "line",
+    [
+        "make demo",
+        "multiled info $DATA/a.h5",
+        'multiled info "$STORE"',
+        "multiled info a.h5 --json > a.json",
+        "multiled tasks && multiled demo",
+    ],
+)
+def test_a_command_that_cannot_be_run_is_a_failure(line):
+    with pytest.raises(AssertionError, match="need no shell"):
+        commands(f"multiled tasks\n{line}\n")
+
+
+def test_commands_are_read_as_a_shell_reads_them():
+    code = "# first (of two)\nmultiled import 'a (1)' \\\n  -o b.h5  # it's <b>\n\nmultiled tasks\n"
+    assert commands(code) == [["import", "a (1)", "-o", "b.h5"], ["tasks"]]
+
+
+def prose(page):
+    return FENCED.sub("", page.read_text(encoding="utf-8"))
+
+
+def links(page):
+    """Return the file and the anchor that each of a page's links and images leads to."""
+    addresses = re.findall(r"""(?:\]\(|<img [^>]*?src=")([^)"\s]*)""", prose(page))
+    parts = [address.partition("#") for address in addresses if "://" not in address]
+    return [((page.parent / name).resolve() if name else page, anchor) for name, _, anchor in parts]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
+    return [re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
-        target = page.parent / name if name else page
-        assert target.exists(), name
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
-            assert anchor in [one.lower().replace(" ", "-") for one in headings]
+def test_links_and_images_lead_somewhere(page):
+    assert [
+        f"{target.name}#{anchor}"
+        for target, anchor in links(page)
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ] == []
+
+
+def test_every_figure_is_used_and_small():
+    used = {target for page in PAGES for target, _ in links(page)}
+    sizes = {figure: figure.stat().st_size for figure in FIGURES.glob("*.png")}
+    assert sizes and [figure.name for figure in sizes if figure not in used] == []
+    assert max(sizes.values()) < 80_000 and sum(sizes.values()) < 500_000
 
 
 def test_the_api_page_names_everything_public():
-    page = (REPO / "docs/api.md").read_text(encoding="utf-8")
+    page = (DOCS / "api.md").read_text(encoding="utf-8")
     public = [*multiled.datasets.__all__, *multiled.transforms.__all__, *optics.__all__]
     assert [name for name in public if f"`{name}" not in page] == []
