@@ -1,11 +1,13 @@
-"""Measures loaders on a GPU, each beside a hand-written loop. Without one, it says so and stops.
+"""Measures loaders on a GPU beside hand-written loops, and reconstruction there beside the CPU.
 
-``--device cpu --tiny`` only tries the code, and its figures mean nothing.
+Without a GPU it says so and stops. Reconstruction needs the real smear, in the folder that
+MULTILED_REAL_DATA names. ``--device cpu --tiny`` only tries the code; its figures mean nothing.
 """
 
 from __future__ import annotations
 
 import argparse
+import os
 import statistics
 import tempfile
 import time
@@ -13,11 +15,16 @@ from functools import partial
 from pathlib import Path
 
 import hand_loops
+import numpy as np
+import optics
 import references
 import torch
 from processes import Subject, rates_in_turns, unpack_release
+from targets import seconds
 from timing import header, machine, report
 from workloads import Workload
+
+from multiled.transforms.optics import reconstruct
 
 STEP_SECONDS = 0.011
 
@@ -122,6 +129,26 @@ class Benchmarks:
             self._compare(what, loader, ready.__iter__, 0.9, step)
 
 
+def reconstruction(smear: np.ndarray, device: torch.device) -> None:
+    """Time `reconstruct` from an array on the host to a result there, and compare the results."""
+    large = np.tile(smear, (1, 8, 8))
+    header("work", "GPU", "CPU", "ratio", "target", "result")
+    for what, stack, options in (
+        ("FPM of the green smear", smear, {}),
+        ("the same with `fast=True`", smear, {"fast": True}),
+        ("FPM of 224 x 224 pixels, in 4 patches", large[:, :224, :224], {}),
+        ("DPC of 1,024 x 1,024 pixels", large, {"method": "dpc"}),
+    ):
+        solvers = [
+            partial(reconstruct, stack, optics.calibrated_board(), device=one, **options)
+            for one in (device, "cpu")
+        ]
+        found, expected = (solve().field for solve in solvers)
+        if not (found - expected).norm() < 0.01 * expected.norm():
+            raise RuntimeError(f"{what} differs between the GPU and the CPU")
+        report(what, *np.median([list(map(seconds, solvers)) for _ in range(3)], axis=0), "s")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", type=torch.device, default="cuda")
@@ -138,6 +165,10 @@ def main() -> None:
         benchmarks.small_samples("MNIST")
         benchmarks.small_samples("malaria")
         benchmarks.hela()
+    if not (real_data := os.environ.get("MULTILED_REAL_DATA")):
+        print("\nReconstruction is skipped, as MULTILED_REAL_DATA is not set.")
+    elif not options.tiny:
+        reconstruction(optics.green_smear(real_data), options.device)
 
 
 if __name__ == "__main__":

@@ -28,10 +28,19 @@ BOARD = LedLayout.grid(15, 15, **GEOMETRY)
 UPSAMPLE = 4
 
 
+def green_smear(folder: str) -> np.ndarray:
+    file = Path(folder) / "blood_rgb_spiral/bloodsmear_green.mat"
+    return np.ascontiguousarray(scipy.io.loadmat(file)["imlow_HDR"].transpose(2, 0, 1))
+
+
+def calibrated_board() -> LedLayout:
+    """Return the board as `calibrate` finds it for the green smear."""
+    return LedLayout.grid(15, 15, **GEOMETRY, center=(6.877, 7.03), rotation=-0.7)
+
+
 def _timed(stack: np.ndarray, options: dict) -> float:
-    """Each version makes its own layout, in its own process. The centre is what calibrate finds."""
-    board = LedLayout.grid(15, 15, **GEOMETRY, center=(6.877, 7.03), rotation=-0.7)
-    return seconds(reconstruct, stack, board, upsample=UPSAMPLE, **options)
+    """Each version makes its own layout, in its own process."""
+    return seconds(reconstruct, stack, calibrated_board(), upsample=UPSAMPLE, **options)
 
 
 def against_the_release(stack: np.ndarray, folder: Path, rounds: int) -> None:
@@ -75,8 +84,7 @@ def main() -> None:
     rounds = parser.parse_args().rounds
     if not (folder := os.environ.get("MULTILED_REAL_DATA")):
         parser.error("set MULTILED_REAL_DATA to the folder that holds blood_rgb_spiral")
-    file = Path(folder) / "blood_rgb_spiral/bloodsmear_green.mat"
-    stack = np.ascontiguousarray(scipy.io.loadmat(file)["imlow_HDR"].transpose(2, 0, 1))
+    stack = green_smear(folder)
     print(machine())
     header("work", "multiled", "compared with", "ratio", "target", "result")
     large = np.tile(stack, (1, 2, 2))

@@ -2,13 +2,15 @@
 
 import contextlib
 import gc
+import itertools
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
-from support import assert_same, assert_serves, epoch, noise, shifted, write_task
+from support import assert_same, assert_serves, epoch, noise, run_python, shifted, write_task
+from torch.utils.data import DataLoader
 
 from multiled.datasets import LedDataset, Loader, make_loaders, register_task
 from multiled.transforms import (
@@ -145,3 +147,73 @@ def test_memory_that_the_user_has_registered_is_still_served(numbered):
         assert_same(epoch(Loader(numbered, 2, device="cuda", register_memory=True))[:1], [memory])
     finally:
         runtime.cudaHostUnregister(memory.ctypes.data)
+
+
+@pytest.fixture
+def large_file():
+    np.save("x.npy", x := noise(6, 64, 256, 256, dtype="f2"))
+    return x, LedDataset(np.load("x.npy", mmap_mode="r"))
+
+
+def test_forked_workers_read_a_file_that_a_gpu_is_fed_from(large_file):
+    x, dataset = large_file
+    loader = Loader(dataset, 2, device="cuda")
+    assert_same(epoch(loader)[:1], [x])
+    assert_same(epoch(DataLoader(dataset, 2, num_workers=2))[:1], [x])
+    assert_same(epoch(loader)[:1], [x])
+
+
+def test_a_file_that_is_rewritten_under_the_gpu_is_not_served(large_file):
+    x, dataset = large_file
+    loader = Loader(dataset, 2, device="cuda")
+    assert_same(epoch(loader)[:1], [x])
+    np.save("x.npy", x[:5] + 1)
+    with pytest.raises(Exception, match="x.npy"):
+        list(loader)
+
+
+@pytest.mark.parametrize("options", ["", "storage='device'", "register_memory=False"])
+def test_a_script_ends_cleanly_in_the_middle_of_an_epoch(tmp_path, options):
+    np.save("train_x_norm.npy", x := noise(8, 675, 80, 80, dtype="f2"))
+    np.save("val_x_norm.npy", x[:1])
+    np.save("new_nuc_train_kb1.npy", x[:, 0])
+    np.save("new_nuc_val_kb1.npy", x[:1, 0])
+    script = f"""
+from multiled.datasets import make_loaders
+batches = iter(make_loaders("hela", ".", batch_size=1, shuffle=False, device="cuda", {options})[0])
+print(next(batches).x.max().item())
+"""
+    result = run_python("-c", script)
+    assert (float(result.stdout), result.stderr) == (x[0].max(), "")
+
+
+@pytest.mark.parametrize("storage", ["auto", "device"])
+def test_a_state_goes_from_the_cpu_to_a_gpu_and_back(tmp_path, storage):
+    write_task("malaria", tmp_path, count=200)
+    options = {"batch_size": 3, "transform": RandomCrop(2)}
+    on_cpu = make_loaders("malaria", tmp_path, **options)[0]
+    on_gpu = make_loaders("malaria", tmp_path, device="cuda", storage=storage, **options)[0]
+    expected, found = epoch(make_loaders("malaria", tmp_path, **options)[0]), []
+    for loader, successor in ((on_cpu, on_gpu), (on_gpu, on_cpu)):
+        found += [batch.to("cpu") for batch in itertools.islice(iter(loader), 7)]
+        successor.load_state_dict(loader.state_dict())
+    assert_same(epoch([*found, *on_cpu]), expected)
+
+
+@pytest.mark.parametrize("storage", ["auto", "device"])
+def test_batches_are_the_same_under_autocast_and_a_default_gpu(tmp_path, storage):
+    x, y = write_task("malaria", tmp_path)["train"]
+    options = {"batch_size": 3, "device": "cuda", "storage": storage, "extras": "index"}
+    with torch.device("cuda"), torch.autocast("cuda"), torch.inference_mode():
+        batches = list(make_loaders("malaria", tmp_path, **options)[0])
+    assert_serves([batch.to("cpu") for batch in batches], x, y)
+
+
+def test_a_loop_that_never_waits_does_not_fill_the_gpu():
+    dataset = LedDataset(np.zeros((400, 16, 256, 256), "f2"))
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_reserved()
+    for x, _ in Loader(dataset, 8, device="cuda"):
+        torch.cuda._sleep(BUSY_CYCLES // 2)
+        x.sum()
+    assert torch.cuda.max_memory_reserved() - before < 400 * 16 * 256 * 256 * 4 * 0.9

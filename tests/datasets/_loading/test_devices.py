@@ -1,4 +1,4 @@
-"""The torch executor in a loader, on the CPU and on "meta", which has no values to wait for."""
+"""The torch executor in a loader: on the CPU, on a GPU, and on "meta", which has no values."""
 
 import collections
 import pickle
@@ -83,6 +83,12 @@ def same_function(x, y):
     return x, y
 
 
+ROUTES = [
+    pytest.param({"device": "cpu", "storage": "device"}, id="cpu"),
+    pytest.param({"device": "cuda", "storage": "device"}, id="resident", marks=pytest.mark.cuda),
+    pytest.param({"device": "cuda"}, id="staged", marks=pytest.mark.cuda),
+    pytest.param({"device": "cuda", "register_memory": True}, id="direct", marks=pytest.mark.cuda),
+]
 MOVES = [RandomDihedral(), RandomShift(1), RandomCrop(4)]
 EXACT = {
     "plain": [],
@@ -93,6 +99,7 @@ EXACT = {
 }
 
 
+@pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("large", [False, True])
 @pytest.mark.parametrize("name", EXACT)
 @pytest.mark.parametrize(
@@ -104,20 +111,19 @@ EXACT = {
         ("f8", torch.float64, (6, 6)),
     ],
 )
-def test_resident_batches_equal_the_kernels(monkeypatch, large, name, stored, dtype, label_shape):
+def test_batches_equal_the_kernels(monkeypatch, route, large, name, stored, dtype, label_shape):
     x = (noise(27, 9, 6, 6) * (250 if stored == "u1" else 65_000)).astype(stored)
     options = {"label_kind": "image", "dtype": dtype, "scale": 0.3, "extras": ("name", "age")}
     options["transform"] = [*EXACT[name], Quantize(5)]
     expected = list(loader_of(x, noise(27, *label_shape), **options))
     if large:
         monkeypatch.setattr(gather, "_LARGE_SAMPLE", 1)
-    for found, wanted in zip(
-        resident(x, noise(27, *label_shape), **options), expected, strict=True
-    ):
-        torch.testing.assert_close(tuple(found), tuple(wanted), rtol=0, atol=0)
+    loader = loader_of(x, noise(27, *label_shape), **options, **route)
+    for found, wanted in zip(loader, expected, strict=True):
+        torch.testing.assert_close(tuple(found.to("cpu")), tuple(wanted), rtol=0, atol=0)
         assert found.x.is_contiguous() and found.y.is_contiguous()
         assert found.extras["name"] == wanted.extras["name"]
-        assert torch.equal(found.extras["age"], wanted.extras["age"])
+        assert torch.equal(found.extras["age"].cpu(), wanted.extras["age"])
 
 
 @pytest.mark.parametrize("large", [1, 2**22])
@@ -143,30 +149,34 @@ def test_no_devices_are_mixed_whatever_the_default_is(monkeypatch, large, storag
         )
 
 
+@pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("large", [1, 2**22])
 @pytest.mark.parametrize("before", [[], [same_function]])
-def test_resident_sums(monkeypatch, large, before):
+def test_sums(monkeypatch, route, large, before):
     monkeypatch.setattr(gather, "_LARGE_SAMPLE", large)
     x, weights = (noise(9, 9, 5, 5) * 65_000).astype("f2"), noise(3, 9)
-    found, _ = epoch(resident(x, transform=[*before, Illuminate(weights)], shuffle=False))
+    found, _ = epoch(loader_of(x, transform=[*before, Illuminate(weights)], shuffle=False, **route))
     np.testing.assert_allclose(found, np.einsum("kc,nchw->nkhw", weights, x.astype("f8")), 1e-6)
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 @pytest.mark.parametrize("size", [(1, 1), (3, 5), (13, 11), (33, 31)])
-def test_a_sum_in_torch_depends_on_neither_threads_nor_batch_size(size):
+def test_a_sum_in_torch_depends_on_neither_threads_nor_batch_size(size, device):
     transform = [DetectorNoise(read=1), Illuminate(noise(2, 225))]
     dataset = LedDataset(noise(9, 225, *size), transform=transform)
-    assert_same(epoch(Loader(dataset, 9, num_workers=0)), epoch(Loader(dataset, 1, num_workers=1)))
+    together = Loader(dataset, 9, num_workers=0, device=device)
+    assert_same(epoch(together), epoch(Loader(dataset, 1, num_workers=1, device=device)))
 
 
+@pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("large", [1, 2**22])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
-def test_a_resident_batch_is_the_users_own(monkeypatch, large, dtype):
+def test_a_batch_on_a_device_is_the_users_own(monkeypatch, route, large, dtype):
     monkeypatch.setattr(gather, "_LARGE_SAMPLE", large)
     x, y = noise(40, 9, 2, 2, dtype="f2"), np.arange(40)
-    loader = resident(x, y, dtype=dtype, shuffle=False, extras="index")
+    loader = loader_of(x, y, dtype=dtype, shuffle=False, extras="index", **route)
     first, *others = loader
-    total = (first.x * torch.ones(1, requires_grad=True)).sum()
+    total = (first.x * torch.ones(1, requires_grad=True, device=route["device"])).sum()
     for batch in (*others, *loader):
         for tensor in (*batch, batch.extras["index"]):
             assert tensor.untyped_storage().nbytes() == tensor.nbytes

@@ -1,4 +1,4 @@
-"""The optics on a fake device, and under another default device, give what they do on the CPU."""
+"""The optics on a GPU, a fake device or another default device give what they do on the CPU."""
 
 import functools
 
@@ -78,6 +78,40 @@ def test_data_on_the_cpu_stays_there_under_another_default_device(name):
     with torch.device("meta"):  # what torch.set_default_device does, for a while
         found = WORK[name](CPU)
     torch.testing.assert_close(found, on_the_cpu(name))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("default", ["cpu", "cuda"])
+@pytest.mark.parametrize("name", [name for name in WORK if name != "layers"])
+def test_on_a_gpu(name, default):
+    expected = on_the_cpu(name)
+    with torch.device(default):
+        found = WORK[name](torch.device("cuda"))
+    for one, other in zip(found, expected, strict=True):
+        assert one.is_cuda and (one.cpu() - other).norm() <= 0.01 * other.norm() + 1e-4
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", WORK)
+def test_a_gpu_gives_the_same_bits_again(name):
+    torch.manual_seed(0)
+    first = WORK[name](torch.device("cuda"))
+    torch.manual_seed(0)
+    torch.testing.assert_close(WORK[name](torch.device("cuda")), first, rtol=0, atol=0)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", [name for name in WORK if name != "layers"])
+def test_the_settings_of_a_training_script_change_nothing(name):
+    expected = WORK[name](torch.device("cuda"))
+    torch.set_float32_matmul_precision("high")
+    try:
+        with torch.autocast("cuda"):
+            found = WORK[name](torch.device("cuda"))
+        assert torch.get_float32_matmul_precision() == "high"
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
 
 
 def test_the_fake_device_refuses_what_a_real_one_would():
