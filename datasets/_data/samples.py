@@ -20,6 +20,7 @@ from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.text import as_category
 from multiled.transforms._geometry.brightness import Brightness, probe_region
 from multiled.transforms._geometry.layout import LedLayout, layout_for
+from multiled.transforms._geometry.layout_words import difference_in_words
 from multiled.transforms._program.binding import Function, describe
 
 
@@ -141,11 +142,15 @@ def check_alike(parts: Sequence[Samples]) -> None:
                 f"those of {part.stacks.name} for {part.class_names}. Join them with multiled "
                 "merge, which goes by the names."
             )
-        if part.layout != first.layout or part.labels.kind != first.labels.kind:
+        differences = []
+        if part.layout != first.layout:
+            differences.append(difference_in_words(first.layout, part.layout))
+        if part.labels.kind != first.labels.kind:
+            differences.append(f"their labels ({first.labels.kind} against {part.labels.kind})")
+        if differences:
             raise InputError(
                 f"Splits and joined data sets must share a layout and a kind of label, but "
-                f"{first.stacks.name} has {first.layout!r} with {first.labels.kind} labels, and "
-                f"{part.stacks.name} has {part.layout!r} with {part.labels.kind} labels."
+                f"{first.stacks.name} and {part.stacks.name} differ in {' and '.join(differences)}."
             )
 
 

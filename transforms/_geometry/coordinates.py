@@ -10,6 +10,7 @@ from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.option_names import in_python, option_of_another_command
 from multiled.transforms._geometry.lattice import NO_PLACE, nearest_spacing
+from multiled.transforms._geometry.layout_words import in_words
 from multiled.transforms._geometry.orders import steps_of
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ def cells(layout: LedLayout, needed_by: object) -> tuple[Array, Array]:
     if layout.row is None or layout.col is None:
         raise InputError(
             f"{needed_by} needs the LEDs' rows and columns, but their positions on a grid are not "
-            f"known for {layout!r}. "
+            f"known: the data has {in_words(layout)}. "
             f"{_pass_or_import('layout=LedLayout.grid(rows, cols, colors, order)')} "
             f"{option_of_another_command('grid')} and {option_of_another_command('order')}."
             f"{in_python(_LOST)}"
@@ -65,13 +66,17 @@ def places(layout: LedLayout, needed_by: object) -> Array:
     """Return (x, y) from the optical axis: in mm where measured, else in LED pitches."""
     if layout.leds is not None:
         raise InputError(
-            f"{needed_by} needs a single LED in each channel, and these are patterns: {layout!r}."
-            + in_python(" layout.leds has the board.")
+            f"{needed_by} needs a single LED in each channel, and the data has "
+            f"{in_words(layout)}. Leave it out."
+            + in_python(
+                " To combine these channels, give Illuminate a weight for each. layout.leds has "
+                "the board."
+            )
         )
     _require_order(layout, needed_by)
     if not has_places(layout):
         raise InputError(
-            f"{needed_by} needs the LEDs' positions, which are not known for {layout!r}. "
+            f"{needed_by} needs the LEDs' positions, and the data has {in_words(layout)}. "
             f"{_pass_or_import('layout=LedLayout.grid(...) or LedLayout.from_positions(...)')} "
             f"{option_of_another_command('grid')} or {option_of_another_command('positions')}."
             f"{in_python(_LOST)}"

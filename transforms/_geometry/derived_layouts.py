@@ -10,11 +10,12 @@ import numpy as np
 
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError
-from multiled.transforms._base.option_names import subject
+from multiled.transforms._base.option_names import in_python, subject
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.alignment import MOST_DEGREES, MOST_PITCHES
 from multiled.transforms._geometry.lattice import nearest_spacing
 from multiled.transforms._geometry.layout import PER_CHANNEL, LedLayout
+from multiled.transforms._geometry.layout_words import in_words
 from multiled.transforms._geometry.orders import full_order_name
 
 
@@ -66,8 +67,11 @@ def with_order(layout: LedLayout, order: str) -> LedLayout:
     name = full_order_name(order, "led_order")
     if layout.board is None or not (layout.order or coordinates.lacks_order(layout)):
         raise InputError(
-            f"{subject('led_order')} applies to a full grid of LEDs, and this data has {layout!r}. "
-            "Pass layout=LedLayout.grid(rows, cols, colors, order) instead."
+            f"{subject('led_order')} applies to a full grid of LEDs, and this data has "
+            f"{in_words(layout)}. "
+            + in_python(
+                "Pass layout=LedLayout.grid(rows, cols, colors, order) instead.", "Leave it out."
+            )
         )
     grid = LedLayout.grid(*layout.board, layout.colors, name)
     return dataclasses.replace(layout, row=grid.row, col=grid.col, order=name)

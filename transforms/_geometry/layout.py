@@ -19,6 +19,7 @@ from multiled.transforms._base.option_names import subject
 from multiled.transforms._base.signatures import listing_options
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.lattice import NO_PLACE, fit_lattice
+from multiled.transforms._geometry.layout_words import in_words
 from multiled.transforms._geometry.orders import DIRECTION_PAIRS, full_order_name, walk
 
 MAX_CHANNELS = 65_536
@@ -356,7 +357,8 @@ class LedLayout:
         (('top', 'left'), [[1.0, 1.0, 0.0, 0.0], [1.0, 0.0, 1.0, 0.0]])
         """
         if not isinstance(leds, LedLayout) or leds.leds is not None:
-            raise TypeError(f"leds must be the LedLayout of a board's single LEDs, got {leds!r}")
+            found = in_words(leds) if isinstance(leds, LedLayout) else type(leds).__name__
+            raise TypeError(f"leds must be the LedLayout of a board's single LEDs, got {found}")
         if isinstance(patterns, Mapping):
             optics.setdefault("channel_names", list(patterns))
             patterns = list(patterns.values())
@@ -445,7 +447,8 @@ def _moved_axis(layout: LedLayout, center: Any) -> dict[str, Any]:
     """Return the changes that put the optical axis at `center`. Positions count from there."""
     if not coordinates.has_places(layout):
         raise InputError(
-            f"{subject('center')} needs LEDs with known places, and these are {layout!r}"
+            f"{subject('center')} needs LEDs with known places, and the layout has "
+            f"{in_words(layout)}. Leave it out, or give the LEDs' grid or positions."
         )
     moved = finite_numbers("center", center, (2,)) - (layout.center or 0)
     if layout.positions is None:

@@ -16,6 +16,7 @@ from multiled.transforms._base.hashing import fingerprint, hashed
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.half_circles import half_circles
 from multiled.transforms._geometry.layout import LedLayout
+from multiled.transforms._geometry.layout_words import in_words
 from multiled.transforms._ops.led_sets import (
     bright_field,
     checked_by,
@@ -109,7 +110,9 @@ class Illuminate(Transform):
         weights = self._weights(spec)
         lit = np.flatnonzero(weights.any(axis=0))
         if not len(lit):
-            raise InputError(f"{self!r} lights no LED of {spec.layout!r}. Use another pattern.")
+            raise InputError(
+                f"{self!r} lights no LED of the {in_words(spec.layout)}. Use another pattern."
+            )
         return [TakeChannels(lit), Mix(weights[:, lit])], spec.with_unknown_channels(len(weights))
 
     def _weights(self, spec: BatchSpec) -> Array:
@@ -118,7 +121,10 @@ class Illuminate(Transform):
             names = [self.pattern] if isinstance(self.pattern, str) else self.pattern
             weights = np.array([self._named(name, spec) for name in names], np.float32)
             if len(names) > 1 and not (is_lit := weights.any(axis=1)).all():
-                raise InputError(f"{names[is_lit.argmin()]!r} lights no LED of {spec.layout!r}")
+                raise InputError(
+                    f"{names[is_lit.argmin()]!r} lights no LED of the {in_words(spec.layout)}. "
+                    "Use another pattern."
+                )
         else:
             weights = self.pattern
         if weights.shape[1] != len(color):

@@ -12,6 +12,7 @@ from multiled.transforms._base.choices import BrightFieldRule, Color
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry import coordinates
+from multiled.transforms._geometry.layout_words import in_words
 from multiled.transforms._ops.pairings import symmetric_channels
 from multiled.transforms._program.spec import BatchSpec
 
@@ -86,7 +87,8 @@ def _are_at(places: Array, wanted: Array, board: Array) -> Array:
 def _required(found: Array, what: str, spec: BatchSpec, needed_by: object) -> Array:
     if not found.any():
         raise InputError(
-            f"{needed_by} needs {what}, which is not among the channels of {spec.layout!r}. "
+            f"{needed_by} needs {what}, which is not among the channels: there are "
+            f"{in_words(spec.layout)}. "
             "Shift by less or in fill mode, keep it in any selection, or choose LEDs by number."
         )
     return found

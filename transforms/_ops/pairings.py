@@ -13,6 +13,7 @@ from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry import coordinates, symmetry
 from multiled.transforms._geometry.layout import LedLayout
+from multiled.transforms._geometry.layout_words import in_words
 from multiled.transforms._program.spec import BatchSpec
 
 # The boards that each transform has warned of. It is bound anew for every split and every call.
@@ -71,8 +72,8 @@ def _led_pairings(
         if pairing is None:
             raise InputError(
                 f"{needed_by} needs LEDs that are symmetric about the optical axis, but some of "
-                f"{board!r} would land where no LED is. A board may be off by under half a pitch, "
-                f"and by {symmetry.MOST_TURNED_DEGREES} degrees."
+                f"the {in_words(board)} would land where no LED is. A board may be off by under "
+                f"half a pitch, and by {symmetry.MOST_TURNED_DEGREES} degrees."
                 + ' Put SelectLeds("symmetric") first, or put the turn before a cropping Shift in '
                 "one list." * (layout.patterns is None)
             )

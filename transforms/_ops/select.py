@@ -10,6 +10,7 @@ from multiled.transforms._base.checks import positive_number, whole_number
 from multiled.transforms._base.choices import BrightFieldRule, Color
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._geometry import coordinates
+from multiled.transforms._geometry.layout_words import in_words
 from multiled.transforms._ops.led_sets import checked_by, named_set, of_color, real_leds
 from multiled.transforms._program.spec import BatchSpec
 from multiled.transforms._program.steps import TakeChannels
@@ -83,7 +84,9 @@ class SelectLeds(Transform):
                 spec.check_axis(self)
         channels = channels[keep[channels]]
         if not len(channels):
-            raise InputError(f"{self!r} leaves no LED of {spec.layout!r}. Loosen a condition.")
+            raise InputError(
+                f"{self!r} leaves no LED of the {in_words(spec.layout)}. Loosen a condition."
+            )
         # Dropping whole colours, or channels that are no LEDs, leaves the board as it was.
         dropped = np.isin(spec.layout.color, spec.layout.color[channels]) & real_leds(spec)
         dropped[channels] = False

@@ -18,6 +18,7 @@ from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.derived_layouts import nominal
 from multiled.transforms._geometry.half_circles import half_circles
 from multiled.transforms._geometry.layout import LedLayout
+from multiled.transforms._geometry.layout_words import in_words
 from multiled.transforms._program.constants import table_on
 from multiled.transforms.optics._method import MethodOptions, Patch, Solution
 from multiled.transforms.optics._microscope import Microscope, recentred, to_field
@@ -77,7 +78,10 @@ def summing_weights(layout: LedLayout, microscope: Microscope, color: int) -> Ar
         weights = np.array(list(halves.values())) * (bright & of_color)
         weights = weights[weights.any(axis=1)]
     if not len(weights):
-        raise InputError(f"DPC needs bright-field LEDs, and the optics give none for {layout!r}")
+        raise InputError(
+            f"DPC needs bright-field LEDs, and by the optics there is none among the "
+            f"{in_words(layout)}. Check the layout's na, pitch and height."
+        )
     return np.asarray(weights)
 
 

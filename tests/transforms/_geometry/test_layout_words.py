@@ -1,0 +1,93 @@
+"""Errors say in words what a layout is."""
+
+import ast
+
+import numpy as np
+import pytest
+from support import REPO, noise
+
+from multiled.datasets import LedDataset, make_loaders, register_task
+from multiled.transforms import Flip, Illuminate, LedLayout, SelectLeds, Shift
+from multiled.transforms._geometry.derived_layouts import with_order
+from multiled.transforms._geometry.layout_words import difference_in_words, in_words
+
+GRID, PLAIN = LedLayout.grid(3, 3), LedLayout.plain(4)
+HALVES = LedLayout.from_patterns(GRID, [GRID.row == 0, GRID.row == 2])
+CORNER = LedLayout.from_cells([0, 0, 1], [0, 1, 0], board=(3, 3), orientation="right-down")
+RING = LedLayout.from_positions([[np.cos(angle), np.sin(angle)] for angle in range(5)])
+
+
+@pytest.mark.parametrize(
+    ("layout", "words"),
+    [
+        (LedLayout.grid(2, 5, colors=3), "30 channels in 3 colours on a 2 x 5 grid"),
+        (CORNER, "3 channels on part of a 3 x 3 grid"),
+        (RING, "5 channels at measured positions"),
+        (LedLayout.plain(1), "1 channel with no known places"),
+        (HALVES, "2 channels under patterns of several LEDs"),
+        (LedLayout(color=[0] * 4, board=(2, 2)), "4 channels on a 2 x 2 grid in an unknown order"),
+    ],
+)
+def test_each_kind_of_layout_has_its_words(layout, words):
+    assert in_words(layout) == words
+
+
+def applied(transform):
+    return lambda layout: transform(noise(len(layout), 4, 4), layout=layout)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "layout"),
+    [
+        (applied(Shift("N1")), RING),
+        (applied(Illuminate("dpc")), PLAIN),
+        (applied(Illuminate("dpc")), HALVES),
+        (applied(Illuminate(np.zeros(9))), GRID),
+        (applied(Illuminate(["all", "off_axis"])), LedLayout.grid(3, 1)),
+        (applied(SelectLeds("center")), CORNER),
+        (applied(SelectLeds(color=1)), GRID),
+        (applied(Flip("horizontal")), CORNER),
+        (lambda layout: with_order(layout, "snake"), CORNER),
+        (lambda layout: layout.replace(center=(0, 0)), PLAIN),
+        (lambda layout: LedLayout.from_patterns(layout, [[1, 1]]), HALVES),
+    ],
+)
+def test_an_error_has_the_layout_in_words(mistake, layout):
+    with pytest.raises((ValueError, TypeError)) as error:
+        mistake(layout)
+    assert in_words(layout) in str(error.value) and "<LedLayout" not in str(error.value)
+
+
+def test_unlike_splits_are_told_by_what_differs():
+    x = noise(2, 9, 4, 4)
+    splits = {
+        "train": LedDataset(x, [0, 1], layout=GRID.replace(na=0.1)),
+        "val": LedDataset(x, [0.5, 1.5], layout=GRID.replace(na=0.2), label_kind="value"),
+    }
+    register_task("mine", lambda root: splits)
+    words = r"differ in na \(0.1 against 0.2\) and their labels \(class against value\)\.$"
+    with pytest.raises(ValueError, match=words):
+        make_loaders("mine", batch_size=1)
+    assert difference_in_words(GRID, LedLayout.grid(3, 3, order="snake")) == (
+        "the LEDs' rows and columns and order (raster against snake)"
+    )
+    assert difference_in_words(GRID, PLAIN) == (
+        "their channels (9 channels on a 3 x 3 grid, against 4 channels with no known places)"
+    )
+
+
+def test_no_error_or_warning_in_the_source_quotes_a_layout():
+    def quoted(call):
+        values = (one.value for one in ast.walk(call) if isinstance(one, ast.FormattedValue))
+        return [text for text in map(ast.unparse, values) if text.split(".")[-1] == "layout"]
+
+    found = [
+        (path.name, text)
+        for folder in ("datasets", "transforms", "scripts")
+        for path in (REPO / folder).rglob("*.py")
+        if "layout" in (source := path.read_text("utf-8"))
+        for node in ast.walk(ast.parse(source))
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "").endswith(("Error", "warn"))
+        for text in quoted(node)
+    ]
+    assert not found
