@@ -4,7 +4,7 @@ TORCH ?= torch
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: test test-slow test-cuda lint docs demo bench bench-optics bench-remote bench-bsccm bench-peers bench-cuda
+.PHONY: test test-slow test-cuda lint docs figures demo bench bench-optics bench-remote bench-bsccm bench-peers bench-cuda
 
 $(VENV)/installed: setup.cfg setup.py
 	$(PYTHON) -m venv $(VENV)
@@ -36,6 +36,9 @@ lint: $(VENV)/installed-test $(VENV)/installed-lint
 
 docs: $(VENV)/installed-docs
 	$(BIN)/sphinx-build -q -W --keep-going docs build/docs
+
+figures: $(VENV)/installed-test
+	$(BIN)/python docs/figures/draw.py
 
 demo: $(VENV)/installed
 	$(BIN)/multiled demo

@@ -15,12 +15,14 @@ import textwrap
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pytest
+import torch
 from support import REPO, slow
 
 import multiled.datasets
 import multiled.transforms
-from multiled.datasets import get_dataset
+from multiled.datasets import get_dataset, info
 from multiled.datasets._downloads.transfer import fetch_all
 from multiled.datasets._public_sets import acquisitions
 from multiled.transforms import optics
@@ -31,7 +33,7 @@ PAGES = [*sorted(REPO.glob("*.md")), *sorted(DOCS.glob("*.md"))]
 # These pages run in under two seconds. Any other is a slow test.
 QUICK = {"api.md", "store.md"}
 # Tests of their own run these pages, and check what they claim.
-CHECKED = [README]
+CHECKED = [README, DOCS / "getting_started.md", DOCS / "tutorial.md", DOCS / "physics.md"]
 
 FENCED = re.compile(r"^( *)```(\S*)[^\n]*\n(.*?)^\1```", re.M | re.S)
 
@@ -141,6 +143,56 @@ def test_the_readme(follow):
         (4, 6, 128, 128),
     ]
     assert get_dataset("mine.h5")[0][1].shape == (2, 96, 96)
+
+
+@pytest.mark.slow
+def test_getting_started_trains_a_model_that_a_shift_defeats(follow):
+    names = follow(DOCS / "getting_started.md")
+    assert (len(names["train"].dataset), len(names["val"].dataset)) == (800, 200)
+    assert next(iter(names["train"])).x.shape == (32, 25, 28, 28)
+
+    def accuracy(loader):
+        return torch.cat([names["model"](x).argmax(1) == y for x, y in loader]).float().mean()
+
+    assert names["scores"]["accuracy"] == pytest.approx(accuracy(names["val"]))
+    assert accuracy(names["val"]) > 0.9
+    assert names["shifted_scores"]["accuracy"] == pytest.approx(accuracy(names["shifted"]))
+    assert accuracy(names["shifted"]) < 0.5
+
+
+@pytest.mark.slow
+def test_the_tutorial_finds_both_faults_and_keeps_true_labels(follow):
+    names = follow(DOCS / "tutorial.md")
+    print(info("first_look.h5"))
+
+    tiles = get_dataset("labelled.h5", split="all")
+    assert (tiles.layout.order, tiles.layout.orientation) == ("snake", "right-up")
+    assert tiles.layout.center == pytest.approx((3.2, 2.9), abs=0.05)
+    assert len(tiles) == 12
+    places = zip(*(tiles.columns[name] for name in ("source", "top", "left")), strict=True)
+    for index, (slide, top, left) in enumerate(places):
+        amplitude, phase = tiles[index][1].numpy()
+        truth = names["true_phase"][slide][2 * top : 2 * top + 64, 2 * left : 2 * left + 64]
+        quality = tiles.columns["label_quality"][index]
+        correlation = np.corrcoef(phase.ravel(), truth.ravel())[0, 1]
+        if slide == "slide3":
+            assert quality < 0.7 and correlation < 0.5
+        else:
+            assert quality > 0.9 and correlation > 0.98
+            assert np.std(phase - truth) < 0.06  # radians, of 0.8
+            assert abs(amplitude - np.exp(-0.3 * truth)).mean() < 0.02
+
+    loaded = [list(names[split].dataset.columns["source"]) for split in ("train", "val")]
+    assert sorted(loaded) == [["slide1"] * 4, ["slide2"] * 4]
+    assert (names["x"].shape, names["y"].shape) == ((4, 49, 32, 32), (4, 2, 64, 64))
+
+
+def test_the_physics_pages_equation_is_the_forward_model(follow):
+    names = follow(DOCS / "physics.md")
+    rendered = optics.render(names["specimen"], names["layout"], upsample=1).numpy()
+    np.testing.assert_allclose(names["pictures"], rendered, rtol=1e-5, atol=1e-8)
+    is_bright = rendered.mean((1, 2)).reshape(5, 5) > 0.5
+    assert is_bright.sum() == 9 and is_bright[1:4, 1:4].all()
 
 
 @pytest.mark.parametrize(
