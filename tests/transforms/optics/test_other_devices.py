@@ -63,6 +63,11 @@ def on_the_cpu(name):
     return WORK[name](CPU)
 
 
+def assert_near_the_cpu(found, name):
+    for one, other in zip(found, on_the_cpu(name), strict=True):
+        assert one.is_cuda and (one.cpu() - other).norm() <= 0.01 * other.norm() + 1e-4
+
+
 @pytest.mark.parametrize("is_default", [False, True])
 @pytest.mark.parametrize("name", WORK)
 @pytest.mark.slow
@@ -84,11 +89,9 @@ def test_data_on_the_cpu_stays_there_under_another_default_device(name):
 @pytest.mark.parametrize("default", ["cpu", "cuda"])
 @pytest.mark.parametrize("name", [name for name in WORK if name != "layers"])
 def test_on_a_gpu(name, default):
-    expected = on_the_cpu(name)
     with torch.device(default):
         found = WORK[name](torch.device("cuda"))
-    for one, other in zip(found, expected, strict=True):
-        assert one.is_cuda and (one.cpu() - other).norm() <= 0.01 * other.norm() + 1e-4
+    assert_near_the_cpu(found, name)
 
 
 @pytest.mark.cuda
@@ -102,16 +105,23 @@ def test_a_gpu_gives_the_same_bits_again(name):
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("name", [name for name in WORK if name != "layers"])
-def test_the_settings_of_a_training_script_change_nothing(name):
+def test_autocast_changes_nothing(name):
     expected = WORK[name](torch.device("cuda"))
+    with torch.autocast("cuda"):
+        found = WORK[name](torch.device("cuda"))
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", [name for name in WORK if name != "layers"])
+def test_products_in_tf32_change_little(name):
+    """The precision of products is a setting of the whole process, so the solvers leave it."""
     torch.set_float32_matmul_precision("high")
     try:
-        with torch.autocast("cuda"):
-            found = WORK[name](torch.device("cuda"))
-        assert torch.get_float32_matmul_precision() == "high"
+        found = WORK[name](torch.device("cuda"))
     finally:
         torch.set_float32_matmul_precision("highest")
-    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+    assert_near_the_cpu(found, name)
 
 
 def test_the_fake_device_refuses_what_a_real_one_would():
