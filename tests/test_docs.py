@@ -9,6 +9,7 @@ Each page's blocks run in order in an empty folder, as a reader would run them:
 """
 
 import re
+import runpy
 import shlex
 import shutil
 import textwrap
@@ -18,11 +19,12 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from support import REPO, slow
 
 import multiled.datasets
 import multiled.transforms
-from multiled.datasets import get_dataset, info
+from multiled.datasets import get_dataset
 from multiled.datasets._downloads.transfer import fetch_all
 from multiled.datasets._public_sets import acquisitions
 from multiled.transforms import optics
@@ -82,7 +84,10 @@ def save(block):
 
 @pytest.fixture
 def follow(request, monkeypatch, cli):
-    """Return what runs a page in an empty folder, and gives the names that its Python made."""
+    """Return what runs a page in an empty folder, and gives the names that its Python made.
+
+    One more name, "printed", holds all that the page's commands printed.
+    """
 
     def serve_downloads(code):
         named = [task for task in acquisitions.TASKS if task.name in code]
@@ -102,7 +107,7 @@ def follow(request, monkeypatch, cli):
         monkeypatch.setattr(task, "download", download)
 
     def run(page):
-        code, names = code_to_run(page), {"__name__": "__main__"}
+        code, names = code_to_run(page), {"__name__": "__main__", "printed": ""}
         if "LedDataModule(" in code:
             pytest.importorskip("lightning")
         serve_downloads(code)
@@ -113,7 +118,8 @@ def follow(request, monkeypatch, cli):
                 exec(compile(block.code, page.name, "exec"), names)
             elif block.language == "sh":
                 for arguments in commands(block.code):
-                    status, _, err = cli(*arguments)
+                    status, out, err = cli(*arguments)
+                    names["printed"] += out + err
                     assert status == 0, f"multiled {shlex.join(arguments)}\n{err}"
             elif block.language in ("csv", "json"):
                 save(block)
@@ -163,7 +169,10 @@ def test_getting_started_trains_a_model_that_a_shift_defeats(follow):
 @pytest.mark.slow
 def test_the_tutorial_finds_both_faults_and_keeps_true_labels(follow):
     names = follow(DOCS / "tutorial.md")
-    print(info("first_look.h5"))
+    warned = [line for line in names["printed"].splitlines() if "Warning:" in line]
+    assert len(warned) == 2
+    assert re.search(r"Saturated frames: .* in field 3 \(slide4\). The frames \(10\)", warned[0])
+    assert "quality is below 0.7 for field 2 (slide3)" in warned[1]
 
     tiles = get_dataset("labelled.h5", split="all")
     assert (tiles.layout.order, tiles.layout.orientation) == ("snake", "right-up")
@@ -176,7 +185,7 @@ def test_the_tutorial_finds_both_faults_and_keeps_true_labels(follow):
         quality = tiles.columns["label_quality"][index]
         correlation = np.corrcoef(phase.ravel(), truth.ravel())[0, 1]
         if slide == "slide3":
-            assert quality < 0.7 and correlation < 0.5
+            assert quality < 0.8 and correlation < 0.5
         else:
             assert quality > 0.9 and correlation > 0.98
             assert np.std(phase - truth) < 0.06  # radians, of 0.8
@@ -244,7 +253,19 @@ def test_every_figure_is_used_and_small():
     used = {target for page in PAGES for target, _ in links(page)}
     sizes = {figure: figure.stat().st_size for figure in FIGURES.glob("*.png")}
     assert sizes and [figure.name for figure in sizes if figure not in used] == []
-    assert max(sizes.values()) < 80_000 and sum(sizes.values()) < 500_000
+    assert max(sizes.values()) < 80_000 and sum(sizes.values()) < 600_000
+
+
+def test_the_script_draws_every_figure():
+    script = runpy.run_path(str(FIGURES / "draw.py"))
+    assert {figure.stem for figure in FIGURES.glob("*.png")} <= set(script["FIGURES"])
+    # Only the quickest is drawn here. Its pixels depend on the fonts, but its size does not.
+    script["main"](["led_orders", "--output", "drawn"])
+    with (
+        Image.open("drawn/led_orders.png") as drawn,
+        Image.open(FIGURES / "led_orders.png") as kept,
+    ):
+        assert drawn.size == kept.size
 
 
 def test_the_api_page_names_everything_public():

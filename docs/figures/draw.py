@@ -8,8 +8,14 @@ explorer's picture needs the `test` extra, and Chromium or Chrome on the path.
 """
 
 import argparse
+import contextlib
 import io
+import shutil
+import socket
+import subprocess
+import sys
 import tempfile
+import time
 import warnings
 from pathlib import Path
 
@@ -21,7 +27,7 @@ from matplotlib.patches import Circle, Ellipse, Polygon, Rectangle
 from PIL import Image
 from torch import nn
 
-from multiled.datasets import SimulatedDataWarning, get_dataset, make_loaders, simulate
+from multiled.datasets import SimulatedDataWarning, get_dataset, import_data, make_loaders, simulate
 from multiled.datasets._preparing.simulation.specimens import Canvas, adherent_cells
 from multiled.transforms import DetectorNoise, Flip, LedLayout, SelectLeds, Shift
 from multiled.transforms.optics import LearnedIllumination, calibrate, reconstruct, render
@@ -33,7 +39,8 @@ STYLE = {"font.size": 12, "axes.titlesize": 12, "image.interpolation": "nearest"
 # Inches at 100 pixels each: the width of a page's text, so that a browser need not scale a figure.
 WIDTH = 8.8
 # A figure gets the first of these palettes, as numbers of greys and colours, that keeps it small.
-PALETTES, MOST_BYTES = ((64, 128), (32, 96), (16, 64), (12, 32), (8, 24)), 60_000
+PALETTES, MOST_BYTES = ((64, 128), (32, 96), (16, 64), (12, 32), (8, 24)), 75_000
+EXPLORER_WINDOW = {"width": 1280, "height": 900}
 FIGURES = {}
 
 
@@ -317,10 +324,90 @@ def bright_and_dark_field(root):
 
 
 @figure
+def dpc_and_fpm(root):
+    layout = board_of(13, pitch=3)
+    stack = recorded(red_cells(48, 4), layout, 4)
+    central = channel_at(layout, 6, 6)
+    is_bright = np.hypot(*layout.directions.T) <= layout.na
+    lit = {
+        "The central LED": [central],
+        "DPC: the bright field": np.flatnonzero(is_bright),
+        "FPM: all 169 LEDs": np.argsort(is_bright),  # so that the bright field is drawn on top
+    }
+    drawing, (top, bottom) = panels(2, 3, 5.5)
+    per_sine = 1000 / OPTICS["wavelength"]
+    for axes, (title, channels) in zip(top, lit.items(), strict=True):
+        for channel in channels:
+            disc = layout.directions[channel, ::-1] * per_sine, layout.na * per_sine
+            face, edge = (PALE_BLUE, BLUE) if is_bright[channel] else (PALE_ORANGE, ORANGE)
+            axes.add_patch(Circle(*disc, color=face))
+            axes.plot(*disc[0], ".", color=edge, markersize=4)
+        axes.add_patch(Circle((0, 0), layout.na * per_sine, fill=False, ec=BLUE, lw=1.5))
+        axes.set(xlim=(-0.7, 0.7), ylim=(0.7, -0.7), aspect=1, title=title, yticks=[])
+        axes.set(xticks=(-0.5, 0, 0.5), xlabel="periods per µm")
+    picture(bottom[0], stack[central, 8:40, 8:40], "The raw frame")
+    for axes, method in zip(bottom[1:], ("dpc", "fpm"), strict=True):
+        phase = reconstruct(stack, layout, method=method, upsample=4).phase[0, 32:160, 32:160]
+        title = f"{method.upper()}'s phase"
+        shown = picture(axes, phase - phase.median(), title, "viridis", vmin=-0.2, vmax=1)
+    drawing.colorbar(shown, bottom[2].inset_axes((1.04, 0, 0.05, 1)), label="radians")
+    return drawing
+
+
+@figure
 def board(root):
     layout = board_of(7, na=0.12, height=80, pixel_size=0.9)
     simulate("hela", root, layout=layout, samples=5, size=48, progress=False)
     return get_dataset("hela", root).plot(0, shift="N1")
+
+
+@figure
+def explorer(root):
+    layout = board_of(7)
+    light = torch.stack([recorded(red_cells(48, 2, seed), layout, 2) for seed in range(5)]).numpy()
+    light[0, channel_at(layout, 2, 3)] *= 2  # saturated
+    light[0, channel_at(layout, 4, 2)] = 0  # dead
+    np.save(root / "simulated.npy", (100 + 2400 * light).clip(max=4095).astype(np.uint16))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(Saturated|Dead)")
+        options = {"axes": "NCYX", "grid": "7x7", "order": "raster", "progress": False, **OPTICS}
+        import_data(root / "simulated.npy", root / "simulated.h5", **options)
+    with explorer_page("simulated.h5", root) as page:
+        page.get_by_alt_text("on the board").wait_for()
+        return Image.open(io.BytesIO(page.screenshot()))
+
+
+@contextlib.contextmanager
+def explorer_page(store, folder):
+    """Run `multiled explore` in a folder, and give its page in a browser that has no window."""
+    from playwright.sync_api import sync_playwright
+
+    names = ("chromium", "chromium-browser", "google-chrome")
+    if not (chromium := next(filter(None, map(shutil.which, names)), None)):
+        sys.exit("The explorer's picture needs Chromium or Chrome. Put one of them on the path.")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        host, port = probe.getsockname()
+    command = [sys.executable, "-m", "multiled.scripts", "explore", store, "--root", "."]
+    command += ["--headless", "--port", str(port)]
+    with contextlib.ExitStack() as stack:
+        server = stack.enter_context(subprocess.Popen(command, cwd=folder))
+        stack.callback(server.terminate)
+        browser = stack.enter_context(sync_playwright()).chromium.launch(executable_path=chromium)
+        stack.callback(browser.close)
+        page = browser.new_page(viewport=EXPLORER_WINDOW)
+        page.set_default_timeout(120_000)
+        page.route(lambda address: f"//{host}:" not in address, lambda route: route.abort())
+        while not is_listening(host, port):
+            if server.poll() is not None:
+                sys.exit("The explorer did not start. Its own message, above, says why.")
+            time.sleep(0.2)
+        page.goto(f"http://{host}:{port}")
+        yield page
+
+
+def is_listening(host, port):
+    with socket.socket() as client:
+        return client.connect_ex((host, port)) == 0
 
 
 def with_palette(pixels, greys, colours):
