@@ -144,13 +144,25 @@ def test_dpc_equals_the_numpy_sum_and_na_agrees_with_brightness(real_data):
 
 
 def test_the_documented_imports_give_the_sources_values(real_data, cli):
-    page = (REPO / "docs/importing.md").read_text(encoding="utf-8").replace("\\\n", " ")
+    page = (REPO / "docs/public_data.md").read_text(encoding="utf-8").replace("\\\n", " ")
+    (smear_command,) = re.findall(r"^multiled import (.*)", page, re.MULTILINE)
+    (blood_flags,) = re.findall(r"`(--grid 13x13[^`]*)`", page)
+    imports = {
+        "smear.h5": [
+            word.replace("data/blood-smear", str(real_data / "blood_rgb_spiral"))
+            for word in shlex.split(smear_command)
+        ],
+        "blood.h5": [
+            *(real_data / f"blood_13x13/new_cell_{number}.mat" for number in (120, 130)),
+            *f"-o blood.h5 --tile 32 {blood_flags}".split(),
+        ],
+        "star.h5": [real_data / "dpc_star/testDataset_dpc.tif", "-o", "star.h5", "--tile", 60],
+    }
     warned = {}
-    for command in re.findall(r"^multiled (import \$DATA.*)", page, re.MULTILINE):
-        arguments = [word.replace("$DATA", str(real_data)) for word in shlex.split(command)]
-        status, _, err = cli(*arguments)
+    for name, arguments in imports.items():
+        status, _, err = cli("import", *arguments)
         assert status == 0, err
-        warned[arguments[arguments.index("-o") + 1]] = "nearly the same picture" in err
+        warned[name] = "nearly the same picture" in err
     assert warned == {"blood.h5": True, "smear.h5": False, "star.h5": False}
     expected = {
         "blood.h5": rounded(np.concatenate([tiles(blood(real_data, n), 32) for n in (120, 130)])),

@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import shutil
+from pathlib import Path
 
 import imageio.v3 as iio
 import numpy as np
@@ -25,14 +27,15 @@ def green(real_data):
     return scipy.io.loadmat(file)["imlow_HDR"].transpose(2, 0, 1)
 
 
-def run_documented(cli, real_data, folder):
-    """Run the manual's commands for one acquisition. None may warn."""
+def run_documented(cli, task, raw_file):
+    """Run the manual's commands that follow the download of a task. None may warn."""
     page = (REPO / "docs/optics.md").read_text(encoding="utf-8").replace("\\\n", " ")
-    (block,) = [one for one in re.findall(r"```sh\n(.*?)```", page, re.S) if folder in one]
+    (block,) = re.findall(rf"```sh\nmultiled download {task}\n(.*?)```", page, re.S)
+    # test_docs.py checks that the download leaves the raw file there.
+    (folder := Path("data", task)).mkdir(parents=True)
+    shutil.copy(raw_file, folder)
     for command in block.splitlines():
-        status, _, err = cli(
-            *(one.replace("$DATA", str(real_data)) for one in shlex.split(command)[1:])
-        )
+        status, _, err = cli(*shlex.split(command)[1:])
         assert status == 0 and "Warning" not in err, err
 
 
@@ -114,30 +117,41 @@ def test_half_rings_agree_with_their_authors_up_to_the_sign(real_data):
     assert amplitude.square().mean().item() == pytest.approx(x.mean().item(), rel=0.1)
 
 
-@pytest.mark.slow
-def test_three_commands_take_the_smear_to_loaders_that_show_red_cells(real_data, cli):
-    run_documented(cli, real_data, "blood_rgb_spiral")
-    train, _, num_leds = make_loaders("smear.h5", batch_size=4, train_transform=RandomDihedral())
+def assert_loaders_show_red_cells(store, colors, upsample):
+    train, _, num_leds = make_loaders(store, batch_size=4, train_transform=RandomDihedral())
     x, y = next(iter(train))
-    assert (num_leds, x.shape, y.shape) == (675, (4, 675, 32, 32), (4, 6, 128, 128))
+    assert num_leds == 225 * colors
+    assert x.shape == (4, num_leds, 32, 32)
+    assert y.shape == (4, 2 * colors, 32 * upsample, 32 * upsample)
 
-    dataset = get_dataset("smear.h5", split="all")
-    amplitude = stitch([label for _, label in dataset], dataset)[0, 1].numpy()
-    # A red cell is about 7 um across, which is 15 pixels, and its edge is sharper than a pixel
-    # of the camera could show.
+    dataset, green = get_dataset(store, split="all"), colors // 2
+    amplitude = stitch([label for _, label in dataset], dataset)[0, green].numpy()
+    # A red cell is about 7 um across, and its edge is sharper than the camera's pixels could show.
     cells, count = ndimage.label(ndimage.gaussian_filter(amplitude, 1) < amplitude.mean())
-    widths = 2 * np.sqrt(np.bincount(cells.ravel())[1:] / np.pi) * 1.845 / 4
+    widths = 2 * np.sqrt(np.bincount(cells.ravel())[1:] / np.pi) * 1.845 / upsample
     assert np.count_nonzero((widths > 5) & (widths < 9)) > 50, count
     power = abs(np.fft.fft2(amplitude - amplitude.mean())) ** 2
-    frequency = np.hypot(*np.meshgrid(*[np.fft.fftfreq(512, 1 / 4)] * 2))
+    frequency = np.hypot(*np.meshgrid(*[np.fft.fftfreq(128 * upsample, 1 / upsample)] * 2))
     assert power[frequency > 0.5].sum() > 0.03 * power.sum()
+
+
+@pytest.mark.slow
+def test_three_commands_take_the_smear_to_loaders_that_show_red_cells(real_data, cli):
+    run_documented(cli, "blood-smear", real_data / "blood_rgb_spiral/bloodsmear_green.mat")
+    assert Path("calibrated_calibration.png").exists()
+    assert_loaders_show_red_cells("smear.h5", colors=1, upsample=3)
+
+
+@pytest.mark.slow
+def test_the_downloaded_smear_shows_red_cells(downloaded_smear):
+    assert_loaders_show_red_cells(downloaded_smear, colors=3, upsample=4)
 
 
 @pytest.mark.slow
 def test_dpc_of_the_star_agrees_with_bsccm(real_data, cli):
     from bsccm.phase import functional_dpc
 
-    run_documented(cli, real_data, "dpc_star")
+    run_documented(cli, "dpc-star", real_data / "dpc_star/testDataset_dpc.tif")
     phase = get_dataset("star_phase.h5", split="all")[0][1][1].numpy()
     frames = tifffile.imread(real_data / "dpc_star/testDataset_dpc.tif").astype(float)
     down, across = np.meshgrid(
