@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -14,6 +15,7 @@ from multiled.scripts._common import Root, say
 
 # How the notebook, which runs in a process of its own, learns what to open.
 SETTINGS_VARIABLE = "MULTILED_EXPLORE"
+_SECONDS_TO_STOP = 5
 
 
 def command(
@@ -41,4 +43,19 @@ def command(
     serve = [sys.executable, "-m", "marimo", "run", str(notebook), "--host", "127.0.0.1"]
     serve += [*(["--port", str(port)] if port else []), *(["--headless"] if headless else [])]
     settings = {SETTINGS_VARIABLE: json.dumps({"first": task, "root": root})}
-    raise typer.Exit(subprocess.run(serve, env=os.environ | settings, check=False).returncode)
+    # The server's temporary files go into a folder of ours, which is removed however it ends.
+    with tempfile.TemporaryDirectory(prefix="multiled-", ignore_cleanup_errors=True) as scratch:
+        server = subprocess.Popen(serve, env=os.environ | settings | {"TMPDIR": scratch})
+        try:
+            raise typer.Exit(server.wait())
+        finally:
+            _stop(server)
+
+
+def _stop(server: "subprocess.Popen[bytes]") -> None:
+    server.terminate()
+    try:
+        server.wait(_SECONDS_TO_STOP)
+    except subprocess.TimeoutExpired:
+        server.kill()
+        server.wait()

@@ -1,6 +1,9 @@
 """The notebook that ``multiled explore`` serves. A cell runs again when its inputs change.
 
 ``examples/explore_batch.py`` is a link to it, for ``marimo run``.
+
+A control writes to `place`, which marimo does not watch. Signals stand in for it: a cell that
+reads one runs again when a control of another cell sends it.
 """
 
 import marimo
@@ -16,35 +19,93 @@ with app.setup:
 def _() -> Any:
     from multiled.scripts import _explorer_page as page
 
-    catalog = page.open_catalog()
-    data, shift, mode = page.lasting_controls(catalog)
-    return catalog, data, mode, page, shift
+    place = page.starting_place()
+    disk_changed, send_disk_changed = page.signal()
+    jumped, send_jumped = page.signal()
+    clicked, send_clicked = page.signal()
+    timer, shift, mode = page.lasting_controls()
+    steps = page.step_buttons(place, send_jumped)
+    return (
+        clicked,
+        disk_changed,
+        jumped,
+        mode,
+        page,
+        place,
+        send_clicked,
+        send_disk_changed,
+        send_jumped,
+        shift,
+        steps,
+        timer,
+    )
 
 
 @app.cell
-def _(catalog: Any, data: Any, page: Any) -> Any:
-    opened = catalog.open(data.value)
-    sample, pattern = page.controls_for(opened)
-    return opened, pattern, sample
+def _(page: Any, timer: Any) -> None:
+    page.hidden(timer)
 
 
 @app.cell
-def _(
-    catalog: Any,
-    data: Any,
-    mode: Any,
-    opened: Any,
-    page: Any,
-    pattern: Any,
-    sample: Any,
-    shift: Any,
-) -> None:
-    page.head(catalog, opened, data, sample, shift, mode, pattern)
+def _(place: Any, send_disk_changed: Any, timer: Any) -> None:
+    if timer.value and place.is_behind():
+        send_disk_changed()
 
 
 @app.cell
-def _(mode: Any, opened: Any, page: Any, pattern: Any, sample: Any, shift: Any) -> None:
-    page.body(opened, sample.value, shift.value, mode.value, pattern.value)
+def _(disk_changed: Any, page: Any, place: Any) -> Any:
+    disk_changed()
+    data = page.data_control(place)
+    return (data,)
+
+
+@app.cell
+def _(data: Any, page: Any, place: Any, send_clicked: Any, send_jumped: Any) -> Any:
+    opened = place.open(data.value)
+    choices = page.split_and_order_controls(place, send_jumped)
+    pattern = page.pattern_control(place)
+    cells = page.cell_buttons(place, opened, send_clicked)
+    return cells, choices, opened, pattern
+
+
+@app.cell
+def _(jumped: Any, opened: Any, page: Any, place: Any) -> Any:
+    jumped()
+    sample = page.sample_control(place, opened)
+    return (sample,)
+
+
+@app.cell
+def _(choices: Any, data: Any, opened: Any, page: Any, place: Any, sample: Any, steps: Any) -> None:
+    page.head(place, opened, data, choices, sample, steps)
+
+
+@app.cell
+def _(opened: Any, page: Any, place: Any, sample: Any) -> Any:
+    drawn = page.draw_sample(place, opened, sample)
+    return (drawn,)
+
+
+@app.cell
+def _(clicked: Any, drawn: Any, page: Any, place: Any) -> Any:
+    clicked()
+    frame = page.frame_control(place, drawn)
+    return (frame,)
+
+
+@app.cell
+def _(cells: Any, drawn: Any, frame: Any, page: Any, place: Any) -> None:
+    page.body(place, drawn, frame, cells)
+
+
+@app.cell
+def _(drawn: Any, mode: Any, page: Any, pattern: Any, shift: Any) -> None:
+    page.pattern_controls(drawn, pattern, shift, mode)
+
+
+@app.cell
+def _(drawn: Any, mode: Any, opened: Any, page: Any, pattern: Any, shift: Any) -> None:
+    page.pattern_pictures(opened, drawn, shift.value, mode.value, pattern.value)
 
 
 if __name__ == "__main__":

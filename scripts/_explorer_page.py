@@ -1,92 +1,201 @@
-"""The parts of the explorer's page. Importing this needs marimo."""
+"""The controls and the parts of the explorer's page. Importing this needs marimo."""
 
 from __future__ import annotations
 
-import base64
-import html
-import io
 import json
 import os
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 
 import marimo
 
+from multiled.datasets._data.stack_plot import cell_boxes
+from multiled.datasets._reports.explorer import views
 from multiled.datasets._reports.explorer.catalog import Catalog, Opened
-from multiled.datasets._reports.explorer.views import Section, opening_pattern, view
+from multiled.datasets._reports.explorer.doubts import AS_STORED, WORST_LABEL
+from multiled.datasets._reports.explorer.patterns import SHIFT_HELP
+from multiled.datasets._reports.explorer.place import Place
+from multiled.datasets._reports.explorer.remarks import Remarks
+from multiled.scripts import _explorer_html as html
 from multiled.scripts._explore import SETTINGS_VARIABLE
 from multiled.transforms._ops.illuminate import PATTERNS
 
-_SHIFTS = (
-    "A shift such as N2 or S1E1 moves each picture that many LEDs north (up), south (down), east "
-    "(right) or west (left). Crop keeps just the LEDs whose pictures stay on the board; fill keeps "
-    "every channel, with blanks where no picture arrives."
-)
-_WARNING_STYLE = "padding: 0.6em 1em; border: 1px solid #b45309; border-radius: 6px;"
+Send: TypeAlias = Callable[[], None]
+_LOOK_AT_DISK_EVERY = "2s"
 
 
-def open_catalog() -> Catalog:
-    return Catalog(**json.loads(os.environ.get(SETTINGS_VARIABLE, "{}")))
+class Drawn(NamedTuple):
+    """A sample with the HTML of all that stays the same whichever frame is chosen."""
+
+    view: views.SampleView
+    remarks: list[str]
+    # For each colour, the picture of the board and where each frame is in it.
+    boards: list[tuple[str, dict[int, tuple[float, ...]]]]
+    above: str
+    below: str
 
 
-def lasting_controls(catalog: Catalog) -> tuple[Any, Any, Any]:
-    """Return the controls for the data, the shift and its mode."""
+def starting_place() -> Place:
+    return Place(Catalog(**json.loads(os.environ.get(SETTINGS_VARIABLE, "{}"))))
+
+
+def signal() -> tuple[Any, Send]:
+    """Return what a cell reads, and what then has that cell run again."""
+    count, set_count = marimo.state(0)
+    return count, lambda: set_count(count() + 1)
+
+
+def lasting_controls() -> tuple[Any, Any, Any]:
+    """Return the timer, and the controls for the shift and its mode."""
     return (
-        _dropdown("Data", catalog.labels, catalog.labels[0]),
+        marimo.ui.refresh(default_interval=_LOOK_AT_DISK_EVERY),
         marimo.ui.text(placeholder="such as N2", label="Shift"),
         _dropdown("Mode", ["crop", "fill"], "crop"),
     )
 
 
-def controls_for(opened: Opened) -> tuple[Any, Any]:
-    """Return the controls for the sample and the pattern, which start anew with other data."""
-    last = 0 if opened.dataset is None else len(opened.dataset) - 1
-    return (
-        marimo.ui.slider(0, last, label="Sample", show_value=True, debounce=True),
-        _dropdown("Pattern", list(PATTERNS), opening_pattern(opened)),
-    )
+def hidden(control: Any) -> Any:
+    return marimo.Html(f'<div style="display: none">{control}</div>')
 
 
-def head(catalog: Catalog, opened: Opened, *controls: Any) -> Any:
-    return marimo.vstack(
-        [
-            marimo.md("# Explore your data"),
-            _text(catalog.where_it_looked),
-            marimo.hstack(controls, justify="start", gap=1.5, wrap=True),
-            _text(_SHIFTS),
-            _text(opened.description, "font-weight: 600;"),
-        ]
-    )
+def step_buttons(place: Place, send: Send) -> list[Any]:
+    def button(label: str, by: int) -> Any:
+        return marimo.ui.button(label=label, on_change=_then(lambda _: place.step(by), send))
+
+    return [button("Previous", -1), button("Next", 1)]
 
 
-def body(opened: Opened, *settings: Any) -> Any:
-    remarks, sections = view(opened, *settings)
-    warnings = [_text(remark, _WARNING_STYLE, role="alert") for remark in remarks]
-    return marimo.vstack([*warnings, *map(_section, sections)], gap=1.5)
+def data_control(place: Place) -> Any:
+    return _dropdown("Data", place.labels, place.label)
 
 
-def _dropdown(label: str, options: list[str], value: str) -> Any:
-    return marimo.ui.dropdown(options, value=value, label=label, allow_select_none=False)
+def split_and_order_controls(place: Place, send: Send) -> list[Any]:
+    to_split = _then(lambda split: place.choose(split, place.order), send)
+    to_order = _then(lambda order: place.choose(place.split, order), send)
+    return [
+        _dropdown("Split", place.splits, place.split, to_split),
+        _dropdown("Order", place.orders, place.order, to_order),
+    ]
 
 
-def _section(section: Section) -> Any:
-    picture = io.BytesIO()
-    section.figure.savefig(picture, format="png", dpi=92)
-    # Within the page: marimo drops a served file once a control moves, even while it is fetched.
-    source = f"data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}"
-    image = f'<img src="{source}" alt="{html.escape(section.title)}" style="max-width: 100%">'
-    return marimo.vstack(
-        [
-            _text(section.title, "font-size: 1.3em; font-weight: 600;"),
-            *map(_text, section.lines),
-            marimo.Html(image),
-        ],
-        align="start",
-        gap=0.25,
-    )
+def pattern_control(place: Place) -> Any:
+    return _dropdown("Pattern", list(PATTERNS), place.pattern, _keeping(place, "pattern"))
 
 
-def _text(text: str, style: str = "", role: str = "paragraph") -> Any:
-    """Return text that wraps. It may be a user's, so it is neither Markdown nor HTML."""
+def cell_buttons(place: Place, opened: Opened, send: Send) -> list[Any]:
+    """Return a button for each frame, to lie over it on the board."""
+
+    def button(frame: int) -> Any:
+        choose = _then(lambda _: _keeping(place, "frame")(frame), send)
+        return marimo.ui.button(label=str(frame), on_change=choose)
+
+    return [button(frame) for frame in range(len(opened.layout or ()))]
+
+
+def sample_control(place: Place, opened: Opened) -> Any:
+    last = len(place.sequence) - 1 if opened.splits else place.sample
+    return _number("Sample", last, place.sample, place.go_to)
+
+
+def frame_control(place: Place, drawn: Drawn) -> Any:
+    if (shown := drawn.view.shown) is None:
+        return None
+    frame = views.opening_frame(shown) if place.frame is None else place.frame
+    return _number("Frame", len(shown.layout) - 1, frame, _keeping(place, "frame"))
+
+
+def head(
+    place: Place, opened: Opened, data: Any, choices: list[Any], sample: Any, steps: list[Any]
+) -> Any:
+    controls = [data]
+    if opened.splits:
+        controls += [*choices, sample, html.row(*steps, style="gap: 0.4em")]
     return marimo.Html(
-        f'<p role="{role}" style="overflow-wrap: anywhere; {style}">{html.escape(text)}</p>'
+        html.column(
+            html.text("Explore your data", "font-size: 1.6em; font-weight: 600;", "heading"),
+            html.text(place.catalog.where_it_looked, html.FAINT),
+            html.row(*controls),
+            html.text(opened.description),
+            html.news(place.news),
+            html.alerts(opened.remarks),
+        )
     )
+
+
+def draw_sample(place: Place, opened: Opened, sample: object) -> Drawn:
+    """Draw the place's sample. The control is an argument so that this runs when it moves."""
+    view = views.sample_view(opened, place.split, place.sample)
+    remarks, boards, label, rest = Remarks(view.remarks), [], "", ""
+    if (shown := view.shown) is not None:
+        with remarks.collecting():
+            for color, section in views.board_sections(shown).items():
+                picture = html.image(section)
+                boards.append((picture, cell_boxes(section.figure.axes[0], shown.layout, color)))
+            rest = html.sections(views.difference_sections(shown))
+            label = html.sections(views.label_sections(shown))
+    with remarks.collecting():
+        rest += "" if place.order == WORST_LABEL else label
+        rest += html.sections(views.board_facts(opened, shown))
+    return Drawn(view, remarks.sentences, boards, label * (place.order == WORST_LABEL), rest)
+
+
+def body(place: Place, drawn: Drawn, frame: Any, cells: list[Any]) -> Any:
+    if (shown := drawn.view.shown) is None:
+        return marimo.Html(html.column(html.alerts(drawn.remarks), drawn.below))
+    remarks, large = Remarks(drawn.remarks), ""
+    chosen = views.opening_frame(shown) if frame.value is None else int(frame.value)
+    with remarks.collecting():
+        large = html.image(views.frame_section(shown, chosen))
+    boards = (html.clickable(picture, boxes, cells, chosen) for picture, boxes in drawn.boards)
+    rank = f"{place.rank + 1} of {len(place.sequence)}"
+    facts = [(place.order, rank)] * (place.order != AS_STORED) + list(drawn.view.facts)
+    hint = html.text("Click a frame on the board to see it large, or type its number.", html.FAINT)
+    return marimo.Html(
+        html.column(
+            html.row(html.text(drawn.view.title, html.HEADING), html.facts(facts)),
+            html.alerts(remarks.sentences),
+            drawn.above,
+            html.row(frame, hint),
+            html.side_by_side(html.column(*boards), large),
+            drawn.below,
+        )
+    )
+
+
+def pattern_controls(drawn: Drawn, *controls: Any) -> Any:
+    if drawn.view.shown is None:
+        return None
+    heading = html.text("Patterns and shifts", html.HEADING)
+    return marimo.Html(html.column(heading, html.row(*controls), html.text(SHIFT_HELP, html.FAINT)))
+
+
+def pattern_pictures(opened: Opened, drawn: Drawn, *settings: Any) -> Any:
+    if drawn.view.shown is None or opened.spec is None:
+        return None
+    sentences, sections = views.pattern_view(drawn.view.shown, opened.spec, *settings)
+    remarks, pictures = Remarks(sentences), ""
+    with remarks.collecting():
+        pictures = html.sections(sections)
+    return marimo.Html(html.column(html.alerts(remarks.sentences), pictures))
+
+
+def _dropdown(label: str, options: list[str], value: str, on_change: Any = None) -> Any:
+    return marimo.ui.dropdown(
+        options, value=value, label=label, allow_select_none=False, on_change=on_change
+    )
+
+
+def _number(label: str, last: int, value: int, on_change: Any) -> Any:
+    return marimo.ui.number(0, last, 1, value, debounce=True, label=label, on_change=on_change)
+
+
+def _keeping(place: Place, name: str) -> Callable[[Any], None]:
+    return lambda value: setattr(place, name, value)
+
+
+def _then(act: Callable[[Any], None], send: Send) -> Callable[[Any], None]:
+    def act_and_send(value: Any) -> None:
+        act(value)
+        send()
+
+    return act_and_send

@@ -19,6 +19,10 @@ def command(
     split: Annotated[
         str, typer.Option("--split", metavar="NAME", help="train, val, test or all.")
     ] = "all",
+    led: Annotated[
+        int | None,
+        typer.Option("--led", metavar="N", help="Draw this frame large, with its histogram."),
+    ] = None,
     shift: Annotated[
         str, typer.Option("--shift", metavar="CODE", help="Mark what this shift drops.")
     ] = "",

@@ -246,16 +246,24 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
         return dataset_of(self._pipeline.over(self._pipeline.samples.subset(chosen)))
 
     def plot(
-        self, index: int = 0, *, shift: str | None = None, shift_mode: ShiftMode = "crop"
+        self,
+        index: int = 0,
+        *,
+        led: int | None = None,
+        shift: str | None = None,
+        shift_mode: ShiftMode = "crop",
     ) -> Figure:
         """Draw one sample, with its images where their LEDs sit on the board.
 
-        It also shows the label and each LED's brightness.
+        It also shows the label, each LED's brightness, and what the import found wrong.
 
         Parameters
         ----------
         index : int
             Which sample.
+        led : int, optional
+            A channel to draw large, with its histogram. By default it is the first that the import
+            found wrong, if there is one.
         shift : str, optional
             Mark the channels that this `Shift` would drop.
         shift_mode : {"crop", "fill"}
@@ -266,7 +274,7 @@ class LedDataset(Dataset[tuple[Tensor, Tensor]]):
         matplotlib.figure.Figure
             It needs no display and no closing, and a notebook shows it.
         """
-        return plot_sample(self._pipeline, index, *self[index], Shift(shift, shift_mode))
+        return plot_sample(self._pipeline, index, *self[index], Shift(shift, shift_mode), led)
 
 
 def _ways_to_samples(kind: type) -> dict[str, object]:

@@ -7,8 +7,11 @@ from typing import Any
 
 from typing_extensions import Unpack
 
+from multiled.datasets._data.dataset import pipeline_of
+from multiled.datasets._data.sample_plot import plot_sample
 from multiled.datasets._runtime.paths import PathLike, as_path
 from multiled.datasets._runtime.pictures import picture_format, save_figure
+from multiled.datasets._store.verify import check_samples
 from multiled.datasets._tasks.api import DEFAULTS
 from multiled.datasets._tasks.downloading import located
 from multiled.datasets._tasks.locate import data_root
@@ -19,6 +22,7 @@ from multiled.transforms._base.choices import SplitOrAll
 from multiled.transforms._base.errors import NoSuchSampleError
 from multiled.transforms._base.option_names import subject
 from multiled.transforms._base.signatures import listing_options
+from multiled.transforms._ops.shift import Shift
 
 
 @listing_options(DataOptions, DEFAULTS | {"storage": "mmap"})
@@ -29,6 +33,7 @@ def show(
     *,
     index: int = 0,
     split: SplitOrAll = "all",
+    led: int | None = None,
     **options: Unpack[DataOptions],
 ) -> Path:
     """Save `LedDataset.plot` of a sample of a task or a store.
@@ -46,6 +51,9 @@ def show(
         Which sample of the split.
     split : {"train", "val", "test", "all"}
         Which split.
+    led : int, optional
+        A channel to draw large, with its histogram. By default it is the first that the import
+        found wrong, if there is one.
     **options
         Those of `get_dataset`. `shift` and `shift_mode` are marked, and not applied. By default an
         image label is shown at its finest level.
@@ -66,14 +74,17 @@ def show(
     picture_format(output)
     given: dict[str, Any] = {"storage": "mmap", **options}
     # The shift is drawn, and not applied.
-    marked = {name: given.pop(name) for name in ("shift", "shift_mode") if name in given}
+    shift = Shift(given.pop("shift", None), given.pop("shift_mode", "crop"))
     found = located(task, root, given)
     if given.get("level") is None:
         given["level"] = max(found.levels(data_root(root)), default=None)
-    dataset = TaskData(found, root, **given).dataset(split)
+    data = TaskData(found, root, **given)
+    dataset = data.dataset(split)
     if not -len(dataset) <= index < len(dataset):
         raise NoSuchSampleError(
             f"{subject('index')} {index} is out of range for {len(dataset)} samples"
         )
-    save_figure(dataset.plot(index, **marked), output)
+    if isinstance(path := data.contents.path, Path) and (split == "all" or split in data.splits):
+        check_samples(path, [int(dataset.indices[index])])
+    save_figure(plot_sample(pipeline_of(dataset), index, *dataset[index], shift, led), output)
     return output

@@ -62,7 +62,7 @@ def frame_board(axes: Axes, layout: LedLayout, color: int, title: str) -> None:
             axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
             axis.set_label_text(name)
     if not coordinates.has_places(layout):
-        axes.set_xlabel("in stored order: places unknown")
+        axes.set_xlabel("in stored order" + ": places unknown" * (layout.leds is None))
     if layout.wavelength is not None:
         title += f", {layout.wavelength[color]:g} nm"
     elif layout.colors > 1:

@@ -3,126 +3,169 @@
 from __future__ import annotations
 
 import contextlib
-import functools
+import dataclasses
 import os
-import shutil
 import tempfile
-import warnings
-import weakref
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from multiled.datasets._data.dataset import LedDataset
-from multiled.datasets._data.samples import TaskContents
+from multiled.datasets._data.dataset import LedDataset, pipeline_of
 from multiled.datasets._preparing.simulation.simulate import simulate
+from multiled.datasets._reports.explorer.doubts import warn_of_doubts
+from multiled.datasets._reports.explorer.remarks import Remarks
 from multiled.datasets._runtime.paths import PathLike, as_path
+from multiled.datasets._store.verify import check_small_datasets
 from multiled.datasets._tasks import fluorescence, mnist
 from multiled.datasets._tasks.locate import data_root, locate, store_path
-from multiled.datasets._tasks.opening import SimulatedDataWarning, TaskData
+from multiled.datasets._tasks.opening import TaskData
 from multiled.datasets._tasks.registry import find_task, list_tasks
-from multiled.transforms._base.messages import printable
+from multiled.transforms._base.messages import first_few, printable
 from multiled.transforms._geometry.layout import LedLayout
+from multiled.transforms._program.spec import NO_LABEL, BatchSpec
 
 # The samples to simulate of each task that has no data, the quickest first.
 _SIMULATED = {"mnist": 20, "malaria": 20, "hela": 3, "pan": 3}
 # Known without any file. Malaria's is not.
 _BOARDS = {"mnist": mnist.LAYOUT, "hela": fluorescence.LAYOUT, "pan": fluorescence.LAYOUT}
+_MOST_NAMED = 12
 
 
-class Remarks:
-    """What went wrong and what was warned of, as whole sentences."""
+class Entry(NamedTuple):
+    """A task or a store, by the name that opens it."""
 
-    def __init__(self) -> None:
-        self.sentences: list[str] = []
+    name: str
+    root: Path
+    is_to_simulate: bool = False
 
-    def add(self, sentence: object) -> None:
-        if (text := printable(str(sentence))) not in self.sentences:
-            self.sentences.append(text)
-
-    @contextlib.contextmanager
-    def collecting(self) -> Iterator[None]:
-        """Note a user's mistake or a damaged file, and go on after the block."""
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("ignore")
-            warnings.simplefilter("always", UserWarning)
-            warnings.simplefilter("ignore", DeprecationWarning)  # pyparsing's are UserWarnings too
-            warnings.simplefilter("ignore", SimulatedDataWarning)  # the page says so
-            try:
-                yield
-            except (ValueError, TypeError, OSError, MemoryError) as error:
-                self.add(error)
-        for warning in caught:
-            self.add(warning.message)
+    def version(self) -> list[tuple[int, ...]]:
+        """Return what changes when any of its files is written to, replaced, added or removed."""
+        if self.is_to_simulate:
+            return []
+        paths, version = _places(self.name, self.root), []
+        with contextlib.suppress(ValueError, OSError):  # which opening it explains
+            paths += task.source_files(self.root) if (task := find_task(self.name)) else []
+        for path in filter(os.path.isfile, paths):
+            with contextlib.suppress(OSError):
+                # With the time of change, since a copy can keep the size and the time of writing.
+                file = path.stat()
+                version.append((file.st_ino, file.st_size, file.st_mtime_ns, file.st_ctime_ns))
+        return version
 
 
-class Opened(NamedTuple):
-    """A task or a store. It has no data set if it could not be opened, but may have a board."""
+@dataclasses.dataclass(eq=False)
+class Opened:
+    """A task or a store. It has no splits if it could not be opened, but may have a board."""
 
+    entry: Entry
+    version: list[tuple[int, ...]]
     description: str
     remarks: list[str]
-    layout: LedLayout | None
-    dataset: LedDataset | None = None
-    contents: TaskContents | None = None
+    layout: LedLayout | None = None
+    # "all" comes first, and an empty split is left out.
+    splits: dict[str, LedDataset] = dataclasses.field(default_factory=dict)
+    spec: BatchSpec | None = None
+    # The store whose checksums vouch for the samples.
+    store: Path | None = None
+    calibration_confidence: float | None = None
+
+    def has_changed(self) -> bool:
+        return self.entry.version() != self.version
 
 
 class Catalog:
     """The stores and tasks in a data folder, with `first` ahead of them."""
 
     def __init__(self, first: str | None = None, root: PathLike | None = None) -> None:
-        self._root = data_root(root).absolute()
-        stores = sorted(path.name for path in self._root.glob("[!.]*.h5"))
-        tasks = [name for name in list_tasks() if _has_files(name, self._root)]
-        self._simulated = [name for name in _SIMULATED if _needs_simulating(name, self._root)]
-        # What the page calls each, and what opens it.
-        self._names = {name: str(self._root / name) for name in stores}
-        self._names |= {name: name for name in tasks}
-        self._names |= {f"{name} (simulated)": name for name in self._simulated}
-        if first is not None:
-            name = first.strip().lower() if find_task(first) else first
-            label = f"{name} (simulated)" if name in self._simulated else name
-            self._names = {label: name} | {k: v for k, v in self._names.items() if k != label}
-        hint = "" if root else " Choose another folder with --root or $MULTILED_DATA."
-        found = ", ".join([*stores, *tasks]) or "no store or task"
-        self.where_it_looked = printable(f"Looked in {self._root}, and found {found}.{hint}")
+        self._root, self._is_root_given = data_root(root).absolute(), bool(root)
+        self._first = first.strip().lower() if first is not None and find_task(first) else first
+        self._simulated: dict[Entry, Opened] = {}
+        # By what the page calls them.
+        self.entries: dict[str, Entry] = {}
+        self.look_again()
 
-    @functools.cached_property
-    def _scratch(self) -> Path:
-        """A folder for simulated data, which lasts as long as the catalog."""
-        folder = tempfile.mkdtemp(prefix="multiled-")
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        return Path(folder)
+    def look_again(self) -> bool:
+        """List the folder anew, and return whether it holds other things than it did."""
+        root, before = self._root, self.entries
+        stores = sorted(path.name for path in root.glob("[!.]*.h5"))
+        tasks = [name for name in list_tasks() if _has_files(name, root)]
+        simulated = [name for name in _SIMULATED if _needs_simulating(name, root)]
+        self.entries = {name: Entry(str(root / name), root) for name in stores}
+        self.entries |= {name: Entry(name, root) for name in tasks}
+        self.entries |= {f"{name} (simulated)": Entry(name, root, True) for name in simulated}
+        if (name := self._first) is not None:
+            label = f"{name} (simulated)" if name in simulated else name
+            self.entries.pop(label, None)
+            self.entries = {label: Entry(name, root, name in simulated)} | self.entries
+        hint = " Choose another folder with --root or $MULTILED_DATA." * (not self._is_root_given)
+        found = first_few([*stores, *tasks], _MOST_NAMED) or "no store or task"
+        self.where_it_looked = printable(f"Looked in {root}, and found {found}.{hint}")
+        return self.entries != before
 
-    @property
-    def labels(self) -> list[str]:
-        return list(self._names)
-
-    def open(self, label: str) -> Opened:
-        name, root, remarks = self._names[label], self._root, Remarks()
+    def open(self, entry: Entry) -> Opened:
+        if entry in self._simulated:
+            return self._simulated[entry]
+        description = printable(f"{Path(entry.name).name} cannot be opened.")
+        remarks = Remarks()
+        opened = Opened(entry, entry.version(), description, remarks.sentences)
+        opened.layout = _BOARDS.get(entry.name)
         with remarks.collecting():
-            if name in self._simulated:
-                root = self._scratch
-                if not store_path(name, root).exists():
-                    simulate(name, root, samples=_SIMULATED[name], progress=False)
-            task = locate(name, root)
-            level = max(task.levels(root), default=None)
-            data = TaskData(task, root, storage="mmap", level=level)
-            dataset = data.dataset("all")
-            description = self._description(name, dataset)
-            return Opened(description, remarks.sentences, dataset.layout, dataset, data.contents)
-        return Opened(f"{printable(label)} cannot be opened.", remarks.sentences, _BOARDS.get(name))
+            if not entry.is_to_simulate:
+                _read(opened, entry.root)
+                return opened
+            # The files go at once, so that none is left however the server ends.
+            with tempfile.TemporaryDirectory(
+                prefix="multiled-", ignore_cleanup_errors=True
+            ) as root:
+                simulate(entry.name, root, samples=_SIMULATED[entry.name], progress=False)
+                _read(opened, Path(root))
+            self._simulated[entry] = opened
+        return opened
 
-    def _description(self, name: str, dataset: LedDataset) -> str:
-        facts = f"{len(dataset)} samples of {dataset.num_leds} channels"
-        if name in self._simulated:
-            return f"Simulated just now, because {self._root} has no files of {name}: {facts}."
-        return f"Simulated data, not measurements: {facts}." if dataset.simulated else f"{facts}."
+
+def _read(opened: Opened, root: Path) -> None:
+    """Fill in all that is known of a task or a store, and warn of what is doubtful."""
+    entry = opened.entry
+    task = locate(entry.name, root)
+    level = max(task.levels(root), default=None)
+    storage = "ram" if entry.is_to_simulate else "mmap"
+    data = TaskData(task, root, storage=storage, level=level, progress=False)
+    everything = data.dataset("all")
+    opened.layout = everything.layout
+    if isinstance(data.contents.path, Path) and not entry.is_to_simulate:
+        opened.store = data.contents.path
+        check_small_datasets(opened.store)
+    splits = {name: data.dataset(name) for name in data.splits if len(data.splits[name])}
+    opened.splits = {"all": everything, **splits}
+    if found := data.contents.origin.get("calibration"):
+        opened.calibration_confidence = found["confidence"]
+
+    sizes = ", ".join(f"{name} {len(dataset)}" for name, dataset in splits.items())
+    pipeline, count = pipeline_of(everything), len(everything)
+    height, width = pipeline.size
+    opened.description = (
+        f"{count} sample{'s' * (count > 1)} ({sizes}) of {everything.num_leds} frames, "
+        f"each {height} x {width} pixels."
+    )
+    if entry.is_to_simulate:
+        reason = printable(f"{entry.root} has no files of {entry.name}")
+        opened.description = f"Simulated just now, because {reason}: {opened.description}"
+    elif everything.simulated:
+        opened.description = f"Simulated data, not measurements: {opened.description}"
+
+    samples = pipeline.samples
+    # A task's own transforms may leave other channels than those whose brightness is measured.
+    brightness = samples.brightness() if pipeline.layout == samples.layout else None
+    opened.spec = BatchSpec(pipeline.layout, pipeline.size, NO_LABEL, (), brightness)
+    warn_of_doubts(samples, data.contents, opened.spec)
+
+
+def _places(name: str, root: Path) -> list[Path]:
+    return [as_path(name), root / name, store_path(name, root)]
 
 
 def check_exists(name: str, root: PathLike | None) -> None:
     """Refuse a name that is no task and no file. The page says what is wrong within one."""
-    folder = data_root(root)
-    places = (as_path(name), folder / name, store_path(name, folder))
+    places = _places(name, data_root(root))
     if find_task(name) is None and not any(map(os.path.isfile, places)):
         locate(name, root)
 

@@ -1,0 +1,125 @@
+"""The pictures of a sample that have a colour bar: its label, its pupil and DPC's differences."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from multiled.datasets._data.shown_sample import ShownSample, color_name
+from multiled.datasets._data.stack_plot import grey_range
+from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.messages import printable
+from multiled.transforms._geometry.half_circles import HALVES, named_halves
+from multiled.transforms._geometry.layout import LedLayout
+from multiled.transforms._program.spec import PICTURE_KINDS
+from multiled.transforms.optics._reconstruct import draw_with_scale
+
+_MOST_LABEL_PLANES = 11
+# How reconstruct and simulate name the planes of a complex field.
+_PART_OF_FIELD = re.compile(r"(?:reconstructed|simulated) (amplitude|phase)\b")
+# A pupil with less aberration than this, in radians, is drawn as nearly flat.
+_LEAST_PUPIL_REACH = 0.1
+
+
+class Picture(NamedTuple):
+    title: str
+    values: Array
+    shades: str
+    span: tuple[float, float]
+    unit: str = ""
+
+
+def draw_pictures(panels: Any, pictures: Sequence[Picture]) -> None:
+    """Draw pictures in as many of the panels."""
+    for axes, picture in zip(panels.flat, pictures, strict=False):
+        draw_with_scale(axes, picture.title, picture.values, picture.shades, picture.span)
+        axes.title.set_fontsize(11)
+        axes.images[0].colorbar.set_label(picture.unit)
+    for axes in panels.flat[len(pictures) :]:
+        axes.set_axis_off()
+
+
+def label_pictures(shown: ShownSample) -> list[Picture]:
+    """Return the first planes of an image label. All phases share a scale, as do all amplitudes."""
+    image = shown.label.squeeze()
+    if shown.samples.labels.kind not in PICTURE_KINDS or image.ndim not in (2, 3):
+        return []
+    names = shown.label_names or []
+    if image.ndim == 2:
+        planes = image[None]
+    else:
+        planes = (
+            image if len(names) == len(image) else np.moveaxis(image, np.argmin(image.shape), 0)
+        )
+    if len(names) != len(planes):
+        numbered = [f"label, plane {number} of {len(planes)}" for number in range(len(planes))]
+        names = numbered if len(planes) > 1 else ["label"]
+    parts = [found[1] if (found := _PART_OF_FIELD.match(name)) else "" for name in names]
+    pictures = []
+    for name, plane, part in zip(names[:_MOST_LABEL_PLANES], planes, parts, strict=False):
+        alike = planes[np.array(parts) == part] if part else plane
+        shades = {"amplitude": "gray", "phase": "viridis"}.get(part, "magma")
+        unit = "radians" if part == "phase" and _has_stored_values(shown, plane) else ""
+        pictures.append(Picture(printable(name), plane, shades, grey_range(alike), unit))
+    return pictures
+
+
+def pupil_pictures(shown: ShownSample) -> list[Picture]:
+    """Return the pupil's phase that the solver found for the sample's field, in each colour."""
+    fields, field, layout = shown.samples.fields, shown.field, shown.samples.layout
+    if fields is None or field is None or "pupil" not in fields.columns:
+        return []
+    pupils = fields.columns["pupil"].take(np.array([field]))[0].astype(np.float32)
+    colors = np.unique(layout.color)
+    if pupils.ndim != 3 or len(pupils) != len(colors) or not np.isfinite(pupils).any():
+        return []
+    span = _around_zero(pupils, _LEAST_PUPIL_REACH)
+    title = "the pupil's phase" + ("" if np.nan_to_num(pupils).any() else ", taken as flat")
+    return [
+        Picture(f"{title}, {color_name(layout, color)}", pupil, "coolwarm", span, "radians")
+        for color, pupil in zip(colors, pupils, strict=True)
+    ]
+
+
+def half_circle_channels(layout: LedLayout) -> list[dict[str, int]]:
+    """Return the channel of each half, for each four in a row that are named as DPC's halves."""
+    names, found, first = layout.channel_names or (), [], 0
+    while first + len(HALVES) <= len(names):
+        four = slice(first, first + len(HALVES))
+        if len(set(layout.color[four])) == 1 and (halves := named_halves(names[four])):
+            found.append({half: first + place for place, half in enumerate(halves)})
+            first = four.stop
+        else:
+            first += 1
+    return found
+
+
+def difference_pictures(shown: ShownSample) -> list[Picture]:
+    """Return the two differences of opposite halves, in which the phase shows as a relief."""
+    pictures, layout = [], shown.layout
+    for channels in half_circle_channels(layout):
+        pairs = ("top", "bottom"), ("left", "right")
+        frames = {half: shown.stack[one].astype(np.float64) for half, one in channels.items()}
+        differences = np.stack([frames[first] - frames[second] for first, second in pairs])
+        color = f", {color_name(layout, layout.color[channels['top']])}" * (layout.colors > 1)
+        pictures += [
+            Picture(f"{first} minus {second}{color}", one, "gray", grey_range(one))
+            for (first, second), one in zip(pairs, differences, strict=True)
+        ]
+    return pictures
+
+
+def _around_zero(values: Array, least: float) -> tuple[float, float]:
+    reach = max(least, *map(abs, grey_range(values)))
+    return -reach, reach
+
+
+def _has_stored_values(shown: ShownSample, plane: Array) -> bool:
+    """Whether transforms have at most moved a plane's pixels, so that it still has its unit."""
+    if shown.stored_channels is not None:
+        return True
+    stored = shown.samples.labels.source.take(np.array([shown.row]))
+    return bool(np.isin(plane, stored.astype(plane.dtype)).all())
