@@ -9,7 +9,8 @@ myst_heading_anchors = 3
 suppress_warnings = ["misc.highlighting_failure"]  # CSV has no colours
 default_role = "literal"
 html_show_copyright = False
-html_theme_options = {"page_width": "1180px"}
+# Wide enough for a figure at its own size, and for 100 characters of code without scrolling.
+html_theme_options = {"page_width": "1180px", "body_max_width": "none", "code_font_size": "0.8em"}
 
 # The docstrings give the types, with shapes and units.
 autodoc_typehints = "none"

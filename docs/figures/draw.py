@@ -374,6 +374,11 @@ def explorer(root):
         import_data(root / "simulated.npy", root / "simulated.h5", **options)
     with explorer_page("simulated.h5", root) as page:
         page.get_by_alt_text("on the board").wait_for()
+        # The temporary folder's name would make each run's picture differ.
+        page.get_by_text(str(root)).evaluate_all(
+            "(all, root) => all.forEach(e => e.innerText = e.innerText.replaceAll(root, 'data'))",
+            str(root),
+        )
         return Image.open(io.BytesIO(page.screenshot()))
 
 
