@@ -6,6 +6,7 @@ import typer
 
 from multiled.scripts._common import Force, tell
 from multiled.scripts._options import Output, expanded
+from multiled.transforms._base.messages import counted
 
 
 def command(
@@ -22,4 +23,5 @@ def command(
             f"Classes: {', '.join(f'{n} = {name}' for n, name in enumerate(facts['class_names']))}"
         )
     tell(f"Splits: {', '.join(f'{name} {size}' for name, size in facts['splits'].items())}")
-    tell(f"Wrote {facts['path']}: {facts['samples']} samples of {tuple(facts['shape'])}")
+    samples = counted(facts["samples"], "sample")
+    tell(f"Wrote {facts['path']}: {samples} of {tuple(facts['shape'])}")

@@ -21,6 +21,7 @@ from multiled.scripts._options import (
     numbers,
     option,
 )
+from multiled.transforms._base.messages import counted
 
 
 def command(
@@ -95,6 +96,6 @@ def _summary(facts: dict[str, Any]) -> Iterator[str]:
             "tiles, and a region of it is held out."
         )
     yield (
-        f"Wrote {facts['path']}: {facts['samples']} samples of {tuple(facts['shape'])}, with "
-        f"labels of {tuple(facts['label_shape'])}"
+        f"Wrote {facts['path']}: {counted(facts['samples'], 'sample')} of "
+        f"{tuple(facts['shape'])}, with labels of {tuple(facts['label_shape'])}"
     )

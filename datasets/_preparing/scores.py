@@ -21,7 +21,7 @@ from multiled.datasets._store.reader import Store
 from multiled.datasets._store.writer import StoreContents
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.messages import first_few, printable
-from multiled.transforms._base.option_names import option
+from multiled.transforms._base.option_names import option_of_another_command
 from multiled.transforms._geometry.alignment import alignment_of
 from multiled.transforms._geometry.board_plot import new_figure
 from multiled.transforms._geometry.layout import LedLayout, as_plain_data
@@ -166,10 +166,11 @@ class Scores:
         warn_of_bad_labels(list(zip(names, self._verdicts.values(), strict=True)))
         if self._thinner:
             thinner = first_few(self._fields.names(np.unique(self._thinner)), 5)
+            half_turn = option_of_another_command("half_turn", True)
             remark(
                 f"In {thinner} the specimen comes out thinner than its surroundings. If it is "
                 "thicker, as cells in water are, the phase has the other sign: pictures cannot "
-                f"tell which is right. {option('half_turn', True)} changes it.",
+                f"tell which is right. To change it, reconstruct with {half_turn}.",
                 remarks_are_shown,
             )
 

@@ -8,7 +8,7 @@ from multiled.datasets._scoring.labels import ServedLabels
 from multiled.datasets._scoring.scorer import Scorer, means, wrong_shape
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError
-from multiled.transforms._base.messages import first_few
+from multiled.transforms._base.messages import counted, first_few
 
 # Probabilities in bfloat16 add up to 1 no better than this.
 _ROUNDING = 0.01
@@ -94,7 +94,7 @@ def _ranking_scores(given: Array, known: Array) -> Array:
     if known[0] < 0 or known[-1] >= max(2, given.shape[1]):
         raise InputError(
             f"The data set has the classes {known[0]} to {known[-1]}, and the predictions have "
-            f"{given.shape[1]} score{'s' * (given.shape[1] > 1)} for each sample. Give a logit or "
+            f"{counted(given.shape[1], 'score')} for each sample. Give a logit or "
             "probability for each class from 0 on, or whole class numbers."
         )
     if given.shape[1] == 1:  # that of class 1, of two

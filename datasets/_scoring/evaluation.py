@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from multiled.transforms._base.arrays import Array
-from multiled.transforms._base.messages import printable
+from multiled.transforms._base.messages import counted, printable
 
 _MOST_CLASSES_SHOWN = 20
 
@@ -81,7 +81,7 @@ class Evaluation(Mapping[str, float]):
         for name, value in self.items():
             ends = " to ".join(f"{end:#.4g}" for end in self.intervals.get(name, ()))
             rows.append([name, f"{value:#.4g}", ends])
-        title = f"{self.samples} sample{'s' * (self.samples > 1)}, fingerprint {self.fingerprint}"
+        title = f"{counted(self.samples, 'sample')}, fingerprint {self.fingerprint}"
         lines = [title, *_aligned(rows)]
         if self.confusion is not None and self.classes is not None:
             counts = zip(self.classes, self.confusion.tolist(), strict=True)

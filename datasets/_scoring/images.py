@@ -19,7 +19,7 @@ from multiled.datasets._scoring.scorer import (
 from multiled.datasets._scoring.tiles import Tiles
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError
-from multiled.transforms._base.messages import warn
+from multiled.transforms._base.messages import counted, warn
 from multiled.transforms._base.option_names import subject
 
 Planes: TypeAlias = int | str | Sequence[int | str] | None
@@ -91,7 +91,7 @@ class ImageScorer(Scorer):
     def add(self, start: int, predicted: Array, true: Array) -> None:
         true = self.labels.as_planes(true)[:, self._planes]
         if predicted.ndim not in (3, 4) or self.labels.as_planes(predicted).shape != true.shape:
-            wanted = f"{len(self._planes)} plane{'s' * (len(self._planes) > 1)}"
+            wanted = counted(len(self._planes), "plane")
             wanted += f" of {self._size[0]} x {self._size[1]}, as the label is"
             if len(self._planes) > 1:
                 wanted += f" ({subject('planes')} chooses fewer)"

@@ -140,9 +140,12 @@ class TaskData:
         else:
             samples = self._split(split)
         if not len(samples):
+            remedy = "Change val_fraction"
+            if sum(map(len, self.splits.values())) == 1:
+                remedy = f"Import again in tiles, as with {option_of_another_command('tile', 32)}"
             raise InputError(
                 f"The {split} split of {self._name!r} is empty: there are too few samples or "
-                'groups. Change val_fraction, or use get_dataset(..., split="all").'
+                f'groups. {remedy}, or use get_dataset(..., split="all").'
             )
         if self._quality is not None:
             samples = self._quality.apply(samples, split)

@@ -26,6 +26,11 @@ def first_few(texts: Sequence[str], most: int, separator: str = ", ") -> str:
     return separator.join([*texts[:most], "..."] if len(texts) > most else texts)
 
 
+def counted(count: int, noun: str) -> str:
+    """Return "1 sample" or "2 samples"."""
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn, pointing at the line of the user's code that led here."""
     level = 1

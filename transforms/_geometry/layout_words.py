@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from multiled.transforms._base.messages import counted
 from multiled.transforms._geometry.lattice import NO_PLACE
 
 if TYPE_CHECKING:
@@ -23,12 +24,22 @@ _PARTS = {
     "patterns": "the patterns' weights",
     "color_offsets": "the colours' offsets",
 }
+_OPTICS = {
+    "order": "order {}",
+    "orientation": "orientation {}",
+    "rotation": "rotation {} degrees",
+    "na": "NA {}",
+    "pitch": "pitch {} mm",
+    "height": "height {} mm",
+    "wavelength": "wavelength {} nm",
+    "pixel_size": "pixel size {} micrometres",
+}
 _NOT_COMPARED = ("addresses", "channel_names")
 
 
 def in_words(layout: LedLayout) -> str:
     """Return a noun phrase such as "20 channels on part of a 5 x 5 grid"."""
-    channels = f"{len(layout)} channel{'s' * (len(layout) > 1)}"
+    channels = counted(len(layout), "channel")
     if layout.colors > 1:
         channels += f" in {layout.colors} colours"
     if layout.leds is not None:
@@ -41,6 +52,17 @@ def in_words(layout: LedLayout) -> str:
         return f"{channels} on a {rows} x {cols} grid in an unknown order"
     is_whole = np.count_nonzero(layout.row != NO_PLACE) == rows * cols * layout.colors
     return f"{channels} on {'' if is_whole else 'part of '}a {rows} x {cols} grid"
+
+
+def with_optics_in_words(layout: LedLayout) -> str:
+    """Describe a layout with the order and the optics that are known, for the user to check."""
+    known = []
+    for name, wording in _OPTICS.items():
+        # Half circles are sums over a board that multiled makes up, whose sizes would only puzzle.
+        is_left_out = layout.leds is not None and name in ("pitch", "height")
+        if (value := getattr(layout, name)) is not None and not is_left_out:
+            known.append(wording.format(_value(value)))
+    return "; ".join([in_words(layout), *known])
 
 
 def difference_in_words(first: LedLayout, second: LedLayout) -> str:

@@ -16,8 +16,9 @@ from multiled.datasets._preparing.importing.targets import Targets
 from multiled.datasets._preparing.importing.tiles import Tiling
 from multiled.datasets._preparing.importing.values import ValueRange
 from multiled.datasets._store.writer import StoreContents
-from multiled.transforms._base.messages import printable
+from multiled.transforms._base.messages import counted, printable
 from multiled.transforms._base.option_names import option
+from multiled.transforms._geometry.layout_words import with_optics_in_words
 from multiled.transforms._program.spec import NO_LABEL
 
 _MOST_LISTED = 50
@@ -54,7 +55,11 @@ def report(
 ) -> ImportReport:
     count = contents.shape[0]
     splits = {split: len(rows) for split, rows in contents.splits.items()}
-    lines = [*_sources(fields, targets), f"LEDs: {contents.layout!r}", *notes_on_leds]
+    lines = [
+        *_sources(fields, targets),
+        f"LEDs: {with_optics_in_words(contents.layout)}",
+        *notes_on_leds,
+    ]
     if fields.shape[2:] != fields.camera_frame:
         (top, left, height, width), (rows, cols) = fields.crop, fields.camera_frame
         lines.append(
@@ -71,7 +76,7 @@ def report(
     lines += [f"Frames, {line}" for line in summary_lines(summary(contents.fields))]
     kind = None if contents.label_kind == NO_LABEL else contents.label_kind
     lines.append(
-        f"Labels: {kind} ({option('label_kind')} changes that)" if kind else "Labels: none"
+        f"Labels: {kind}. For another kind, pass {option('label_kind')}" if kind else "Labels: none"
     )
     if targets is not None:
         (_, dtype), *_ = contents.labels.values()
@@ -92,7 +97,7 @@ def report(
             f"All fields show one position, so none can be held out. Pass {option('tile')} to "
             f"split by region, or {option('group', 'field')} if they show different specimens."
         )
-    lines.append(f"Wrote {path}: {count} samples of {contents.shape[1:]}")
+    lines.append(f"Wrote {path}: {counted(count, 'sample')} of {contents.shape[1:]}")
     return ImportReport(
         path,
         contents.shape,

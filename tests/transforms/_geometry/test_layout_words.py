@@ -6,10 +6,14 @@ import numpy as np
 import pytest
 from support import REPO, noise
 
-from multiled.datasets import LedDataset, make_loaders, register_task
+from multiled.datasets import LedDataset, import_data, make_loaders, register_task
 from multiled.transforms import Flip, Illuminate, LedLayout, SelectLeds, Shift
 from multiled.transforms._geometry.derived_layouts import with_order
-from multiled.transforms._geometry.layout_words import difference_in_words, in_words
+from multiled.transforms._geometry.layout_words import (
+    difference_in_words,
+    in_words,
+    with_optics_in_words,
+)
 
 GRID, PLAIN = LedLayout.grid(3, 3), LedLayout.plain(4)
 HALVES = LedLayout.from_patterns(GRID, [GRID.row == 0, GRID.row == 2])
@@ -91,3 +95,20 @@ def test_no_error_or_warning_in_the_source_quotes_a_layout():
         for text in quoted(node)
     ]
     assert not found
+
+
+def test_the_optics_are_given_with_their_units():
+    board = LedLayout.grid(3, 3, na=0.1, pitch=4.5, wavelength=532.5)
+    assert with_optics_in_words(board).endswith("; NA 0.1; pitch 4.5 mm; wavelength 532.5 nm")
+    assert with_optics_in_words(LedLayout.from_patterns(board, [board.row == 0])) == (
+        "1 channel under patterns of several LEDs; NA 0.1; wavelength 532.5 nm"
+    )
+
+
+def test_the_import_of_a_lone_field_is_reported_in_words_and_told_to_tile(tmp_path):
+    np.save(tmp_path / "a.npy", np.random.default_rng(0).poisson(300, (9, 16, 16)))
+    report = import_data(tmp_path / "a.npy", tmp_path / "a.h5", grid="3x3", order="raster")
+    assert "LEDs: 9 channels on a 3 x 3 grid; order raster" in report.lines
+    assert report.lines[-1].endswith(": 1 sample of (9, 16, 16)")
+    with pytest.raises(ValueError, match="Import again in tiles, as with tile=32"):
+        make_loaders(report.path, batch_size=1)
