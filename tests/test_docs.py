@@ -253,7 +253,7 @@ def test_every_figure_is_used_and_small():
     used = {target for page in PAGES for target, _ in links(page)}
     sizes = {figure: figure.stat().st_size for figure in FIGURES.glob("*.png")}
     assert sizes and [figure.name for figure in sizes if figure not in used] == []
-    assert max(sizes.values()) < 80_000 and sum(sizes.values()) < 600_000
+    assert max(sizes.values()) < 120_000 and sum(sizes.values()) < 600_000
 
 
 def test_the_script_draws_every_figure():

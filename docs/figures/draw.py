@@ -39,8 +39,8 @@ STYLE = {"font.size": 12, "axes.titlesize": 12, "image.interpolation": "nearest"
 # Inches at 100 pixels each: the width of a page's text, so that a browser need not scale a figure.
 WIDTH = 8.8
 # A figure gets the first of these palettes, as numbers of greys and colours, that keeps it small.
-PALETTES, MOST_BYTES = ((64, 128), (32, 96), (16, 64), (12, 32), (8, 24)), 75_000
-EXPLORER_WINDOW = {"width": 1280, "height": 900}
+PALETTES, MOST_BYTES = ((64, 128), (32, 96), (16, 64), (12, 32), (8, 24)), 110_000
+EXPLORER_WINDOW = {"width": 1280, "height": 1040}
 FIGURES = {}
 
 
@@ -374,12 +374,14 @@ def explorer(root):
         import_data(root / "simulated.npy", root / "simulated.h5", **options)
     with explorer_page("simulated.h5", root) as page:
         page.get_by_alt_text("on the board").wait_for()
+        page.get_by_alt_text("saturated").wait_for()
         # The temporary folder's name would make each run's picture differ.
         page.get_by_text(str(root)).evaluate_all(
             "(all, root) => all.forEach(e => e.innerText = e.innerText.replaceAll(root, 'data'))",
             str(root),
         )
-        return Image.open(io.BytesIO(page.screenshot()))
+        screenshot = Image.open(io.BytesIO(page.screenshot()))
+    return screenshot.crop((85, 45, screenshot.width - 85, screenshot.height))  # without margins
 
 
 @contextlib.contextmanager
