@@ -14,8 +14,13 @@ HEADING, FAINT = "font-size: 1.25em; font-weight: 600;", "opacity: 0.7; font-siz
 _BOX = "padding: 0.3em 0.8em; border-left: 4px solid {0}; background: {0}1f; border-radius: 4px;"
 
 
+def _escaped(words: str) -> str:
+    # In ASCII: one wider letter would double the size by which marimo refuses a large output.
+    return html.escape(words).encode("ascii", "xmlcharrefreplace").decode()
+
+
 def text(words: str, style: str = "", role: str = "paragraph") -> str:
-    return f'<p role="{role}" style="overflow-wrap: anywhere; {style}">{html.escape(words)}</p>'
+    return f'<p role="{role}" style="overflow-wrap: anywhere; {style}">{_escaped(words)}</p>'
 
 
 def alerts(sentences: Iterable[str]) -> str:
@@ -29,7 +34,7 @@ def news(sentence: str) -> str:
 def facts(pairs: Iterable[tuple[str, str]]) -> str:
     spans = (
         f'<span style="margin-right: 1.2em; display: inline-block"><span style="{FAINT}">'
-        f"{html.escape(name)}</span> {html.escape(value)}</span> "
+        f"{_escaped(name)}</span> {_escaped(value)}</span> "
         for name, value in pairs
     )
     return f'<p role="paragraph" style="overflow-wrap: anywhere">{"".join(spans)}</p>'
@@ -57,12 +62,16 @@ def image(section: Section) -> str:
     # Within the page: marimo drops a served file once a control moves, even while it is fetched.
     source = f"data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}"
     style = "max-width: 100%; align-self: start; display: block"
-    return f'<img src="{source}" alt="{html.escape(section.title)}" style="{style}">'
+    return f'<img src="{source}" alt="{_escaped(section.title)}" style="{style}">'
 
 
 def sections(some: Iterable[Section]) -> str:
     """Return sections side by side, as far as they fit."""
-    parts = (column(text(one.title, HEADING), *map(text, one.lines), image(one)) for one in some)
+    parts = []
+    for section in some:
+        # The lines wrap at the picture's width.
+        lines = "".join(text(line, "width: 0; min-width: 100%") for line in section.lines)
+        parts.append(column(text(section.title, HEADING), image(section), f"<div>{lines}</div>"))
     return row(*parts, style="gap: 1em")
 
 
@@ -77,7 +86,9 @@ def clickable(
     covers = []
     for number, (left, top, width, height) in boxes.items():
         place = f"left: {left:.3%}; top: {top:.3%}; width: {width:.3%}; height: {height:.3%};"
-        outline = "outline: 3px solid #22c55e; outline-offset: 1px;" * (number == chosen)
+        outline = "outline: 3px solid #22c55e; outline-offset: 2px; z-index: 1;" * (
+            number == chosen
+        )
         covers.append(
             f'<div title="Frame {number}" style="position: absolute; overflow: clip; {place} '
             f'{outline}"><div style="position: absolute; left: 50%; top: 50%; opacity: 0; '

@@ -23,7 +23,7 @@ def _() -> Any:
     disk_changed, send_disk_changed = page.signal()
     jumped, send_jumped = page.signal()
     clicked, send_clicked = page.signal()
-    timer, shift, mode = page.lasting_controls()
+    timer, wide, shift, mode = page.lasting_controls()
     steps = page.step_buttons(place, send_jumped)
     return (
         clicked,
@@ -38,6 +38,7 @@ def _() -> Any:
         shift,
         steps,
         timer,
+        wide,
     )
 
 
@@ -94,8 +95,18 @@ def _(clicked: Any, drawn: Any, page: Any, place: Any) -> Any:
 
 
 @app.cell
-def _(cells: Any, drawn: Any, frame: Any, page: Any, place: Any) -> None:
-    page.body(place, drawn, frame, cells)
+def _(drawn: Any, page: Any, place: Any) -> None:
+    page.sample_head(place, drawn)
+
+
+@app.cell
+def _(cells: Any, drawn: Any, frame: Any, page: Any, wide: Any) -> None:
+    page.frames(drawn, frame, wide, cells)
+
+
+@app.cell
+def _(drawn: Any, page: Any) -> None:
+    page.sample_foot(drawn)
 
 
 @app.cell

@@ -45,10 +45,11 @@ def signal() -> tuple[Any, Send]:
     return count, lambda: set_count(count() + 1)
 
 
-def lasting_controls() -> tuple[Any, Any, Any]:
-    """Return the timer, and the controls for the shift and its mode."""
+def lasting_controls() -> tuple[Any, Any, Any, Any]:
+    """Return the timer, and the controls for the frame's width, the shift and its mode."""
     return (
         marimo.ui.refresh(default_interval=_LOOK_AT_DISK_EVERY),
+        marimo.ui.checkbox(label="As wide as the page"),
         marimo.ui.text(placeholder="such as N2", label="Shift"),
         _dropdown("Mode", ["crop", "fill"], "crop"),
     )
@@ -139,27 +140,35 @@ def draw_sample(place: Place, opened: Opened, sample: object) -> Drawn:
     return Drawn(view, remarks.sentences, boards, label * (place.order == WORST_LABEL), rest)
 
 
-def body(place: Place, drawn: Drawn, frame: Any, cells: list[Any]) -> Any:
-    if (shown := drawn.view.shown) is None:
-        return marimo.Html(html.column(html.alerts(drawn.remarks), drawn.below))
-    remarks, large = Remarks(drawn.remarks), ""
-    chosen = views.opening_frame(shown) if frame.value is None else int(frame.value)
-    with remarks.collecting():
-        large = html.image(views.frame_section(shown, chosen))
-    boards = (html.clickable(picture, boxes, cells, chosen) for picture, boxes in drawn.boards)
+def sample_head(place: Place, drawn: Drawn) -> Any:
     rank = f"{place.rank + 1} of {len(place.sequence)}"
     facts = [(place.order, rank)] * (place.order != AS_STORED) + list(drawn.view.facts)
+    title = html.row(html.text(drawn.view.title, html.HEADING), html.facts(facts))
+    is_shown = drawn.view.shown is not None
+    return marimo.Html(html.column(title * is_shown, html.alerts(drawn.remarks), drawn.above))
+
+
+def frames(drawn: Drawn, frame: Any, wide: Any, cells: list[Any]) -> Any:
+    """Return the board, with the chosen frame large beside it or above it."""
+    if (shown := drawn.view.shown) is None:
+        return None
+    remarks, large = Remarks(), ""
+    chosen = views.opening_frame(shown) if frame.value is None else int(frame.value)
+    with remarks.collecting():
+        large = html.image(views.frame_section(shown, chosen, wide.value))
+    boards = html.column(*(html.clickable(*board, cells, chosen) for board in drawn.boards))
     hint = html.text("Click a frame on the board to see it large, or type its number.", html.FAINT)
     return marimo.Html(
         html.column(
-            html.row(html.text(drawn.view.title, html.HEADING), html.facts(facts)),
+            html.row(frame, wide, hint),
             html.alerts(remarks.sentences),
-            drawn.above,
-            html.row(frame, hint),
-            html.side_by_side(html.column(*boards), large),
-            drawn.below,
+            large + boards if wide.value else html.side_by_side(boards, large),
         )
     )
+
+
+def sample_foot(drawn: Drawn) -> Any:
+    return marimo.Html(html.column(drawn.below))
 
 
 def pattern_controls(drawn: Drawn, *controls: Any) -> Any:

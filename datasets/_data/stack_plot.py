@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 _MOSAIC_PIXELS = 1200
 # With more across than these, a cell has no room for its number, or for its name.
 _MOST_NUMBERED, _MOST_NAMED = 21, 6
-_MOST_BINS, _MOST_UNSMOOTHED = 128, 400
+_MOST_BINS, _FEWEST_LEVELS = 128, 16
+_MOST_UNSMOOTHED, _FEWEST_CLIPPED = 400, 8
 _DROPPED: dict[str, Any] = {"facecolor": (1, 0, 0, 0.35), "edgecolor": "red", "linewidth": 0.6}
 FAULT_COLORS = {SATURATED: "#ff9f1c", DEAD: "#22c3f0", COPIED: "#e879f9"}
 
@@ -97,15 +98,9 @@ def draw_frame(picture: Axes, histogram: Axes, shown: ShownSample, channel: int)
     image = picture.imshow(frame, cmap="gray", vmin=low, vmax=high, interpolation=smoothing)
     unit = "value after the transforms" if shown.stored_channels is None else "stored value"
     ends = "both" if ((values < low) | (values > high)).any() else "neither"
-    picture.figure.colorbar(image, ax=picture, shrink=0.8, label=unit, extend=ends)
+    picture.figure.colorbar(image, ax=picture, location="bottom", aspect=45, pad=0.02, extend=ends)
     picture.set_title(frame_title(shown, channel), fontsize=11, parse_math=False)
-    if fault == SATURATED and len(values) and values.min() < values.max():
-        from matplotlib.colors import ListedColormap
-
-        clipped = np.where(frame == values.max(), 1, np.nan)
-        picture.imshow(clipped, cmap=ListedColormap([FAULT_COLORS[SATURATED]]))
-    if len(stuck := shown.stuck_pixels()):
-        picture.scatter(stuck[:, 1], stuck[:, 0], s=60, facecolors="none", edgecolors="lime")
+    _mark_pixels(picture, frame, fault == SATURATED, shown.stuck_pixels())
 
     if len(values):
         counts, edges = np.histogram(values, _bin_edges(values, (low, high)))
@@ -116,6 +111,22 @@ def draw_frame(picture: Axes, histogram: Axes, shown: ShownSample, channel: int)
         histogram.locator_params(axis="x", nbins=5)
     histogram.set(xlabel=unit, ylabel="pixels")
     histogram.set_title(frame_range(frame), fontsize=11)
+
+
+def _mark_pixels(axes: Axes, frame: Array, is_saturated: bool, stuck: Array) -> None:
+    from matplotlib.colors import ListedColormap
+
+    keys = []
+    is_highest = frame == finite_range(frame)[1]
+    # The finding is of a whole field, and a tile of it may have no clipped pixel.
+    if is_saturated and _FEWEST_CLIPPED <= np.count_nonzero(is_highest) < frame.size:
+        orange = ListedColormap([FAULT_COLORS[SATURATED]])
+        axes.imshow(np.where(is_highest, 1, np.nan), cmap=orange, interpolation="nearest")
+        keys.append(f"orange: the {is_highest.mean():.1%} at the highest value")
+    if len(stuck):
+        axes.scatter(stuck[:, 1], stuck[:, 0], s=60, facecolors="none", edgecolors="lime")
+        keys.append("rings: stuck pixels")
+    axes.set_xlabel("; ".join(keys))
 
 
 def frame_title(shown: ShownSample, channel: int) -> str:
@@ -131,7 +142,9 @@ def frame_range(frame: Array) -> str:
     others = f"; {frame.size - len(values)} not finite" * (len(values) < frame.size)
     if values.min() == values.max():
         return f"Every pixel is {values.max():.7g}{others}"
-    return f"From {values.min():.7g} to {values.max():.7g}, mean {values.mean():.5g}{others}"
+    # Counts keep all their digits.
+    low, high = (f"{one:.{10 if one.is_integer() else 5}g}" for one in finite_range(values))
+    return f"From {low} to {high}, mean {values.mean():.5g}{others}"
 
 
 def finite_range(values: Array) -> tuple[float, float]:
@@ -150,11 +163,14 @@ def _bin_edges(values: Array, otherwise: tuple[float, float]) -> Array:
     low, high = values.min(), values.max()
     if low == high:
         low, high = otherwise
+    # Each bin has equally many of the camera's levels, or the bars would make a comb.
+    step = 1.0
     if low < high and (values != values.round()).any():
-        return np.linspace(low, high, _MOST_BINS + 1)
-    # Each bin has equally many whole numbers, or the bars would make a comb.
-    width = max(np.ceil((high - low + 1) / _MOST_BINS), abs(high) * 1e-9)
-    edges: Array = low - 0.5 + width * np.arange(np.ceil((high - low + 1) / width) + 1)
+        gaps = np.diff(np.unique(values))
+        step = np.median(gaps) if len(gaps) >= _FEWEST_LEVELS else (high - low) / _MOST_BINS
+    levels = (high - low) / step + 1
+    width = max(step * np.ceil(levels / _MOST_BINS), abs(high) * 1e-9)
+    edges: Array = low - step / 2 + width * np.arange(np.ceil(levels * step / width) + 1)
     return edges
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from multiled.datasets._data.samples import Samples, TaskContents
 from multiled.transforms._base.checks import whole_number
 from multiled.transforms._base.errors import OptionError
-from multiled.transforms._base.option_names import subject
+from multiled.transforms._base.option_names import in_python, subject
 
 
 class Offer(NamedTuple):
@@ -85,10 +85,8 @@ class Task(abc.ABC):
 
 
 def how_to_download(name: str, root: Path) -> str:
-    return (
-        f"To fetch it, run `multiled download {name} --root {root}`, or in Python "
-        "pass download=True."
-    )
+    or_in_python = in_python(", or in Python pass download=True")
+    return f"To fetch it, run `multiled download {name} --root {root}`{or_in_python}."
 
 
 def open_task(task: Task, root: Path, options: Mapping[str, Any]) -> TaskContents:

@@ -19,6 +19,7 @@ from multiled.datasets._tasks import fluorescence, mnist
 from multiled.datasets._tasks.locate import data_root, locate, store_path
 from multiled.datasets._tasks.opening import TaskData
 from multiled.datasets._tasks.registry import find_task, list_tasks
+from multiled.datasets._tasks.task import Task
 from multiled.transforms._base.messages import first_few, printable
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._program.spec import NO_LABEL, BatchSpec
@@ -35,6 +36,7 @@ class Entry(NamedTuple):
 
     name: str
     root: Path
+    task: Task | None = None
     is_to_simulate: bool = False
 
     def version(self) -> list[tuple[int, ...]]:
@@ -43,7 +45,7 @@ class Entry(NamedTuple):
             return []
         paths, version = _places(self.name, self.root), []
         with contextlib.suppress(ValueError, OSError):  # which opening it explains
-            paths += task.source_files(self.root) if (task := find_task(self.name)) else []
+            paths += [] if self.task is None else self.task.source_files(self.root)
         for path in filter(os.path.isfile, paths):
             with contextlib.suppress(OSError):
                 # With the time of change, since a copy can keep the size and the time of writing.
@@ -77,6 +79,8 @@ class Catalog:
 
     def __init__(self, first: str | None = None, root: PathLike | None = None) -> None:
         self._root, self._is_root_given = data_root(root).absolute(), bool(root)
+        # Once, since the search for other packages' tasks is slow. A broken one is None.
+        self._tasks = {name: _task_unless_broken(name) for name in list_tasks()}
         self._first = first.strip().lower() if first is not None and find_task(first) else first
         self._simulated: dict[Entry, Opened] = {}
         # By what the page calls them.
@@ -87,15 +91,20 @@ class Catalog:
         """List the folder anew, and return whether it holds other things than it did."""
         root, before = self._root, self.entries
         stores = sorted(path.name for path in root.glob("[!.]*.h5"))
-        tasks = [name for name in list_tasks() if _has_files(name, root)]
-        simulated = [name for name in _SIMULATED if _needs_simulating(name, root)]
+        tasks = [name for name, task in self._tasks.items() if _has_files(task, root)]
+        simulated = [
+            name for name in _SIMULATED if name not in tasks and f"{name}.h5" not in stores
+        ]
         self.entries = {name: Entry(str(root / name), root) for name in stores}
-        self.entries |= {name: Entry(name, root) for name in tasks}
-        self.entries |= {f"{name} (simulated)": Entry(name, root, True) for name in simulated}
+        self.entries |= {name: Entry(name, root, self._tasks[name]) for name in tasks}
+        self.entries |= {
+            f"{name} (simulated)": Entry(name, root, self._tasks[name], True) for name in simulated
+        }
         if (name := self._first) is not None:
             label = f"{name} (simulated)" if name in simulated else name
             self.entries.pop(label, None)
-            self.entries = {label: Entry(name, root, name in simulated)} | self.entries
+            first = Entry(name, root, self._tasks.get(name), name in simulated)
+            self.entries = {label: first} | self.entries
         hint = " Choose another folder with --root or $MULTILED_DATA." * (not self._is_root_given)
         found = first_few([*stores, *tasks], _MOST_NAMED) or "no store or task"
         self.where_it_looked = printable(f"Looked in {root}, and found {found}.{hint}")
@@ -170,13 +179,13 @@ def check_exists(name: str, root: PathLike | None) -> None:
         locate(name, root)
 
 
-def _has_files(name: str, root: Path) -> bool:
+def _task_unless_broken(name: str) -> Task | None:
     try:
-        task = find_task(name)
-    except ValueError:  # a broken package, which the page explains once it is chosen
-        return True
-    return task is not None and (bool(task.source_files(root)) or task.has_all_files(root))
+        return find_task(name)
+    except ValueError:
+        return None
 
 
-def _needs_simulating(name: str, root: Path) -> bool:
-    return not _has_files(name, root) and not store_path(name, root).is_file()
+def _has_files(task: Task | None, root: Path) -> bool:
+    # A broken package's task is listed, and the page explains it once it is chosen.
+    return task is None or bool(task.source_files(root)) or task.has_all_files(root)

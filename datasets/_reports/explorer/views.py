@@ -24,15 +24,15 @@ from multiled.transforms._ops.shift import Shift, source_channels
 from multiled.transforms._program.plan import BLANK
 from multiled.transforms._program.spec import BatchSpec
 from multiled.transforms.optics._calibrate import calibration_summary
-from multiled.transforms.optics._quality import LOW_QUALITY
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # So that a figure is no wider than a page of 1280 pixels, and its text is not scaled down.
-_PAGE_INCHES, _MOST_PANEL_INCHES, _PICTURES_ACROSS = 12.0, 4.6, 3
+_PAGE_INCHES, _MOST_PANEL_INCHES, _PICTURES_ACROSS = 10.6, 4.6, 3
 # These two stand side by side.
-_BOARD_INCHES, _FRAME_INCHES = (6.7, 7.2), (6.1, 7.2)
+_BOARD_INCHES, _FRAME_INCHES = (6.1, 6.7), (5.2, 6.7)
+_WIDE_FRAME_INCHES = (11.4, 12.6)
 
 
 class Section(NamedTuple):
@@ -107,10 +107,10 @@ def board_sections(shown: ShownSample) -> dict[int, Section]:
     return sections
 
 
-def frame_section(shown: ShownSample, channel: int) -> Section:
+def frame_section(shown: ShownSample, channel: int, is_wide: bool = False) -> Section:
     figure, ((picture,), (histogram,)) = new_figure(2, 1)
-    figure.set_size_inches(_FRAME_INCHES)
-    picture.get_gridspec().set_height_ratios([4.5, 1])
+    figure.set_size_inches(_WIDE_FRAME_INCHES if is_wide else _FRAME_INCHES)
+    picture.get_gridspec().set_height_ratios([9 if is_wide else 5.5, 1])
     stack_plot.draw_frame(picture, histogram, shown, channel)
     values = stack_plot.frame_range(shown.stack[channel])
     return Section(f"{stack_plot.frame_title(shown, channel)}. {values}", figure)
@@ -119,16 +119,13 @@ def frame_section(shown: ShownSample, channel: int) -> Section:
 def label_sections(shown: ShownSample) -> list[Section]:
     if not (pictures := scaled_pictures.label_pictures(shown)):
         return []
-    lines = []
-    if shown.quality is not None:
-        verdict = "may be wrong" if shown.quality < LOW_QUALITY else "predicts its frames well"
-        lines = [f"Its quality is {shown.quality:.2f}, of at most 1, so it {verdict}."]
+    quality = "" if shown.quality is None else f", of quality {shown.quality:.2f}"
     pupils = scaled_pictures.pupil_pictures(shown)
     if len(pictures) == 2 * len(pupils):  # a row for each colour
         pictures = _by_color(pictures, pupils)
     else:
         pictures += pupils
-    return [Section("Its label", _figure_of(pictures), lines)]
+    return [Section(f"Its label{quality}", _figure_of(pictures))]
 
 
 def _by_color(planes: list[Picture], pupils: list[Picture]) -> list[Picture]:
@@ -172,14 +169,17 @@ def pattern_view(
     return remarks.sentences, sections
 
 
-def _figure(rows: int, cols: int) -> tuple[Figure, Any]:
-    return new_figure(rows, cols, min(_PAGE_INCHES / cols, _MOST_PANEL_INCHES))
+def _figure(rows: int, cols: int, panel_shape: float = 0.8) -> tuple[Figure, Any]:
+    """Return panels that are wider than high, to have room for a colour bar."""
+    inches = min(_PAGE_INCHES / cols, _MOST_PANEL_INCHES)
+    figure, panels = new_figure(rows, cols, inches)
+    figure.set_figheight(rows * (panel_shape * inches + 0.4))
+    return figure, panels
 
 
 def _figure_of(pictures: Sequence[Picture]) -> Figure:
     across = min(len(pictures), _PICTURES_ACROSS)
     figure, panels = _figure(math.ceil(len(pictures) / across), across)
-    figure.set_figheight(0.8 * figure.get_figheight())  # the colour bars take width only
     scaled_pictures.draw_pictures(panels, pictures)
     return figure
 
@@ -189,7 +189,7 @@ def _shifted(shown: ShownSample, spec: BatchSpec, shift: Shift) -> Section:
     channels = np.arange(len(layout))
     dropped = ~np.isin(channels, sources)
     after = sources if shift.mode == "fill" else np.where(dropped, BLANK, channels)
-    figure, panels = _figure(layout.colors, 2)
+    figure, panels = _figure(layout.colors, 2, panel_shape=1.15)
     for (left, right), color in zip(panels, np.unique(layout.color), strict=True):
         stack_plot.draw_mosaic(left, shown, color)
         stack_plot.mark_dropped(left, layout, color, dropped)
