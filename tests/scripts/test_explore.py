@@ -1,6 +1,7 @@
 """The explorer in a real browser. It needs Chromium or Chrome on the path."""
 
 import contextlib
+import os
 import shutil
 import socket
 import subprocess
@@ -9,10 +10,12 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
+from faulty_stores import faulty_store, import_quietly
 from support import REPO, lit_board, write_task
 
-from multiled.datasets import calibrate_store, import_data
+from multiled.datasets import calibrate_store, get_dataset, import_data
 
 pytestmark = pytest.mark.slow
 pytest.importorskip("marimo")
@@ -24,15 +27,20 @@ OFFLINE = ["--disable-background-networking", "--disable-component-update", "--d
 
 @contextlib.contextmanager
 def served_page(*command):
-    """Serve on a free loopback port, and give the page in a window 1280 pixels wide."""
+    """Serve on a free loopback port, and give the page in a window 1280 pixels wide.
+
+    The server is ended by SIGTERM with the page still open, and must leave nothing behind.
+    """
     names = ("chromium", "chromium-browser", "google-chrome")
     if not (chromium := next(filter(None, map(shutil.which, names)), None)):
         pytest.skip("needs Chromium or Chrome")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     arguments = [sys.executable, "-m", *map(str, command), "--headless", "--port", str(port)]
+    (scratch := Path("scratch").absolute()).mkdir()
     with contextlib.ExitStack() as stack:
-        server = stack.enter_context(subprocess.Popen(arguments))
+        environment = os.environ | {"TMPDIR": str(scratch)}
+        server = stack.enter_context(subprocess.Popen(arguments, env=environment))
         stack.callback(server.terminate)
         browsers = stack.enter_context(playwright.sync_playwright())
         browser = browsers.chromium.launch(executable_path=chromium, args=OFFLINE)
@@ -44,6 +52,11 @@ def served_page(*command):
             time.sleep(0.2)
         page.goto(f"http://127.0.0.1:{port}")
         yield page
+        children = psutil.Process(server.pid).children()
+        server.terminate()
+        server.wait(60)
+        assert not psutil.wait_procs(children, timeout=60)[1] and not is_listening(port)
+    assert [path for path in scratch.rglob("*") if path.is_file()] == []
 
 
 def is_listening(port):
@@ -58,6 +71,27 @@ def choose(page, control, option):
 def shift_by(page, code):
     page.get_by_placeholder("such as N2").fill(code)
     page.keyboard.press("Enter")
+
+
+def expect_alert(page, words):
+    expect(page.get_by_role("alert").filter(has_text=words)).to_be_visible()
+
+
+def number_box(page, name):
+    return page.locator("marimo-number").filter(has_text=name).locator("input")
+
+
+def type_number(page, name, number):
+    number_box(page, name).fill(str(number))
+    page.keyboard.press("Enter")
+
+
+def click_on_board(page, across, down):
+    """Click on the board's picture, at shares of its width and height."""
+    board = page.get_by_alt_text("The frames on the board")
+    board.scroll_into_view_if_needed()
+    box = board.bounding_box()
+    page.mouse.click(box["x"] + across * box["width"], box["y"] + down * box["height"])
 
 
 def assert_fits_unscaled(page):
@@ -81,34 +115,77 @@ def test_a_real_store_and_all_that_can_go_wrong(real_data):
     Path("data/ctc/new_nuc_train_kb1.npy").unlink()
 
     with served_page("multiled.scripts", "explore", "smear.h5") as page:
-        board, alert = page.get_by_alt_text("on the board"), page.get_by_role("alert")
-        expect(page.get_by_text("class 0 (<b>*stained*</b>) on the board")).to_be_visible()
+        expect(page.get_by_text("Sample 0, class 0 (<b>*stained*</b>)")).to_be_visible()
         expect(page.get_by_text(f"Looked in {Path('data').absolute()}")).to_contain_text(
             "broken.h5, smear.h5, hela"
         )
         expect(page.get_by_text("orientation right-down")).to_be_visible()
         expect(page.get_by_alt_text("Under the pattern")).to_be_visible()
-        expect(alert).to_have_count(0)
+        expect(page.get_by_role("alert")).to_have_count(0)
         assert_fits_unscaled(page)
 
         choose(page, "Pattern", "center")
         choose(page, "Mode", "fill")
         shift_by(page, "N9")
-        expect(alert).to_contain_text("lights only blank channels")
+        expect_alert(page, "Shift by less, or choose another pattern")
         expect(page.get_by_text("drops the 135 channels in red")).to_be_visible()
-        expect(board).to_be_visible()
+        expect(page.get_by_alt_text("on the board")).to_be_visible()
 
         choose(page, "Data", "broken.h5")
-        expect(alert).to_contain_text("broken.h5")
+        expect_alert(page, "broken.h5")
         choose(page, "Data", "hela")
-        expect(alert).to_contain_text("needs new_nuc_train_kb1.npy")
+        expect_alert(page, "needs new_nuc_train_kb1.npy")
         expect(page.get_by_alt_text("The board", exact=True)).to_be_visible()
         assert_fits_unscaled(page)
 
-        shift_by(page, "")
         choose(page, "Data", "mnist (simulated)")
         expect(page.get_by_text("has no files of mnist")).to_be_visible()
-        expect(page.get_by_text("Simulated sample 0, class")).to_be_visible()
+        expect_alert(page, "The shift N9 leaves no LED")
+        expect(page.get_by_placeholder("such as N2")).to_have_value("N9")
+        expect(page.get_by_label("Mode", exact=True)).to_have_value("fill")
+
+
+def test_finding_the_bad_frames_while_the_folder_changes():
+    x = faulty_store(samples=30)
+    with served_page("multiled.scripts", "explore") as page:
+        expect(page.get_by_alt_text("Under the pattern")).to_be_visible()
+        expect_alert(page, "saturated: LED 7 in field 3")
+        choose(page, "Order", "most faults first")
+        large = page.get_by_alt_text("LED ")
+        saturated = "LED 7 (row 1, column 2): saturated. Every pixel is 4095"
+        expect(large).to_have_attribute("alt", saturated)
+        expect(page.get_by_text("patient <i>p3</i>")).to_be_visible()
+        expect(number_box(page, "Sample")).to_have_value("3")
+        click_on_board(page, 0.71, 0.44)
+        expect(
+            page.get_by_alt_text("LED 13 (row 2, column 3): dead. From 97 to 103")
+        ).to_be_visible()
+        expect(number_box(page, "Frame")).to_have_value("13")
+        assert_fits_unscaled(page)
+
+        page.get_by_role("button", name="Next").click()
+        expect(page.get_by_text("most faults first 2 of 30")).to_be_visible()
+        choose(page, "Order", "as stored")
+        expect(page.get_by_text("most faults first 2 of 30")).to_have_count(0)
+        choose(page, "Split", "val")
+        expect(page.get_by_text("number in all")).to_be_visible()
+        type_number(page, "Sample", 4)
+        row = get_dataset("faulty.h5", split="val").indices[4]
+        expect(page.get_by_text(f"patient <i>p{row}</i>")).to_be_visible()
+        type_number(page, "Frame", 12)
+        values = f"LED 12 (row 2, column 2). From {x[row, 12].min()} to {x[row, 12].max()}"
+        expect(page.get_by_alt_text(values)).to_be_visible()
+
+        shutil.copy("data/faulty.h5", "data/another.h5")
+        expect(page.get_by_label("Data", exact=True)).to_contain_text("another.h5")
+        expect(page.get_by_alt_text(values)).to_be_visible()
+        expect(number_box(page, "Sample")).to_have_value("4")
+
+        import_quietly(np.full((5, 25, 4, 4), 7, "u2"), "data/faulty.h5")
+        expect(page.get_by_role("note")).to_contain_text("It has no sample 4 any more")
+        expect(large).to_have_attribute("alt", "LED 12. Every pixel is 7")
+        expect(page.get_by_label("Split", exact=True)).to_have_value("val")
+        expect_alert(page, "Choose one of these: all, random.")
 
 
 def test_the_example_is_a_way_in(monkeypatch, capfd):
@@ -120,4 +197,6 @@ def test_the_example_is_a_way_in(monkeypatch, capfd):
         expect(page.get_by_text("It lights 6 of 9 channels")).to_be_visible()
         choose(page, "Pattern", "center")
         expect(page.get_by_text("It lights 1 of 9 channels")).to_be_visible()
+        choose(page, "Data", "mnist (simulated)")
+        expect(page.get_by_text("Simulated sample 0, class")).to_be_visible()
     assert "notebook has errors" not in capfd.readouterr().err

@@ -1,13 +1,15 @@
 import base64
 
+import h5py
 import imageio.v3 as iio
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
-from support import noise, slow
+from faulty_stores import faulty_store, import_quietly, labelled_store
+from numpy.testing import assert_allclose, assert_array_equal
+from support import lit_board, noise, slow
 
 from multiled.datasets import LedDataset, SimulatedDataWarning, get_dataset, import_data, simulate
-from multiled.transforms import LedLayout, Shift
+from multiled.transforms import InputError, LedLayout, SelectLeds, Shift
 
 
 def test_the_plot_puts_brightness_and_dropped_leds_on_the_board():
@@ -20,6 +22,105 @@ def test_the_plot_puts_brightness_and_dropped_leds_on_the_board():
         [2, 0],
         [2, 1],
     ]
+
+
+def panel(figure, title):
+    (axes,) = (one for one in figure.axes if one.get_title().startswith(title))
+    return axes
+
+
+def title_of(figure):
+    return figure.get_suptitle().replace("\n", " ")
+
+
+def outlined(figure):
+    """Return the column and row of each outline on the board, by its kind."""
+    return {
+        marks.get_label(): [path.vertices[:4].mean(axis=0).tolist() for path in marks.get_paths()]
+        for marks in figure.axes[0].collections
+        if not marks.get_label().startswith("_")
+    }
+
+
+def grey_at(figure, column, row):
+    (mosaic,) = figure.axes[0].images
+    left, right, bottom, top = mosaic.get_extent()
+    greys = mosaic.get_array()
+    down = int((row - top) / (bottom - top) * greys.shape[0])
+    across = int((column - left) / (right - left) * greys.shape[1])
+    return greys[down - 50 : down + 50, across - 50 : across + 50].mean()
+
+
+def test_faulty_frames_are_marked_and_look_as_they_are():
+    x = faulty_store()
+    dataset = get_dataset("faulty.h5", split="all")
+    figure = dataset.plot(3)
+    assert outlined(figure) == {"saturated": [[2, 1]], "dead": [[3, 2]]}
+    assert grey_at(figure, 2, 1) == 1 and grey_at(figure, 3, 2) < 0.05 < 0.3 < grey_at(figure, 2, 2)
+    assert "LED 7 saturated; LED 13 dead" in title_of(figure)
+    (large,) = panel(figure, "LED 7 (row 1, column 2): saturated").images
+    assert large.norm(4095) == 1 and panel(figure, "Every pixel is 4095")
+    (dead,) = panel(dataset.plot(3, led=13), "LED 13 (row 2, column 3): dead").images
+    assert dead.norm(x[3, 13].max()) < 0.01
+    assert outlined(dataset.plot(2)) == {}
+
+
+def test_a_frame_is_drawn_at_its_stored_values_with_their_histogram():
+    frame = faulty_store()[1, 12]
+    dataset = get_dataset("faulty.h5", split="all")
+    figure = dataset.plot(1, led=12)
+    assert_array_equal(panel(figure, "LED 12").images[0].get_array(), frame)
+    (bars,) = panel(figure, f"From {frame.min()} to {frame.max()}, mean").patches
+    counts, edges, _ = bars.get_data()
+    assert counts.sum() == frame.size
+    assert_array_equal(np.cumsum(counts), [(frame < edge).sum() for edge in edges[1:]])
+    with pytest.raises(InputError, match="channels are 0 to 24"):
+        dataset.plot(1, led=25)
+
+
+def test_marks_follow_a_selection_and_are_left_out_where_they_cannot():
+    faulty_store()
+    figure = get_dataset("faulty.h5", split="all", transform=SelectLeds([13, 12])).plot(3)
+    assert outlined(figure) == {"dead": [[3, 2]]}
+    figure = get_dataset("faulty.h5", split="all", transform=lambda x, y: (x.flip(0), y)).plot(3)
+    assert outlined(figure) == {} and "before the transforms" in title_of(figure)
+
+
+def test_the_plot_says_what_is_doubtful():
+    x = lit_board(7, 7, "spiral-right-down")
+    x[0, 5, 0, 0] = np.nan
+    title = title_of(LedDataset(x, layout=LedLayout.grid(7, 7)).plot(0, led=5))
+    assert "suggests a spiral" in title and "frame 5 are NaN" in title
+
+
+def test_half_circles_are_named():
+    import_quietly(noise(1, 4, 16, 16), "s.h5", dpc=True, na=0.4, val_fraction=0)
+    names = [text.get_text() for text in get_dataset("s.h5").plot().axes[0].texts]
+    assert names == ["0 top", "1 bottom", "2 left", "3 right"]
+
+
+@pytest.mark.slow
+def test_a_phase_has_a_scale_in_radians_unless_a_transform_changed_it():
+    labelled_store()
+    dataset = get_dataset("labelled.h5", split="all")
+    (drawn,) = panel(dataset.plot(0), "reconstructed phase").images
+    phase = dataset[0][1][1].numpy()
+    assert_array_equal(drawn.get_array(), phase)
+    assert_allclose(drawn.get_clim(), np.percentile(phase, [0.2, 99.8]), rtol=1e-4)
+    assert drawn.colorbar.ax.get_ylabel() == "radians"
+    doubled = get_dataset("labelled.h5", split="all", transform=lambda x, y: (x, 2 * y))
+    assert panel(doubled.plot(0), "reconstructed phase").images[0].colorbar.ax.get_ylabel() == ""
+
+
+def test_show_draws_the_frame_that_is_asked_for_and_refuses_damage(cli):
+    faulty_store()
+    get_dataset("faulty.h5", split="all").plot(3, led=13).savefig("expected.png", dpi=110)
+    assert cli("show", "faulty.h5", "-o", "shown.png", "--index", 3, "--led", 13)[0] == 0
+    assert np.array_equal(iio.imread("shown.png"), iio.imread("expected.png"))
+    with h5py.File("data/faulty.h5", "r+") as file:
+        file["x"][3, 0, 0, 0] += 1
+    status, _, error = cli("show", "faulty.h5", "-o", "shown.png", "--index", 3)
+    assert status == 1 and "is damaged" in error
 
 
 def test_show_draws_positions_that_are_no_grid(cli):
