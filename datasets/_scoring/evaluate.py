@@ -94,6 +94,11 @@ def evaluate(
         scores = scorer.scores(np.ones(groups.number))
         found = resampled_intervals(scorer, seed) if intervals and groups.number > 1 else {}
     notes = [*scorer.notes, *[groups.note()] * bool(intervals)]
+    if any(low == high for low, high in found.values()):
+        notes.append(
+            "An interval with equal ends is too narrow: the resamples scored alike, as they do "
+            "when a model has made no mistake, but new specimens may not."
+        )
     if any(map(math.isnan, scores.values())):
         notes.append(
             "A score is nan where it is not defined, as for a constant, a single class, or the "

@@ -421,6 +421,13 @@ def test_the_interval_of_the_auc_is_that_of_scipys_bootstrap():
     )
 
 
+def test_an_interval_with_equal_ends_is_called_too_narrow():
+    y = np.arange(200) % 2
+    faultless = evaluate(y, labelled(y))
+    assert faultless.intervals["accuracy"] == (1, 1) and "equal ends" in str(faultless)
+    assert "equal ends" not in str(evaluate(np.where(np.arange(200) < 20, 1 - y, y), labelled(y)))
+
+
 def test_fields_are_resampled_and_one_has_no_interval():
     y = tiled(2, (16, 16), tile=8, val_fraction=0.5)
     found = y + np.reshape([1, 3], (2, 1, 1))
