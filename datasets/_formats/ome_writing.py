@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+from xml.sax.saxutils import quoteattr
 
 import numpy as np
 
@@ -63,17 +64,19 @@ def _in_ome_type(image: Image) -> Image:
 def _write_tiff(path: Path, images: Iterator[Image], count: int, force: bool) -> None:
     import tifffile
 
-    # BigTIFF, since the size is not known before the last image is made.
-    with (
-        atomic_file(path, force) as file,
-        tifffile.TiffWriter(file, bigtiff=True, ome=True) as tiff,
-    ):
-        for _ in range(count):
-            _add_to_tiff(tiff, next(images))
+    with atomic_file(path, force) as file:
+        # BigTIFF, since the size is not known before the last image is made.
+        with tifffile.TiffWriter(file, bigtiff=True, ome=True) as tiff:
+            for _ in range(count):
+                _add_to_tiff(tiff, next(images))
+        file.seek(0)
+        with tifffile.TiffFile(file) as written:
+            xml: Any = written.pages.first.tags["ImageDescription"]
+            xml.overwrite(re.sub(r' Name="(\w*)"', _decoded_name, xml.value).encode())
 
 
 def _add_to_tiff(tiff: Any, image: Image) -> None:
-    names = {"Name": _for_xml(image.name), "Channel": {"Name": [*map(_for_xml, image.plane_names)]}}
+    names = {"Name": _encoded(image.name), "Channel": {"Name": [*map(_encoded, image.plane_names)]}}
     scale, tags = {}, {}
     if (size := image.pixel_size) is not None:
         scale = {"PhysicalSizeX": size, "PhysicalSizeY": size}  # OME's unit is the micrometre
@@ -83,9 +86,18 @@ def _add_to_tiff(tiff: Any, image: Image) -> None:
     tiff.write(image.planes, photometric="minisblack", metadata=metadata, **tags)
 
 
-def _for_xml(text: str) -> str:
-    """Replace the characters that no XML file can hold."""
-    return re.sub(r"[\x00-\x1f\ud800-\udfff\ufffe\uffff]", "\N{REPLACEMENT CHARACTER}", text)
+def _encoded(name: str) -> str:
+    """Return a name in hexadecimal, without the characters that no XML file can hold.
+
+    Older versions of tifffile do not escape quotes, and would write XML that nothing can read.
+    So tifffile gets the names in this form, and they are put right once it has finished.
+    """
+    name = re.sub(r"[\x00-\x1f\ud800-\udfff\ufffe\uffff]", "\N{REPLACEMENT CHARACTER}", name)
+    return name.encode().hex()
+
+
+def _decoded_name(attribute: re.Match[str]) -> str:
+    return f" Name={quoteattr(bytes.fromhex(attribute[1]).decode())}"
 
 
 def _check_zarr_output(path: Path, force: bool, inputs: Sequence[Path]) -> None:

@@ -54,6 +54,7 @@ def test_a_data_set_and_a_batch_of_0_2_0_still_load():
     assert batch.extras == {"patient": ["A"]}
 
 
+@pytest.mark.filterwarnings("ignore:You are using `torch.load`")  # torch 2.4, as it unpickles
 def test_public_classes_pickle_under_their_public_module():
     classes = [
         offered

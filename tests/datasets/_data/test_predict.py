@@ -147,7 +147,7 @@ def test_a_fixed_turn_turns_the_whole_field():
 
 def test_noise_is_drawn_once_for_a_field():
     dataset = LedDataset(noise(2, 2, 20, 20), transform=DetectorNoise(read=1))
-    assert_array_equal(quiet(nn.Identity(), dataset, tile=8), [x for x, y in dataset])
+    assert_array_equal(quiet(nn.Identity(), dataset, tile=8), [x.numpy() for x, y in dataset])
 
 
 def test_a_function_that_uses_a_samples_own_statistics_is_warned_of():

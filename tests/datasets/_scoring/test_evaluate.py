@@ -466,6 +466,7 @@ def test_fields_are_resampled_and_one_has_no_interval():
         (noise(2, 2, 2), pictured(noise(2, 4, 4), transform=RandomCrop(2)), {}, "each epoch"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:The input object of type")  # numpy 1.24, before the error
 def test_mistakes(predictions, dataset, options, message):
     with pytest.raises(InputError, match=message):
         evaluate(predictions, dataset, **options)
