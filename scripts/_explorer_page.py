@@ -195,7 +195,8 @@ def _dropdown(label: str, options: list[str], value: str, on_change: Any = None)
 
 
 def _number(label: str, last: int, value: int, on_change: Any) -> Any:
-    return marimo.ui.number(0, last, 1, value, debounce=True, label=label, on_change=on_change)
+    # No debounce: with it, marimo 0.14 sends the old number back when the box is made anew.
+    return marimo.ui.number(0, last, 1, value, label=label, on_change=on_change)
 
 
 def _keeping(place: Place, name: str) -> Callable[[Any], None]:
