@@ -110,7 +110,7 @@ def head(
 ) -> Any:
     controls = [data]
     if opened.splits:
-        controls += [*choices, sample, html.row(*steps, style="gap: 0.4em")]
+        controls += [*choices, html.row(sample, *steps, style="align-items: center; gap: 0.4em")]
     return marimo.Html(
         html.column(
             html.text("Explore your data", "font-size: 1.6em; font-weight: 600;", "heading"),

@@ -100,6 +100,7 @@ def draw_frame(picture: Axes, histogram: Axes, shown: ShownSample, channel: int)
     ends = "both" if ((values < low) | (values > high)).any() else "neither"
     picture.figure.colorbar(image, ax=picture, location="bottom", aspect=45, pad=0.02, extend=ends)
     picture.set_title(frame_title(shown, channel), fontsize=11, parse_math=False)
+    picture.locator_params(integer=True, nbins=6, min_n_ticks=1)
     _mark_pixels(picture, frame, fault == SATURATED, shown.stuck_pixels())
 
     if len(values):
@@ -107,6 +108,7 @@ def draw_frame(picture: Axes, histogram: Axes, shown: ShownSample, channel: int)
         histogram.stairs(counts, edges, fill=True, color="0.35")
         # Logarithmic, so that a few clipped or hot pixels show.
         histogram.set(yscale="log", ylim=(0.5, 2 * counts.max()))
+        histogram.yaxis.set_major_formatter("{x:,.0f}")
         histogram.minorticks_off()
         histogram.locator_params(axis="x", nbins=5)
     histogram.set(xlabel=unit, ylabel="pixels")

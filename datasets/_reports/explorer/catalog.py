@@ -20,7 +20,7 @@ from multiled.datasets._tasks.locate import data_root, locate, store_path
 from multiled.datasets._tasks.opening import TaskData
 from multiled.datasets._tasks.registry import find_task, list_tasks
 from multiled.datasets._tasks.task import Task
-from multiled.transforms._base.messages import first_few, printable
+from multiled.transforms._base.messages import printable
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._program.spec import NO_LABEL, BatchSpec
 
@@ -106,7 +106,8 @@ class Catalog:
             first = Entry(name, root, self._tasks.get(name), name in simulated)
             self.entries = {label: first} | self.entries
         hint = " Choose another folder with --root or $MULTILED_DATA." * (not self._is_root_given)
-        found = first_few([*stores, *tasks], _MOST_NAMED) or "no store or task"
+        names = [*stores, *tasks] or ["no store or task"]
+        found = ", ".join(names) if len(names) <= _MOST_NAMED else f"{len(names)} stores and tasks"
         self.where_it_looked = printable(f"Looked in {root}, and found {found}.{hint}")
         return self.entries != before
 
@@ -149,10 +150,10 @@ def _read(opened: Opened, root: Path) -> None:
         opened.calibration_confidence = found["confidence"]
 
     sizes = ", ".join(f"{name} {len(dataset)}" for name, dataset in splits.items())
-    pipeline, count = pipeline_of(everything), len(everything)
+    pipeline, count, frames = pipeline_of(everything), len(everything), everything.num_leds
     height, width = pipeline.size
     opened.description = (
-        f"{count} sample{'s' * (count > 1)} ({sizes}) of {everything.num_leds} frames, "
+        f"{count} sample{'s' * (count > 1)} ({sizes}) of {frames} frame{'s' * (frames > 1)}, "
         f"each {height} x {width} pixels."
     )
     if entry.is_to_simulate:

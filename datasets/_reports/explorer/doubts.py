@@ -75,6 +75,11 @@ def warn_of_doubts(samples: Samples, contents: TaskContents, spec: BatchSpec) ->
             "The board lay otherwise for some fields than for the rest, so the patterns below are "
             f"off centre for them: {first_few(off_axis, 6)}."
         )
+    if coordinates.lacks_order(samples.layout):
+        warn(
+            "The order in which the LEDs were lit is not known, so the frames are not drawn where "
+            "their LEDs sit. Run multiled calibrate, or import again with --order."
+        )
     warn_of_wrong_scale(samples.layout.leds or samples.layout)
     _warn_of_brightness(spec)
 

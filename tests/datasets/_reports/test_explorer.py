@@ -186,6 +186,12 @@ def test_a_wrong_order_is_said_once_whatever_the_pattern():
     assert under(place, "N1", "fill", "dpc")[0] == []
 
 
+def test_an_unknown_order_is_said():
+    optics = {"na": 0.1, "pitch": 4, "height": 70, "wavelength": 530, "pixel_size": 1.6}
+    (remark,) = in_own_store(noise(2, 9, 20, 20), grid="3x3", **optics).opened.remarks
+    assert "were lit is not known" in remark
+
+
 def test_optics_that_the_brightness_contradicts_are_said():
     optics = {"na": 0.3, "pitch": 4, "height": 60}
     place = in_own_store(lit_board(7, 7, "raster"), grid="7x7", order="raster", **optics)
