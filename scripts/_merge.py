@@ -6,7 +6,6 @@ import typer
 
 from multiled.scripts._common import Force, tell
 from multiled.scripts._options import Output, expanded
-from multiled.transforms._base.messages import counted
 
 
 def command(
@@ -16,6 +15,7 @@ def command(
 ) -> None:
     """Join stores, keeping each sample's split, label and columns."""
     from multiled.datasets import info, merge
+    from multiled.transforms._base.messages import counted
 
     facts = info(merge(expanded(stores), output, force=force))
     if facts["class_names"]:

@@ -21,7 +21,6 @@ from multiled.scripts._options import (
     numbers,
     option,
 )
-from multiled.transforms._base.messages import counted
 
 
 def command(
@@ -85,6 +84,7 @@ def command(
 
 def _summary(facts: dict[str, Any]) -> Iterator[str]:
     from multiled.datasets._preparing.scores import quality_lines
+    from multiled.transforms._base.messages import counted
 
     made, splits = facts["origin"]["reconstruction"], facts["splits"].items()
     yield f"Labels: reconstructed by {made['method']}, with a residual of {made['residual']:.3f}"

@@ -190,6 +190,8 @@ def applying(function):
 
 
 def scripted(weight):
+    if not hasattr(torch.jit, "script"):  # torch 2.16 has dropped it
+        return torch.nn.PReLU(init=weight)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # newer torch advises against scripts
         return torch.jit.script(torch.nn.PReLU(init=weight))
