@@ -50,6 +50,15 @@ def column(*parts: str) -> str:
     return f'<div style="{style}">{"".join(parts)}</div>'
 
 
+def of_sample(key: str, content: str) -> str:
+    return f'<div class="of-sample" data-sample="{key}">{content}</div>'
+
+
+def fading_other_samples(key: str) -> str:
+    """Return a style that fades what is left of other samples, while this one is being drawn."""
+    return f'<style>.of-sample:not([data-sample="{key}"]) {{ opacity: 0.15 }}</style>'
+
+
 def side_by_side(left: str, right: str) -> str:
     """Return two parts, of which the right stays in view beside a taller left."""
     stays = f'<div style="position: sticky; top: 0; min-width: 0">{right}</div>'

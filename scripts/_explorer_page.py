@@ -27,12 +27,16 @@ _LOOK_AT_DISK_EVERY = "2s"
 class Drawn(NamedTuple):
     """A sample with the HTML of all that stays the same whichever frame is chosen."""
 
+    key: str
     view: views.SampleView
     remarks: list[str]
     # For each colour, the picture of the board and where each frame is in it.
     boards: list[tuple[str, dict[int, tuple[float, ...]]]]
     above: str
     below: str
+
+    def as_html(self, *parts: str) -> Any:
+        return marimo.Html(html.of_sample(self.key, html.column(*parts)))
 
 
 def starting_place() -> Place:
@@ -120,6 +124,7 @@ def head(
             html.news(place.news),
             html.alerts(opened.remarks),
         )
+        + html.fading_other_samples(_sample_key(place, opened))
     )
 
 
@@ -137,7 +142,12 @@ def draw_sample(place: Place, opened: Opened, sample: object) -> Drawn:
     with remarks.collecting():
         rest += "" if place.order == WORST_LABEL else label
         rest += html.sections(views.board_facts(opened, shown))
-    return Drawn(view, remarks.sentences, boards, label * (place.order == WORST_LABEL), rest)
+    above = label * (place.order == WORST_LABEL)
+    return Drawn(_sample_key(place, opened), view, remarks.sentences, boards, above, rest)
+
+
+def _sample_key(place: Place, opened: Opened) -> str:
+    return str(hash((opened.entry.name, *opened.version, place.split, place.sample)))
 
 
 def sample_head(place: Place, drawn: Drawn) -> Any:
@@ -145,7 +155,7 @@ def sample_head(place: Place, drawn: Drawn) -> Any:
     facts = [(place.order, rank)] * (place.order != AS_STORED) + list(drawn.view.facts)
     title = html.row(html.text(drawn.view.title, html.HEADING), html.facts(facts))
     is_shown = drawn.view.shown is not None
-    return marimo.Html(html.column(title * is_shown, html.alerts(drawn.remarks), drawn.above))
+    return drawn.as_html(title * is_shown, html.alerts(drawn.remarks), drawn.above)
 
 
 def frames(drawn: Drawn, frame: Any, wide: Any, cells: list[Any]) -> Any:
@@ -158,17 +168,15 @@ def frames(drawn: Drawn, frame: Any, wide: Any, cells: list[Any]) -> Any:
         large = html.image(views.frame_section(shown, chosen, wide.value))
     boards = html.column(*(html.clickable(*board, cells, chosen) for board in drawn.boards))
     hint = html.text("Click a frame on the board to see it large, or type its number.", html.FAINT)
-    return marimo.Html(
-        html.column(
-            html.row(frame, wide, hint),
-            html.alerts(remarks.sentences),
-            large + boards if wide.value else html.side_by_side(boards, large),
-        )
+    return drawn.as_html(
+        html.row(frame, wide, hint),
+        html.alerts(remarks.sentences),
+        large + boards if wide.value else html.side_by_side(boards, large),
     )
 
 
 def sample_foot(drawn: Drawn) -> Any:
-    return marimo.Html(html.column(drawn.below))
+    return drawn.as_html(drawn.below)
 
 
 def pattern_controls(drawn: Drawn, *controls: Any) -> Any:
@@ -185,7 +193,7 @@ def pattern_pictures(opened: Opened, drawn: Drawn, *settings: Any) -> Any:
     remarks, pictures = Remarks(sentences), ""
     with remarks.collecting():
         pictures = html.sections(sections)
-    return marimo.Html(html.column(html.alerts(remarks.sentences), pictures))
+    return drawn.as_html(html.alerts(remarks.sentences), pictures)
 
 
 def _dropdown(label: str, options: list[str], value: str, on_change: Any = None) -> Any:

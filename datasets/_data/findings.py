@@ -91,7 +91,7 @@ def summary(fields: FieldTable | None) -> dict[str, dict[str, Any]]:
 def summary_lines(kinds: dict[str, dict[str, Any]]) -> list[str]:
     """Return a line for each kind of a `summary`."""
     return [
-        f"{_TITLES[name]}: {what_was_found(kind)}{counted('field', kind['fields'])}"
+        f"{_TITLES[name]}: {what_was_found(kind)}{numbered('field', kind['fields'])}"
         for name, kind in kinds.items()
     ]
 
@@ -101,10 +101,10 @@ def what_was_found(kind: dict[str, Any]) -> str:
     if "pixels" in kind:
         places = [f"({row}, {col})" for row, col in kind["pixels"][:7]]
         return f"{len(kind['pixels'])}, at row and column {first_few(places, 6)}, in "
-    return f"{counted('LED', kind['leds'])} in " if "leds" in kind else "in "
+    return f"{numbered('LED', kind['leds'])} in " if "leds" in kind else "in "
 
 
-def counted(noun: str, numbers: Iterable[int]) -> str:
+def numbered(noun: str, numbers: Iterable[int]) -> str:
     """Name ascending numbers, as in "LEDs 0 to 8, 12"."""
     values = np.fromiter(numbers, np.int64)
     runs = np.split(values, np.flatnonzero(np.diff(values) != 1)[: _MOST_LISTED + 1] + 1)

@@ -62,7 +62,7 @@ class _Reader:
             return "method", [value.__func__, value.__self__]
         if inspect.isbuiltin(value) and not isinstance(value.__self__, types.ModuleType | None):
             return value.__name__, [value.__self__]  # such as a tensor's `mul`
-        if isinstance(value, getattr(torch.jit, "ScriptModule", ())):  # torch is dropping scripts
+        if hasattr(torch.jit, "ScriptModule") and isinstance(value, torch.jit.ScriptModule):
             return "script", [
                 [getattr(one, "code", "") for one in value.modules()],
                 value.state_dict(),

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 import textwrap
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 from torch import Tensor
 
+from multiled.datasets._data.board_doubts import board_doubts
 from multiled.datasets._data.pipeline import Pipeline
 from multiled.datasets._data.scaled_pictures import (
     Picture,
@@ -30,7 +32,6 @@ from multiled.transforms._base.checks import whole_number
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.option_names import subject
 from multiled.transforms._geometry.board_plot import new_figure
-from multiled.transforms._geometry.brightness import order_contradiction
 from multiled.transforms._ops.shift import Shift, source_channels
 from multiled.transforms._program.transform import spec_for_stacks
 
@@ -42,11 +43,18 @@ _LETTERS_PER_INCH, _MOST_LINES_OF_FACTS = 10, 3
 
 
 def plot_sample(
-    pipeline: Pipeline, index: int, x: Tensor, y: Tensor, shift: Shift, led: int | None = None
+    pipeline: Pipeline,
+    index: int,
+    x: Tensor,
+    y: Tensor,
+    shift: Shift,
+    led: int | None = None,
+    doubts: Sequence[str] = (),
 ) -> Figure:
     """Draw the sample `(x, y)`, which is number `index` of a pipeline, with `led` large.
 
-    Without `led`, that is the first frame that the import found wrong, if there is one.
+    Without `led`, that is the first frame that the import found wrong, if there is one. The
+    `doubts` are sentences about its store, to stand beside those that the samples themselves give.
     """
     shown, layout = ShownSample.of(pipeline, index, x, y), pipeline.layout
     if led is not None and whole_number(subject("led"), led) >= len(layout):
@@ -66,9 +74,7 @@ def plot_sample(
     width = int(_LETTERS_PER_INCH * figure.get_figwidth())
     facts = ", ".join(f"{name} {value}" for name, value in shown.facts().items())
     lines = [shown.title(), *textwrap.wrap(facts, width, max_lines=_MOST_LINES_OF_FACTS)]
-    stored = pipeline.samples
-    wrong_order = order_contradiction(stored.brightness().bright(), stored.layout)
-    for sentence in filter(None, [wrong_order, *shown.warnings()]):
+    for sentence in (*doubts, *board_doubts(pipeline.samples), *shown.warnings()):
         lines += textwrap.wrap(sentence, width)
     lines += [shift_title(shift, dropped)] if shift.code else []
     # Names of classes and files are the user's text: "$" in them is no mathematics.

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from multiled.datasets._data.shown_sample import ShownSample, color_name
-from multiled.datasets._data.stack_plot import grey_range
+from multiled.datasets._data.stack_plot import finite_range, grey_range
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.messages import printable
 from multiled.transforms._geometry.half_circles import HALVES, named_halves
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._program.spec import PICTURE_KINDS
 from multiled.transforms.optics._reconstruct import draw_with_scale
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _MOST_LABEL_PLANES = 11
 # How reconstruct and simulate name the planes of a complex field.
@@ -30,16 +34,37 @@ class Picture(NamedTuple):
     shades: str
     span: tuple[float, float]
     unit: str = ""
+    is_mask: bool = False
 
 
 def draw_pictures(panels: Any, pictures: Sequence[Picture]) -> None:
     """Draw pictures in as many of the panels."""
     for axes, picture in zip(panels.flat, pictures, strict=False):
-        draw_with_scale(axes, picture.title, picture.values, picture.shades, picture.span)
+        if picture.is_mask:
+            _draw_mask(axes, picture)
+        else:
+            draw_with_scale(axes, picture.title, picture.values, picture.shades, picture.span)
         axes.title.set_fontsize(11)
         axes.images[0].colorbar.set_label(picture.unit)
     for axes in panels.flat[len(pictures) :]:
         axes.set_axis_off()
+
+
+def _draw_mask(axes: Axes, picture: Picture) -> None:
+    """Give each class the same colour in every sample, and name those that this one has."""
+    from matplotlib import colormaps
+    from matplotlib.colors import ListedColormap
+
+    classes = np.unique(picture.values)
+    palette = colormaps[picture.shades](np.r_[0:20:2, 1:20:2])  # its strong colours first
+    colors = palette[(classes.astype(np.int64) - 1) % len(palette)]
+    colors[classes == 0] = 0, 0, 0, 1
+    ranks, span = np.searchsorted(classes, picture.values), (-0.5, len(classes) - 0.5)
+    draw_with_scale(axes, picture.title, ranks, ListedColormap(colors), span)
+    image, named = axes.images[0], slice(None, None, math.ceil(len(classes) / len(palette)))
+    image.set_interpolation("nearest")  # a blend of two classes would look like a third
+    if image.colorbar is not None:
+        image.colorbar.set_ticks(range(len(classes))[named], labels=[*map(str, classes[named])])
 
 
 def label_pictures(shown: ShownSample) -> list[Picture]:
@@ -60,10 +85,14 @@ def label_pictures(shown: ShownSample) -> list[Picture]:
     parts = [found[1] if (found := _PART_OF_FIELD.match(name)) else "" for name in names]
     pictures = []
     for name, plane, part in zip(names[:_MOST_LABEL_PLANES], planes, parts, strict=False):
-        alike = planes[np.array(parts) == part] if part else plane
+        if shown.samples.labels.kind == "mask" and plane.dtype.kind in "iu":
+            pictures.append(Picture(printable(name), plane, "tab20", (0, 0), "class", True))
+            continue
+        # In a label of the user's, the few brightest pixels may be just what matters.
+        span = grey_range(planes[np.array(parts) == part]) if part else finite_range(plane)
         shades = {"amplitude": "gray", "phase": "viridis"}.get(part, "magma")
         unit = "radians" if part == "phase" and _has_stored_values(shown, plane) else ""
-        pictures.append(Picture(printable(name), plane, shades, grey_range(alike), unit))
+        pictures.append(Picture(printable(name), plane, shades, span, unit))
     return pictures
 
 

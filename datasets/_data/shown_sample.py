@@ -9,20 +9,20 @@ from collections.abc import Mapping
 import numpy as np
 from torch import Tensor
 
-from multiled.datasets._data.findings import Findings, counted, findings_of
+from multiled.datasets._data.findings import Findings, findings_of, numbered
 from multiled.datasets._data.label_names import label_names
 from multiled.datasets._data.pipeline import Pipeline
 from multiled.datasets._data.samples import Samples
 from multiled.datasets._data.tiled_fields import tile_places
 from multiled.transforms._base.arrays import Array
-from multiled.transforms._base.messages import printable
+from multiled.transforms._base.messages import counted, printable
 from multiled.transforms._geometry.lattice import NO_PLACE
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._program.plan import BLANK
 from multiled.transforms._program.steps import TakeChannels
 from multiled.transforms.optics._quality import LOW_QUALITY
 
-QUALITY_COLUMN = "label_quality"
+QUALITY_COLUMN, THINNER_COLUMN = "label_quality", "seems_thinner"
 SATURATED, DEAD, COPIED = "saturated", "dead", "copied"
 # How `import --patterns` names channels. Its findings count the pictures that they are sums of.
 _SUM_OF_PICTURES = re.compile(r"pattern \d+ of [0-9a-f]{8}")
@@ -115,27 +115,41 @@ class ShownSample:
     def facts(self) -> dict[str, str]:
         """Return its columns as text, such as its source and its patient."""
         texts = {printable(name): _as_text(value) for name, value in self._columns().items()}
+        if self.quality is not None:
+            texts[QUALITY_COLUMN] = f"{self.quality:.4g}"
         return {name: text for name, text in texts.items() if text}
 
     def warnings(self) -> list[str]:
         """Return sentences on what the import found wrong with it, and on a bad label."""
         noun = "exposure" if _has_sums_of_pictures(self.samples.layout) else "LED"
-        found = [f"{counted(noun, some)} {kind}" for kind, some in self._stored_faults().items()]
+        found = [f"{numbered(noun, some)} {kind}" for kind, some in self._stored_faults().items()]
         if (findings := self._findings) is not None:
             count = len(findings.stuck_pixels)
-            found += [f"{count} stuck pixel{'s' * (count > 1)}"] * (count > 0)
+            found += [counted(count, "stuck pixel")] * (count > 0)
             found += ["a colour camera's Bayer mosaic"] * findings.has_mosaic
         stored = list(range(len(self.samples.layout)))
         is_as_stored = self.stored_channels is not None and self.stored_channels.tolist() == stored
         where = "this sample's field" + ", before the transforms" * (not is_as_stored)
         sentences = [f"The import found in {where}: {'; '.join(found)}."] if found else []
         if len(broken := np.flatnonzero(~np.isfinite(self.stack).all(axis=(1, 2)))):
-            sentences.append(f"Some pixels of {counted('frame', broken)} are NaN or infinite.")
+            sentences.append(f"Some pixels of {numbered('frame', broken)} are NaN or infinite.")
         if self.quality is not None and self.quality < LOW_QUALITY:
             sentences.append(
                 f"This label's quality is {self.quality:.2f}. Below {LOW_QUALITY} it may be wrong."
             )
+        if self._seems_thinner():
+            sentences.append(
+                "In this sample's field the specimen comes out thinner than its surroundings. If "
+                "it is thicker, the phase has the wrong sign, which --half-turn changes when you "
+                "reconstruct."
+            )
         return sentences
+
+    def _seems_thinner(self) -> bool:
+        fields, field = self.samples.fields, self.field
+        if fields is None or field is None or THINNER_COLUMN not in fields.columns:
+            return False
+        return bool(fields.columns[THINNER_COLUMN].take(np.array([field]))[0] == 1)
 
     def _columns(self) -> Mapping[str, Array]:
         rows = slice(self.row, self.row + 1)
@@ -179,8 +193,8 @@ def _as_text(value: Array) -> str:
     if value.ndim:
         text = np.array2string(value.ravel(), precision=4, threshold=6)
     elif isinstance(item := value.item(), float):
-        # A patient's number in a column with gaps is a float, and must keep all its digits.
-        text = "" if item != item else f"{item:.15g}" if item.is_integer() else f"{item:.4g}"
+        # All digits, since a number may name a patient.
+        text = "" if item != item else np.format_float_positional(value.flat[0], trim="-")
     else:
         text = item.decode(errors="replace") if isinstance(item, bytes) else str(item)
     # Names of files differ at their ends.

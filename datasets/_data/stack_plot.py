@@ -125,10 +125,14 @@ def _mark_pixels(axes: Axes, frame: Array, is_saturated: bool, stuck: Array) -> 
         orange = ListedColormap([FAULT_COLORS[SATURATED]])
         axes.imshow(np.where(is_highest, 1, np.nan), cmap=orange, interpolation="nearest")
         keys.append(f"orange: the {is_highest.mean():.1%} at the highest value")
+        keys.append("after --dark or --flat, others may be clipped too")
+    elif is_saturated and not is_highest.all():
+        keys.append("the clipped pixels are in another tile of this field,")
+        keys.append("or --dark or --flat has given them unequal values")
     if len(stuck):
         axes.scatter(stuck[:, 1], stuck[:, 0], s=60, facecolors="none", edgecolors="lime")
         keys.append("rings: stuck pixels")
-    axes.set_xlabel("; ".join(keys))
+    axes.set_xlabel("\n".join(keys), fontsize=9)
 
 
 def frame_title(shown: ShownSample, channel: int) -> str:
@@ -198,7 +202,7 @@ def _shaded(frames: Array, is_dead: Array) -> Array:
     spread = (brightest - darkest)[:, None, None]
     detail = ((frames - darkest[:, None, None]) / np.where(spread > 0, spread, 1)).clip(0, 1)
     has_no_detail = (spread <= 0) | is_dead[:, None, None]
-    return np.where(has_no_detail, share, detail * share**0.2)
+    return np.asarray(np.where(has_no_detail, share, detail * share**0.2))
 
 
 def _write_names(axes: Axes, layout: LedLayout, channels: Array, corners: Array) -> None:

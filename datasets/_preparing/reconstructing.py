@@ -179,7 +179,7 @@ def reconstruct_store(
         if ranks.rank == 0:
             if plot is not None:
                 save_figure(scores.figure(), plot, _PLOT_SIGNATURE)
-            scores.tell_the_user(progress)
+            scores.tell_the_user(bool(half_turn))
     return output
 
 

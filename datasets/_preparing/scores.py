@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -13,14 +14,14 @@ import torch
 from multiled.datasets._data.field_table import FieldTable
 from multiled.datasets._data.findings import findings_of
 from multiled.datasets._data.samples import Samples
+from multiled.datasets._data.shown_sample import THINNER_COLUMN
 from multiled.datasets._data.tiled_fields import Field, FieldStacks, tile_places
 from multiled.datasets._preparing.field_labels import as_label
 from multiled.datasets._preparing.resuming import SolvedPatches
-from multiled.datasets._runtime.progress import remark
 from multiled.datasets._store.reader import Store
 from multiled.datasets._store.writer import StoreContents
 from multiled.transforms._base.arrays import Array
-from multiled.transforms._base.messages import first_few, printable
+from multiled.transforms._base.messages import first_few, print_line, printable
 from multiled.transforms._base.option_names import option_of_another_command
 from multiled.transforms._geometry.alignment import alignment_of
 from multiled.transforms._geometry.board_plot import new_figure
@@ -38,6 +39,8 @@ if TYPE_CHECKING:
 _PUPIL_SIDE = 32
 _MOST_DRAWN, _DRAWN_SIDE = 4, 1024
 _MOST_LISTED = 12
+# So that the colours turn from red to green at the quality that gets a warning.
+_DRAWN_QUALITIES = (2 * LOW_QUALITY - 1, 1)
 
 
 class SolvedPicture(NamedTuple):
@@ -50,7 +53,6 @@ class SolvedPicture(NamedTuple):
     alignment: dict[str, Array]
     error: float
     energy: float
-    seems_thinner: bool
 
 
 def solved_picture(
@@ -82,14 +84,15 @@ def solved_picture(
     exposures = [solver.method.exposure(plane) ** 0.5 for plane in range(len(solver.colors))]
     amplitude = found.field.abs() * found.phase.new_tensor(exposures)[:, None, None]
     label = as_label(amplitude, found.phase)
+    is_thinner = found.verdict.quality >= LOW_QUALITY and seems_thinner(found.phase.numpy())
     columns = {
         "quality": np.array(found.verdict.quality, np.float32),
         "gains": found.gains.numpy(),
         "background": found.background.numpy(),
         "pupil": _pupil_phases(found.pupil.numpy(), found.layout),
         "pupil_na": np.array(found.layout.na, np.float32),
+        THINNER_COLUMN: np.array(is_thinner, np.float32),
     }
-    is_thinner = found.verdict.quality >= LOW_QUALITY and seems_thinner(found.phase.numpy())
     return SolvedPicture(
         label,
         found.quality_map.numpy(),
@@ -98,7 +101,6 @@ def solved_picture(
         alignment_of(found.layout),
         found.error,
         found.energy,
-        is_thinner,
     )
 
 
@@ -127,7 +129,6 @@ class Scores:
         self._alignments = fields.alignments(layout)
         self._columns: dict[str, Array] = {}
         self._verdicts: dict[int, Verdict] = {}
-        self._thinner: list[int] = []
         self._error = self._energy = 0.0
         self._worst: list[tuple[float, int, Array, Array]] = []
 
@@ -138,7 +139,6 @@ class Scores:
         if number in self._verdicts and not quality < self._verdicts[number].quality:
             return
         self._verdicts[number] = found.verdict
-        self._thinner += [number] * found.seems_thinner
         for name, value in found.columns.items():
             if name not in self._columns:
                 self._columns[name] = np.zeros((self._fields.num_fields, *value.shape), value.dtype)
@@ -161,17 +161,18 @@ class Scores:
         contents.origin["reconstruction"] |= found
         contents.history[-1]["results"] |= found
 
-    def tell_the_user(self, remarks_are_shown: bool) -> None:
+    def tell_the_user(self, is_half_turned: bool) -> None:
         names = self._fields.names(np.array(list(self._verdicts)))
         warn_of_bad_labels(list(zip(names, self._verdicts.values(), strict=True)))
-        if self._thinner:
-            thinner = first_few(self._fields.names(np.unique(self._thinner)), 5)
-            half_turn = option_of_another_command("half_turn", True)
-            remark(
+        if len(numbers := np.flatnonzero(self._columns[THINNER_COLUMN])):
+            thinner = first_few(self._fields.names(numbers), 5)
+            # No warning, since a specimen may well be thinner. But it is never kept quiet.
+            print_line(
                 f"In {thinner} the specimen comes out thinner than its surroundings. If it is "
                 "thicker, as cells in water are, the phase has the other sign: pictures cannot "
-                f"tell which is right. To change it, reconstruct with {half_turn}.",
-                remarks_are_shown,
+                f"tell which is right. To change it, reconstruct with{'out' * is_half_turned} "
+                f"{option_of_another_command('half_turn', True)}.",
+                sys.stderr,
             )
 
     def figure(self) -> Figure:
@@ -182,7 +183,11 @@ class Scores:
             draw_with_scale(row[0], f"{printable(name)}: amplitude", label[colors // 2], "gray")
             draw_with_scale(row[1], "phase (radians)", label[colors + colors // 2])
             draw_with_scale(
-                row[2], f"quality, {quality:.2f} on average", quality_map, "RdYlGn", (0, 1)
+                row[2],
+                f"quality, {quality:.2f} on average",
+                quality_map,
+                "RdYlGn",
+                _DRAWN_QUALITIES,
             )
             row[3].hist(
                 self.of_samples[~np.isnan(self.of_samples)], np.linspace(0, 1, 41), color="gray"

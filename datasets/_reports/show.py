@@ -9,6 +9,7 @@ from typing_extensions import Unpack
 
 from multiled.datasets._data.dataset import pipeline_of
 from multiled.datasets._data.sample_plot import plot_sample
+from multiled.datasets._reports.explorer.doubts import outdated_doubts
 from multiled.datasets._runtime.paths import PathLike, as_path
 from multiled.datasets._runtime.pictures import picture_format, save_figure
 from multiled.datasets._store.verify import check_samples
@@ -86,5 +87,7 @@ def show(
         )
     if isinstance(path := data.contents.path, Path) and (split == "all" or split in data.splits):
         check_samples(path, [int(dataset.indices[index])])
-    save_figure(plot_sample(pipeline_of(dataset), index, *dataset[index], shift, led), output)
+    pipeline = pipeline_of(dataset)
+    doubts = outdated_doubts(pipeline.samples, data.contents)
+    save_figure(plot_sample(pipeline, index, *dataset[index], shift, led, doubts), output)
     return output

@@ -94,6 +94,22 @@ def click_on_board(page, across, down):
     page.mouse.click(box["x"] + across * box["width"], box["y"] + down * box["height"])
 
 
+def assert_only_this_sample_is_unfaded(page):
+    from playwright.sync_api import expect
+
+    parts = page.locator(".of-sample")
+    for number in range(4):
+        expect(parts.nth(number)).to_have_css("opacity", "1")
+    stale = """part => {
+        const left = part.parentNode.appendChild(part.cloneNode());
+        left.dataset.sample = "the one before";
+        const opacity = getComputedStyle(left).opacity;
+        left.remove();
+        return opacity;
+    }"""
+    assert float(parts.first.evaluate(stale)) < 0.5
+
+
 def assert_fits_unscaled(page):
     sizes = page.locator("img[alt]:visible").evaluate_all(
         "images => images.map(one => [one.naturalWidth, one.getBoundingClientRect().width])"
@@ -172,6 +188,7 @@ def test_finding_the_bad_frames_while_the_folder_changes():
         type_number(page, "Sample", 4)
         row = get_dataset("faulty.h5", split="val").indices[4]
         expect(page.get_by_text(f"patient <i>p{row}</i>")).to_be_visible()
+        assert_only_this_sample_is_unfaded(page)
         type_number(page, "Frame", 12)
         values = f"LED 12 (row 2, column 2). From {x[row, 12].min()} to {x[row, 12].max()}"
         expect(page.get_by_alt_text(values)).to_be_visible()

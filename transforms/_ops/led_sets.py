@@ -10,7 +10,7 @@ from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of
 from multiled.transforms._base.choices import BrightFieldRule, Color
 from multiled.transforms._base.errors import InputError
-from multiled.transforms._base.messages import warn
+from multiled.transforms._base.messages import counted, warn
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.layout_words import in_words
 from multiled.transforms._ops.pairings import symmetric_channels
@@ -21,6 +21,7 @@ _RGB = get_args(Color)
 _COLOR_EDGES = (495, 590)
 # An LED within this share of the NA is partly bright, so its brightness tells against no layout.
 _APERTURE_EDGE = 0.1
+_WITHIN_APERTURE = 1 + 1e-9
 
 
 def named_set(spec: BatchSpec, name: str, by: str | None, needed_by: object) -> Array:
@@ -112,27 +113,16 @@ def of_color(spec: BatchSpec, color: int | str) -> Array:
 
 def bright_field(spec: BatchSpec, by: str | None, needed_by: object) -> Array:
     """Return the LEDs that shine into the objective: by NA if it is known, else by brightness."""
-    knows_optics = coordinates.knows_bright_field(spec.layout)
-    by_na = is_clear = None
-    if by == "na" or knows_optics:
-        na = coordinates.aperture(spec.layout, needed_by)
-        reach = np.hypot(*coordinates.sines(spec.layout, needed_by).T) / na
-        by_na, is_clear = reach <= 1 + 1e-9, ~(abs(reach - 1) < _APERTURE_EDGE)
+    by_na = None
+    if by == "na" or coordinates.knows_bright_field(spec.layout):
+        by_na = _share_of_aperture(spec, needed_by) <= _WITHIN_APERTURE
         if by == "brightness":
             spec.check_order()
         else:
             spec.check_axis(needed_by)
-    measured = spec.measured_bright()
-    if measured is not None:
-        measured = measured & real_leds(spec)
-    if by_na is not None and measured is not None and ((by_na != measured) & is_clear).any():
-        warn(
-            f"{needed_by}: NA and measured brightness disagree on "
-            f"{np.count_nonzero(by_na != measured)} LEDs. "
-            f"The NA makes {np.count_nonzero(by_na)} bright-field, and brightness "
-            f"{np.count_nonzero(measured)}; going by {by or 'na'}. Check na, pitch, height and "
-            "led_order, and that the board is centred."
-        )
+    if doubt := bright_field_doubt(spec):
+        warn(f"{needed_by} is going by {by or 'na'}, but {doubt}")
+    measured = _measured_bright(spec)
     bright = measured if by == "brightness" or by_na is None else by_na
     if bright is None:
         raise InputError(
@@ -141,6 +131,35 @@ def bright_field(spec: BatchSpec, by: str | None, needed_by: object) -> Array:
             "layout na, pitch and height, and go by NA."
         )
     return bright
+
+
+def bright_field_doubt(spec: BatchSpec) -> str | None:
+    """Say so if other LEDs are bright than the optics predict."""
+    if not coordinates.knows_bright_field(spec.layout):
+        return None
+    if (measured := _measured_bright(spec)) is None:
+        return None
+    reach = _share_of_aperture(spec, "")
+    by_na, is_clear = reach <= _WITHIN_APERTURE, ~(abs(reach - 1) < _APERTURE_EDGE)
+    if not ((by_na != measured) & is_clear).any():
+        return None
+    return (
+        "the NA and measured brightness disagree on "
+        f"{counted(int(np.count_nonzero(by_na != measured)), 'LED')}. The NA makes "
+        f"{np.count_nonzero(by_na)} bright-field, and brightness {np.count_nonzero(measured)}. "
+        "The board may be off centre, which multiled calibrate finds. Otherwise check the NA, "
+        "the pitch, the height and the order of the LEDs."
+    )
+
+
+def _share_of_aperture(spec: BatchSpec, needed_by: object) -> Array:
+    na = coordinates.aperture(spec.layout, needed_by)
+    return np.asarray(np.hypot(*coordinates.sines(spec.layout, needed_by).T) / na)
+
+
+def _measured_bright(spec: BatchSpec) -> Array | None:
+    measured = spec.measured_bright()
+    return None if measured is None else measured & real_leds(spec)
 
 
 def checked_by(by: str | None) -> str | None:

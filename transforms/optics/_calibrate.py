@@ -236,14 +236,20 @@ def _of_a_grid_in_any_order(x: Any, layout: LedLayout) -> Calibration:
     return found
 
 
+def scale_doubt(found: LedLayout) -> str | None:
+    if abs((found.board_scale or 1) - 1) <= _SCALE_TOLERANCE:
+        return None
+    return (
+        f"The pictures show the LEDs at {found.board_scale:.2f} times the angles that the "
+        "optics give. The board's scale makes up for that, but one of the numbers is probably "
+        f"wrong. Check {subject('pitch')}, {subject('height')}, {subject('wavelength')} and "
+        f"{subject('pixel_size')}."
+    )
+
+
 def warn_of_wrong_scale(found: LedLayout) -> None:
-    if abs((found.board_scale or 1) - 1) > _SCALE_TOLERANCE:
-        warn(
-            f"The pictures show the LEDs at {found.board_scale:.2f} times the angles that the "
-            "optics give. The board's scale makes up for that, but one of the numbers is probably "
-            f"wrong. Check {subject('pitch')}, {subject('height')}, {subject('wavelength')} and "
-            f"{subject('pixel_size')}."
-        )
+    if doubt := scale_doubt(found):
+        warn(doubt)
 
 
 def _of_leds(stacks: Stacks, layout: LedLayout) -> Calibration:

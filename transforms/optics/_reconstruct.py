@@ -23,6 +23,7 @@ from multiled.transforms.optics._stacks import Stacks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.colors import Colormap
     from matplotlib.figure import Figure
 
 _TENSORS = ("field", "phase", "pupil", "gains", "background", "quality_map")
@@ -108,7 +109,11 @@ class Reconstruction:
 
 
 def draw_with_scale(
-    axes: Axes, title: str, picture: Array, shades: str = "viridis", span: Sequence[float] = ()
+    axes: Axes,
+    title: str,
+    picture: Array,
+    shades: str | Colormap = "viridis",
+    span: Sequence[float] = (),
 ) -> None:
     """Draw a picture beside its colour bar, which leaves out a few extreme pixels."""
     low, high = span or np.nanpercentile(picture, [0.2, 99.8])

@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypedDict
 
 import numpy as np
 
-from multiled.datasets._data.findings import counted
+from multiled.datasets._data.findings import numbered
 from multiled.datasets._formats.file_array import FileArray, check_size_to_load
 from multiled.datasets._formats.file_names import words_in
 from multiled.datasets._formats.folders import folder_arrays
@@ -74,9 +74,9 @@ class Corrections:
             if len(left):
                 warn(
                     f"{flat} has too little light to correct {len(left)} dim LEDs, which are left "
-                    f"as they are, since dividing would add noise: {counted('LED', left)}. That is "
-                    "usual in the dark field. To correct them too, average many flat frames, or "
-                    "give one bright-field frame for all LEDs."
+                    f"as they are, since dividing would add noise: {numbered('LED', left)}. That "
+                    "is usual in the dark field. To correct them too, average many flat frames, "
+                    "or give one bright-field frame for all LEDs."
                 )
         if exposure is not None:
             if len(exposure) not in (1, leds, colors * leds):

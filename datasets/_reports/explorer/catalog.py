@@ -20,7 +20,7 @@ from multiled.datasets._tasks.locate import data_root, locate, store_path
 from multiled.datasets._tasks.opening import TaskData
 from multiled.datasets._tasks.registry import find_task, list_tasks
 from multiled.datasets._tasks.task import Task
-from multiled.transforms._base.messages import printable
+from multiled.transforms._base.messages import counted, printable
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._program.spec import NO_LABEL, BatchSpec
 
@@ -43,7 +43,8 @@ class Entry(NamedTuple):
         """Return what changes when any of its files is written to, replaced, added or removed."""
         if self.is_to_simulate:
             return []
-        paths, version = _places(self.name, self.root), []
+        paths = _places(self.name, self.root)
+        version: list[tuple[int, ...]] = []
         with contextlib.suppress(ValueError, OSError):  # which opening it explains
             paths += [] if self.task is None else self.task.source_files(self.root)
         for path in filter(os.path.isfile, paths):
@@ -106,7 +107,8 @@ class Catalog:
             first = Entry(name, root, self._tasks.get(name), name in simulated)
             self.entries = {label: first} | self.entries
         hint = " Choose another folder with --root or $MULTILED_DATA." * (not self._is_root_given)
-        names = [*stores, *tasks] or ["no store or task"]
+        other = " other" * (self._first not in (None, *simulated))
+        names = [*stores, *tasks] or [f"no{other} store or task"]
         found = ", ".join(names) if len(names) <= _MOST_NAMED else f"{len(names)} stores and tasks"
         self.where_it_looked = printable(f"Looked in {root}, and found {found}.{hint}")
         return self.entries != before
@@ -153,7 +155,7 @@ def _read(opened: Opened, root: Path) -> None:
     pipeline, count, frames = pipeline_of(everything), len(everything), everything.num_leds
     height, width = pipeline.size
     opened.description = (
-        f"{count} sample{'s' * (count > 1)} ({sizes}) of {frames} frame{'s' * (frames > 1)}, "
+        f"{counted(count, 'sample')} ({sizes}) of {counted(frames, 'frame')}, "
         f"each {height} x {width} pixels."
     )
     if entry.is_to_simulate:

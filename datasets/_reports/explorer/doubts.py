@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
 from multiled.datasets._data import findings
+from multiled.datasets._data.board_doubts import board_doubts
 from multiled.datasets._data.samples import Samples, TaskContents
 from multiled.datasets._data.shown_sample import QUALITY_COLUMN
 from multiled.datasets._store.outdated_labels import outdated_labels, outdated_text
+from multiled.datasets._store.schema import Step
 from multiled.transforms._base.arrays import Array
-from multiled.transforms._base.messages import first_few, warn
-from multiled.transforms._geometry import coordinates
-from multiled.transforms._geometry.brightness import order_contradiction
-from multiled.transforms._ops.led_sets import bright_field
+from multiled.transforms._base.messages import warn
 from multiled.transforms._program.spec import BatchSpec
-from multiled.transforms.optics._calibrate import warn_of_wrong_scale
 from multiled.transforms.optics._quality import LOW_QUALITY
 
 AS_STORED, WORST_LABEL, MOST_FAULTS = "as stored", "worst label first", "most faults first"
@@ -66,30 +66,18 @@ def warn_of_doubts(samples: Samples, contents: TaskContents, spec: BatchSpec) ->
             f"The quality is below {LOW_QUALITY} for {low} of {len(scores)} labels. To see them, "
             f'choose the order "{WORST_LABEL}".'
         )
-    if samples.fields is not None and contents.path is not None:
-        for earlier in outdated_labels(contents.history, samples.fields, samples.layout):
-            if earlier:
-                warn(outdated_text(contents.path, earlier, samples.layout))
-    if off_axis := samples.off_axis_fields():
-        warn(
-            "The board lay otherwise for some fields than for the rest, so the patterns below are "
-            f"off centre for them: {first_few(off_axis, 6)}."
-        )
-    if coordinates.lacks_order(samples.layout):
-        warn(
-            "The order in which the LEDs were lit is not known, so the frames are not drawn where "
-            "their LEDs sit. Run multiled calibrate, or import again with --order."
-        )
-    warn_of_wrong_scale(samples.layout.leds or samples.layout)
-    _warn_of_brightness(spec)
-
-
-def _warn_of_brightness(spec: BatchSpec) -> None:
+    for doubt in (*outdated_doubts(samples, contents), *board_doubts(samples)):
+        warn(doubt)
     with warnings.catch_warnings():
         # It warns only once, and with advice for Python, so no pattern or shift will repeat it.
         warnings.simplefilter("ignore")
         spec.check_order()
-    if contradiction := order_contradiction(spec.measured_bright(), spec.layout):
-        warn(f"{contradiction} Import again with another --order, or run multiled calibrate.")
-    elif spec.layout.leds is None and coordinates.knows_bright_field(spec.layout):
-        bright_field(spec, None, "The bright field is in doubt")
+
+
+def outdated_doubts(samples: Samples, contents: TaskContents) -> list[str]:
+    """Return a sentence for each earlier geometry that some labels were solved with."""
+    if samples.fields is None or contents.path is None:
+        return []
+    history = cast("Sequence[Step]", contents.history)
+    found = outdated_labels(history, samples.fields, samples.layout)
+    return [outdated_text(contents.path, earlier, samples.layout) for earlier in found if earlier]

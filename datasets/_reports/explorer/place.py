@@ -76,7 +76,9 @@ class Place:
         if before is None:
             self.split, self.order, self.sample, self.frame = "all", AS_STORED, 0, None
             self.pattern, self.news = opening_pattern(opened), ""
-        elif opened.splits:  # else it may be half copied, and the place is kept for later
+        elif not opened.splits:  # it may be half copied, so the place is kept for later
+            self.news = ""
+        else:
             self.news = f"{label} has changed on disk, and the page shows it as it is now."
             self._stay_within(opened)
         return opened

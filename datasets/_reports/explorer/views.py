@@ -223,4 +223,7 @@ def _calibration(layout: LedLayout, confidence: float) -> Section:
     axes.set(title="each LED's direction, and the NA", aspect=1)
     axes.set(xlabel="sine along the image's columns", ylabel="sine along its rows")
     axes.invert_yaxis()
-    return Section("Calibration", figure, calibration_summary(layout, confidence))
+    lines = calibration_summary(layout, confidence)
+    if layout.leds is not None:  # half circles are sums over a board that the user never gave
+        lines = [line for line in lines if not line.startswith(("order", "center"))]
+    return Section("Calibration", figure, lines)

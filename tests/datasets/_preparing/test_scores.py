@@ -132,6 +132,10 @@ def test_dpc_is_chosen_for_patterns_and_remarks_on_a_thin_specimen(cli):
     assert status == 0 and "by dpc" in out and "--half-turn" in out + err
     _, out, err = cli("reconstruct", raw, "-o", "thick.h5", "--half-turn")
     assert "thinner" not in out + err
+    assert "thinner" in cli("reconstruct", raw, "-o", "quiet.h5", "--quiet")[2]
+    assert "without --half-turn" in cli("reconstruct", "thick.h5", "-o", "b.h5", "--half-turn")[2]
+    for store, is_said in (("thin.h5", True), ("thick.h5", False)):
+        assert ("thinner" in get_dataset(store, split="all").plot().get_suptitle()) == is_said
     amplitude, found = get_dataset("thick.h5", split="all")[0][1]
     assert np.corrcoef(found.ravel(), phase[1::3, 1::3].ravel())[0, 1] > 0.9
     assert amplitude.square().mean() == pytest.approx(500, rel=0.02)

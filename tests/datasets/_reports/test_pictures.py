@@ -93,6 +93,47 @@ def test_the_plot_says_what_is_doubtful():
     assert "suggests a spiral" in title and "frame 5 are NaN" in title
 
 
+def test_the_plot_doubts_optics_that_the_brightness_contradicts():
+    x, wrong = lit_board(7, 7, "raster"), LedLayout.grid(7, 7, na=0.3, pitch=4, height=60)
+    title = title_of(LedDataset(x, layout=wrong).plot())
+    assert "The NA makes 49 bright-field, and brightness 9" in title
+    assert "doubt" not in title_of(LedDataset(x, layout=wrong.replace(na=0.11)).plot())
+
+
+def test_a_masks_rare_class_is_seen_and_keeps_its_colour():
+    masks = np.zeros((2, 64, 64), np.int64)
+    masks[:, 5, 5], masks[0, 20:40], masks[0, 0, 0] = 2, 1, 255
+    dataset = LedDataset(noise(2, 1, 64, 64), masks, label_kind="mask")
+    first, second = (panel(dataset.plot(index), "label").images[0] for index in (0, 1))
+    colors, others = (image.to_rgba(image.get_array()) for image in (first, second))
+    assert len({tuple(colors[place]) for place in ((1, 1), (20, 0), (5, 5), (0, 0))}) == 4
+    assert_array_equal(colors[5, 5], others[5, 5])
+    named = [text.get_text() for text in first.colorbar.ax.get_yticklabels()]
+    assert named == ["0", "1", "2", "255"]
+
+
+def test_the_scale_of_an_image_label_holds_its_brightest_pixel():
+    y = noise(1, 64, 64).clip(0, 1)
+    y[0, 3, 3] = 50
+    figure = LedDataset(noise(1, 1, 64, 64), y, label_kind="image").plot()
+    assert panel(figure, "label").images[0].get_clim()[1] == 50
+
+
+def test_numbers_in_columns_keep_their_digits():
+    columns = {"patient": np.array([1001.01]), "day": np.array([20240101.5]), "site": np.ones(1)}
+    title = title_of(LedDataset(noise(1, 1, 4, 4), columns=columns).plot())
+    assert "patient 1001.01, day 20240101.5, site 1" in title
+
+
+def test_a_tile_without_the_clipped_pixels_says_so():
+    x = (100 + 2000 * lit_board(5, 5, "raster", 1, size=48, radius=2.1)).astype("u2")
+    x[0, 12, :20, :20] = 4095
+    import_quietly(x, "s.h5", grid="5x5", order="raster", tile=24)
+    tiles = get_dataset("s.h5", split="all")
+    clipped, clean = (panel(tiles.plot(index), "LED 12").get_xlabel() for index in (0, 3))
+    assert f"the {400 / 24**2:.1%} at the highest" in clipped and "another tile" in clean
+
+
 def test_half_circles_are_named():
     import_quietly(noise(1, 4, 16, 16), "s.h5", dpc=True, na=0.4, val_fraction=0)
     names = [text.get_text() for text in get_dataset("s.h5").plot().axes[0].texts]
