@@ -12,8 +12,8 @@ from multiled.datasets._data import findings
 from multiled.datasets._data.board_doubts import board_doubts
 from multiled.datasets._data.samples import Samples, TaskContents
 from multiled.datasets._data.shown_sample import QUALITY_COLUMN
+from multiled.datasets._store.history import Step
 from multiled.datasets._store.outdated_labels import outdated_labels, outdated_text
-from multiled.datasets._store.schema import Step
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.messages import warn
 from multiled.transforms._program.spec import BatchSpec
