@@ -49,12 +49,12 @@ def plot_sample(
     y: Tensor,
     shift: Shift,
     led: int | None = None,
-    doubts: Sequence[str] = (),
+    notes: Sequence[str] = (),
 ) -> Figure:
     """Draw the sample `(x, y)`, which is number `index` of a pipeline, with `led` large.
 
     Without `led`, that is the first frame that the import found wrong, if there is one. The
-    `doubts` are sentences about its store, to stand beside those that the samples themselves give.
+    `notes` are sentences for the title, on what its store knows and the samples themselves do not.
     """
     shown, layout = ShownSample.of(pipeline, index, x, y), pipeline.layout
     if led is not None and whole_number(subject("led"), led) >= len(layout):
@@ -74,7 +74,7 @@ def plot_sample(
     width = int(_LETTERS_PER_INCH * figure.get_figwidth())
     facts = ", ".join(f"{name} {value}" for name, value in shown.facts().items())
     lines = [shown.title(), *textwrap.wrap(facts, width, max_lines=_MOST_LINES_OF_FACTS)]
-    for sentence in (*doubts, *board_doubts(pipeline.samples), *shown.warnings()):
+    for sentence in (*notes, *board_doubts(pipeline.samples), *shown.warnings()):
         lines += textwrap.wrap(sentence, width)
     lines += [shift_title(shift, dropped)] if shift.code else []
     # Names of classes and files are the user's text: "$" in them is no mathematics.

@@ -88,6 +88,9 @@ def show(
     if isinstance(path := data.contents.path, Path) and (split == "all" or split in data.splits):
         check_samples(path, [int(dataset.indices[index])])
     pipeline = pipeline_of(dataset)
-    doubts = outdated_doubts(pipeline.samples, data.contents)
-    save_figure(plot_sample(pipeline, index, *dataset[index], shift, led, doubts), output)
+    notes = outdated_doubts(samples := pipeline.samples, data.contents)
+    for name, part in data.splits.items():
+        if split == "all" and part.stacks is samples.stacks and samples.rows[index] in part.rows:
+            notes.insert(0, f"It is in the {name} split.")
+    save_figure(plot_sample(pipeline, index, *dataset[index], shift, led, notes), output)
     return output

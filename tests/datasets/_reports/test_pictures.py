@@ -1,4 +1,5 @@
 import base64
+import re
 
 import h5py
 import imageio.v3 as iio
@@ -8,7 +9,14 @@ from faulty_stores import faulty_store, import_quietly, labelled_store
 from numpy.testing import assert_allclose, assert_array_equal
 from support import lit_board, noise, slow
 
-from multiled.datasets import LedDataset, SimulatedDataWarning, get_dataset, import_data, simulate
+from multiled.datasets import (
+    LedDataset,
+    SimulatedDataWarning,
+    get_dataset,
+    import_data,
+    show,
+    simulate,
+)
 from multiled.transforms import InputError, LedLayout, SelectLeds, Shift
 
 
@@ -155,13 +163,22 @@ def test_a_phase_has_a_scale_in_radians_unless_a_transform_changed_it():
 
 def test_show_draws_the_frame_that_is_asked_for_and_refuses_damage(cli):
     faulty_store()
-    get_dataset("faulty.h5", split="all").plot(3, led=13).savefig("expected.png", dpi=110)
-    assert cli("show", "faulty.h5", "-o", "shown.png", "--index", 3, "--led", 13)[0] == 0
+    get_dataset("faulty.h5", split="val").plot(0, led=13).savefig("expected.png", dpi=110)
+    assert cli("show", "faulty.h5", "-o", "shown.png", "--split", "val", "--led", 13)[0] == 0
     assert np.array_equal(iio.imread("shown.png"), iio.imread("expected.png"))
     with h5py.File("data/faulty.h5", "r+") as file:
         file["x"][3, 0, 0, 0] += 1
     status, _, error = cli("show", "faulty.h5", "-o", "shown.png", "--index", 3)
     assert status == 1 and "is damaged" in error
+
+
+@pytest.mark.parametrize("split", ["train", "val"])
+def test_show_names_the_split_of_a_sample_among_all(split):
+    faulty_store()
+    with h5py.File("data/faulty.h5") as file:
+        index = int(file["splits"][split][-1])
+    picture = show("faulty.h5", "shown.svg", index=index).read_text("utf-8")
+    assert re.findall(r"It is in the (\w+) split", picture) == [split]
 
 
 def test_show_draws_positions_that_are_no_grid(cli):
@@ -176,7 +193,7 @@ def test_show_draws_positions_that_are_no_grid(cli):
 def test_the_marks_follow_the_shifts_mode(cli, mode, marked):
     simulate("malaria", samples=4, progress=False)
     with pytest.warns(SimulatedDataWarning):
-        dataset = get_dataset("malaria", split="all")
+        dataset = get_dataset("malaria", split="val")
     figure = dataset.plot(0, shift="E1", shift_mode=mode)
     assert sum(len(axes.collections[0].get_paths()) for axes in figure.axes[:3]) == marked
     numbers = np.arange(1.0, 97).reshape(96, 1, 1)
@@ -184,7 +201,8 @@ def test_the_marks_follow_the_shifts_mode(cli, mode, marked):
     assert 96 - np.count_nonzero(left) == marked
 
     figure.savefig("expected.png", dpi=110)
-    assert cli("show", "malaria", "-o", "shown.png", "--shift", "E1", "--shift-mode", mode)[0] == 0
+    flags = ["--split", "val", "--shift", "E1", "--shift-mode", mode]
+    assert cli("show", "malaria", "-o", "shown.png", *flags)[0] == 0
     assert np.array_equal(iio.imread("shown.png"), iio.imread("expected.png"))
 
 
