@@ -16,6 +16,8 @@ from multiled.transforms._geometry.layout import LedLayout
 NOT_KNOWN = -1
 # The columns that hold the number of a step of the store's history.
 STEP_COLUMNS = ("imported_by", "labelled_by")
+# It holds 1 for a field whose reconstructed phase may have the wrong sign.
+THINNER_COLUMN = "seems_thinner"
 
 
 class FieldTable(NamedTuple):

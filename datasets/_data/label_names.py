@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -17,12 +18,19 @@ from multiled.transforms._program.spec import PICTURE_KINDS
 _SAMPLES_TRIED = 3
 # Planes are compared by so many of their values, and a copy has this correlation.
 _LEAST_COMPARED, _MOST_COMPARED, _COPY = 16, 4096, 0.99999
+# How reconstruct and simulate name the planes of a complex field.
+_PART_OF_FIELD = re.compile(r"(?:reconstructed|simulated) (amplitude|phase)\b")
 
 
 class LabelNames(NamedTuple):
     names: list[str] | None
     # The planes to which a function gave other values, so that their unit is not known.
     changed: frozenset[int] = frozenset()
+
+
+def part_of_field(name: str) -> str:
+    """Return "amplitude" or "phase" for a plane of a complex field, and "" for any other."""
+    return found[1] if (found := _PART_OF_FIELD.match(name)) else ""
 
 
 def label_names(pipeline: Pipeline) -> LabelNames:

@@ -20,6 +20,9 @@ from multiled.transforms._program.image_labels import as_mask
 from multiled.transforms._program.spec import NO_LABEL, UNDECLARED
 from multiled.transforms._program.transform import as_tensor
 
+# It holds the score of each sample's reconstructed label.
+QUALITY_COLUMN = "label_quality"
+
 
 class Labels:
     """A label for each sample, of one kind."""

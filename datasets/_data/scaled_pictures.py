@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from multiled.datasets._data.shown_sample import ShownSample, color_name
+from multiled.datasets._data.label_names import part_of_field
+from multiled.datasets._data.shown_sample import ShownSample
 from multiled.datasets._data.stack_plot import finite_range, grey_range
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.messages import printable
 from multiled.transforms._geometry.half_circles import HALVES, named_halves
 from multiled.transforms._geometry.layout import LedLayout
+from multiled.transforms._geometry.layout_words import color_name
 from multiled.transforms._program.spec import PICTURE_KINDS
 from multiled.transforms.optics._reconstruct import draw_with_scale
 
@@ -22,8 +23,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_LABEL_PLANES = 11
-# How reconstruct and simulate name the planes of a complex field.
-_PART_OF_FIELD = re.compile(r"(?:reconstructed|simulated) (amplitude|phase)\b")
 # A pupil with less aberration than this, in radians, is drawn as nearly flat.
 _LEAST_PUPIL_REACH = 0.1
 
@@ -82,7 +81,7 @@ def label_pictures(shown: ShownSample) -> list[Picture]:
     if len(names) != len(planes):
         numbered = [f"label, plane {number} of {len(planes)}" for number in range(len(planes))]
         names = numbered if len(planes) > 1 else ["label"]
-    parts = [found[1] if (found := _PART_OF_FIELD.match(name)) else "" for name in names]
+    parts = [part_of_field(name) for name in names]
     pictures = []
     for name, plane, part in zip(names[:_MOST_LABEL_PLANES], planes, parts, strict=False):
         if shown.samples.labels.kind == "mask" and plane.dtype.kind in "iu":
@@ -98,10 +97,9 @@ def label_pictures(shown: ShownSample) -> list[Picture]:
 
 def pupil_pictures(shown: ShownSample) -> list[Picture]:
     """Return the pupil's phase that the solver found for the sample's field, in each colour."""
-    fields, field, layout = shown.samples.fields, shown.field, shown.samples.layout
-    if fields is None or field is None or "pupil" not in fields.columns:
+    if (pupils := shown.of_its_field("pupil")) is None:
         return []
-    pupils = fields.columns["pupil"].take(np.array([field]))[0].astype(np.float32)
+    pupils, layout = pupils.astype(np.float32), shown.layout
     colors = np.unique(layout.color)
     if pupils.ndim != 3 or len(pupils) != len(colors) or not np.isfinite(pupils).any():
         return []

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import re
 from collections.abc import Mapping
 
 import numpy as np
 from torch import Tensor
 
+from multiled.datasets._data.field_table import THINNER_COLUMN
 from multiled.datasets._data.findings import Findings, findings_of, numbered
 from multiled.datasets._data.label_names import label_names
+from multiled.datasets._data.labels import QUALITY_COLUMN
 from multiled.datasets._data.pipeline import Pipeline
 from multiled.datasets._data.samples import Samples
 from multiled.datasets._data.tiled_fields import tile_places
@@ -18,11 +21,11 @@ from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.messages import counted, printable
 from multiled.transforms._geometry.lattice import NO_PLACE
 from multiled.transforms._geometry.layout import LedLayout
+from multiled.transforms._geometry.layout_words import color_name
 from multiled.transforms._program.plan import BLANK
 from multiled.transforms._program.steps import TakeChannels
 from multiled.transforms.optics._quality import LOW_QUALITY
 
-QUALITY_COLUMN, THINNER_COLUMN = "label_quality", "seems_thinner"
 SATURATED, DEAD, COPIED = "saturated", "dead", "copied"
 # How `import --patterns` names channels. Its findings count the pictures that they are sums of.
 _SUM_OF_PICTURES = re.compile(r"pattern \d+ of [0-9a-f]{8}")
@@ -57,7 +60,7 @@ class ShownSample:
     def row(self) -> int:
         return int(self.samples.rows[self.index])
 
-    @property
+    @functools.cached_property
     def field(self) -> int | None:
         """Its row of the table of fields, if there is one."""
         fields = self.samples.fields
@@ -66,11 +69,11 @@ class ShownSample:
     @property
     def quality(self) -> float | None:
         """The label's score, if it has one."""
-        score = self._columns().get(QUALITY_COLUMN)
+        score = self._columns.get(QUALITY_COLUMN)
         is_number = score is not None and score.ndim == 0 and score.dtype.kind in "iuf"
         return float(score) if score is not None and is_number and score == score else None
 
-    @property
+    @functools.cached_property
     def _findings(self) -> Findings | None:
         fields, field = self.samples.fields, self.field
         return None if fields is None or field is None else findings_of(fields, field)
@@ -114,7 +117,7 @@ class ShownSample:
 
     def facts(self) -> dict[str, str]:
         """Return its columns as text, such as its source and its patient."""
-        texts = {printable(name): _as_text(value) for name, value in self._columns().items()}
+        texts = {printable(name): _as_text(value) for name, value in self._columns.items()}
         if self.quality is not None:
             texts[QUALITY_COLUMN] = f"{self.quality:.4g}"
         return {name: text for name, text in texts.items() if text}
@@ -137,7 +140,7 @@ class ShownSample:
             sentences.append(
                 f"This label's quality is {self.quality:.2f}. Below {LOW_QUALITY} it may be wrong."
             )
-        if self._seems_thinner():
+        if self.of_its_field(THINNER_COLUMN) == 1:
             sentences.append(
                 "In this sample's field the specimen comes out thinner than its surroundings. If "
                 "it is thicker, the phase has the wrong sign, which --half-turn changes when you "
@@ -145,12 +148,14 @@ class ShownSample:
             )
         return sentences
 
-    def _seems_thinner(self) -> bool:
+    def of_its_field(self, column: str) -> Array | None:
+        """Return its field's entry in a column of the table of fields, if there is that column."""
         fields, field = self.samples.fields, self.field
-        if fields is None or field is None or THINNER_COLUMN not in fields.columns:
-            return False
-        return bool(fields.columns[THINNER_COLUMN].take(np.array([field]))[0] == 1)
+        if fields is None or field is None or column not in fields.columns:
+            return None
+        return np.asarray(fields.columns[column].take(np.array([field]))[0])
 
+    @functools.cached_property
     def _columns(self) -> Mapping[str, Array]:
         rows = slice(self.row, self.row + 1)
         return {name: one.array.read(rows)[0, ...] for name, one in self.samples.columns.items()}
@@ -170,10 +175,6 @@ def channel_title(layout: LedLayout, channel: int) -> str:
     if layout.colors > 1:
         parts.append(color_name(layout, layout.color[channel]))
     return f"{_channel_noun(layout)} {channel}" + f" ({', '.join(parts)})" * bool(parts)
-
-
-def color_name(layout: LedLayout, color: int) -> str:
-    return f"colour {color}" if layout.wavelength is None else f"{layout.wavelength[color]:g} nm"
 
 
 def _stored_channels(pipeline: Pipeline) -> Array | None:

@@ -13,11 +13,7 @@ from multiled.datasets._runtime.paths import PathLike, as_path
 from multiled.datasets._runtime.pictures import check_picture, save_figure
 from multiled.datasets._store.history import new_step
 from multiled.datasets._store.input_store import InputStore
-from multiled.datasets._store.outdated_labels import (
-    outdated_labels,
-    outdated_text,
-    replaced_values,
-)
+from multiled.datasets._store.outdated_labels import outdated_texts, replaced_values
 from multiled.transforms._base.messages import warn
 from multiled.transforms._geometry.alignment import alignment_of
 from multiled.transforms.optics import Calibration
@@ -118,9 +114,8 @@ def calibrate_store(
         alignments = fitter.alignments(found.layout)
         contents.fields = store.store.fields.with_alignments(alignments, found.layout)
         write_derived(output, contents, [store], force, progress)
-        outdated = outdated_labels(contents.history, contents.fields, found.layout)
-        for earlier in filter(None, outdated):
-            warn(outdated_text(output, earlier, found.layout))
+        for text in outdated_texts(output, contents.history, contents.fields, found.layout):
+            warn(text)
     if plot is not None:
         save_figure(found.plot(), plot, _PLOT_SIGNATURE)
     return found

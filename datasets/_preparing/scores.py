@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import torch
 
-from multiled.datasets._data.field_table import FieldTable
+from multiled.datasets._data.field_table import THINNER_COLUMN, FieldTable
 from multiled.datasets._data.findings import findings_of
+from multiled.datasets._data.labels import QUALITY_COLUMN
 from multiled.datasets._data.samples import Samples
-from multiled.datasets._data.shown_sample import THINNER_COLUMN
 from multiled.datasets._data.tiled_fields import Field, FieldStacks, tile_places
 from multiled.datasets._preparing.field_labels import as_label
 from multiled.datasets._preparing.resuming import SolvedPatches
@@ -154,7 +154,7 @@ class Scores:
         """Put the findings into a store whose fields are those that were solved."""
         fields = (contents.fields or self._fields).with_columns(self._columns)
         contents.fields = fields.with_alignments(self._alignments, self._layout)
-        contents.columns = {**contents.columns, "label_quality": self.of_samples}
+        contents.columns = {**contents.columns, QUALITY_COLUMN: self.of_samples}
         found = {"residual": round(math.sqrt(self._error / (self._energy or 1)), 5)}
         if len(scored := self.of_samples[~np.isnan(self.of_samples)]):
             found["quality"] = round(float(scored.mean()), 3)
@@ -209,7 +209,7 @@ def quality_lines(path: Path) -> Iterator[str]:
         yield f"Quality: {quality:.2f} for {name}"
     if others := len(qualities) - len(worst):
         yield f"Quality: up to {np.nanmax(qualities):.2f} for the other {others} fields"
-    tiles = store.samples_of_any_level().columns["label_quality"].read()
+    tiles = store.samples_of_any_level().columns[QUALITY_COLUMN].read()
     if len(tiles) > len(qualities):
         yield (
             f"Quality: {np.nanmin(tiles):.2f} to {np.nanmax(tiles):.2f} for the tiles, of which "

@@ -36,6 +36,7 @@ from multiled.transforms._base.signatures import listing_options
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.lattice import NO_PLACE
 from multiled.transforms._geometry.layout import LedLayout
+from multiled.transforms._geometry.layout_words import color_name
 from multiled.transforms._program.image_labels import label_frame
 from multiled.transforms._program.spec import PICTURE_KINDS
 from multiled.transforms._program.transform import as_tensor
@@ -275,8 +276,5 @@ def _channel_names(layout: LedLayout) -> Sequence[str]:
         return [f"channel {number}" for number in range(len(layout))]
     if not np.any(layout.color):
         return names
-    colors = (
-        f"{layout.wavelength[color]:g} nm" if layout.wavelength else f"colour {color}"
-        for color in layout.color.tolist()
-    )
+    colors = (color_name(layout, color) for color in layout.color.tolist())
     return [f"{name}, {color}" for name, color in zip(names, colors, strict=True)]

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
 
+from multiled.datasets._data.label_names import part_of_field
 from multiled.datasets._scoring.labels import ServedLabels
 from multiled.datasets._scoring.scorer import (
     Scorer,
@@ -24,8 +24,6 @@ from multiled.transforms._base.option_names import subject
 
 Planes: TypeAlias = int | str | Sequence[int | str] | None
 
-# How reconstruct and simulate name a plane that is a phase in radians.
-_PHASE_NAME = re.compile(r"(reconstructed|simulated) phase\b")
 _SSIM_WINDOW = 7
 # As a share of the step between levels. float16 moves the last of 256 levels by half of this.
 _ON_A_LEVEL = 0.125
@@ -46,9 +44,9 @@ class ImageScorer(Scorer):
         # A label of one plane has scores without a plane's name.
         self._names = [names[plane] for plane in self._planes] if count > 1 else None
         if phase is None:
-            by_name = [plane for plane in self._planes if _PHASE_NAME.match(names[plane])]
+            by_name = [plane for plane in self._planes if part_of_field(names[plane]) == "phase"]
             phase = [plane for plane in by_name if plane not in labels.changed_planes]
-            had_phase = any(map(_PHASE_NAME.match, labels.samples.label_planes or ()))
+            had_phase = "phase" in map(part_of_field, labels.samples.label_planes or ())
             if phase != by_name or (had_phase and not recorded):
                 warn(
                     "A transform has changed the labels' planes, and a changed one is not scored "

@@ -50,6 +50,14 @@ def outdated_text(path: Place, earlier: Mapping[str, Any], layout: LedLayout) ->
     )
 
 
+def outdated_texts(
+    path: Place, history: Sequence[Step], fields: FieldTable, layout: LedLayout
+) -> list[str]:
+    """Return a sentence for each earlier geometry that some of a store's labels rest on."""
+    found = outdated_labels(history, fields, layout)
+    return [outdated_text(path, earlier, layout) for earlier in found if earlier]
+
+
 def _values(layout: LedLayout) -> dict[str, Any]:
     return {name: as_plain(getattr(layout.leds or layout, name)) for name in _SOLVED_WITH}
 

@@ -7,14 +7,12 @@ import sys
 
 import numpy as np
 
-from multiled.datasets._data.labels import column_values
+from multiled.datasets._data.labels import QUALITY_COLUMN, column_values
 from multiled.datasets._data.samples import Samples
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError, OptionError
 from multiled.transforms._base.messages import print_line, warn
 from multiled.transforms._base.option_names import option, subject
-
-_COLUMN = "label_quality"
 
 
 class QualityFilter:
@@ -64,20 +62,20 @@ class QualityFilter:
         return samples.subset(kept)
 
     def _scores(self, samples: Samples, given: str) -> Array:
-        if _COLUMN not in samples.columns:
+        if QUALITY_COLUMN not in samples.columns:
             raise OptionError(
                 f"{given} needs a score for each label, and {self._name!r} has no column "
-                f"{_COLUMN}. Make the labels with multiled reconstruct, which scores them, or "
-                "leave the option out."
+                f"{QUALITY_COLUMN}. Make the labels with multiled reconstruct, which scores them, "
+                "or leave the option out."
             )
-        scores = column_values(samples.columns, _COLUMN, samples.rows)
+        scores = column_values(samples.columns, QUALITY_COLUMN, samples.rows)
         if (
             scores.dtype.kind not in "biuf"
             or scores.ndim != 1
             or ((scores < 0) | (scores > 1)).any()
         ):
             raise InputError(
-                f"The column {_COLUMN} of {self._name!r} must hold one number from 0 to 1 for each "
-                f"sample. Correct it, or leave {given} out."
+                f"The column {QUALITY_COLUMN} of {self._name!r} must hold one number from 0 to "
+                f"1 for each sample. Correct it, or leave {given} out."
             )
         return scores if scores.dtype.kind == "f" else scores.astype(np.float64)

@@ -11,6 +11,7 @@ from multiled.transforms._base.arrays import Array
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.lattice import nearest_spacing
 from multiled.transforms._geometry.layout import LedLayout
+from multiled.transforms._geometry.layout_words import color_name
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -63,10 +64,8 @@ def frame_board(axes: Axes, layout: LedLayout, color: int, title: str) -> None:
             axis.set_label_text(name)
     if not coordinates.has_places(layout):
         axes.set_xlabel("in stored order" + ": places unknown" * (layout.leds is None))
-    if layout.wavelength is not None:
-        title += f", {layout.wavelength[color]:g} nm"
-    elif layout.colors > 1:
-        title += f", colour {color}"
+    if layout.wavelength is not None or layout.colors > 1:
+        title += f", {color_name(layout, color)}"
     axes.set_title(title, fontsize=10)
 
 

@@ -65,6 +65,10 @@ def with_optics_in_words(layout: LedLayout) -> str:
     return "; ".join([in_words(layout), *known])
 
 
+def color_name(layout: LedLayout, color: int) -> str:
+    return f"colour {color}" if layout.wavelength is None else f"{layout.wavelength[color]:g} nm"
+
+
 def difference_in_words(first: LedLayout, second: LedLayout) -> str:
     """Say how two unequal layouts differ, as in "na (0.1 against 0.2)"."""
     if in_words(first) != in_words(second):

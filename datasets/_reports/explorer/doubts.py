@@ -10,10 +10,10 @@ import numpy as np
 
 from multiled.datasets._data import findings
 from multiled.datasets._data.board_doubts import board_doubts
+from multiled.datasets._data.labels import QUALITY_COLUMN
 from multiled.datasets._data.samples import Samples, TaskContents
-from multiled.datasets._data.shown_sample import QUALITY_COLUMN
 from multiled.datasets._store.history import Step
-from multiled.datasets._store.outdated_labels import outdated_labels, outdated_text
+from multiled.datasets._store.outdated_labels import outdated_texts
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.messages import warn
 from multiled.transforms._program.spec import BatchSpec
@@ -79,5 +79,4 @@ def outdated_doubts(samples: Samples, contents: TaskContents) -> list[str]:
     if samples.fields is None or contents.path is None:
         return []
     history = cast("Sequence[Step]", contents.history)
-    found = outdated_labels(history, samples.fields, samples.layout)
-    return [outdated_text(contents.path, earlier, samples.layout) for earlier in found if earlier]
+    return outdated_texts(contents.path, history, samples.fields, samples.layout)

@@ -12,7 +12,7 @@ from multiled.datasets._data import scaled_pictures, stack_plot
 from multiled.datasets._data.dataset import pipeline_of
 from multiled.datasets._data.sample_plot import shift_title
 from multiled.datasets._data.scaled_pictures import Picture
-from multiled.datasets._data.shown_sample import ShownSample, color_name
+from multiled.datasets._data.shown_sample import ShownSample
 from multiled.datasets._reports.explorer.catalog import Opened
 from multiled.datasets._reports.explorer.patterns import checked_shift, lighting
 from multiled.datasets._reports.explorer.remarks import Remarks
@@ -20,6 +20,7 @@ from multiled.datasets._store.verify import check_samples
 from multiled.transforms._base.choices import Pattern, ShiftMode
 from multiled.transforms._geometry.board_plot import draw_board, new_figure
 from multiled.transforms._geometry.layout import LedLayout
+from multiled.transforms._geometry.layout_words import color_name
 from multiled.transforms._ops.shift import Shift, source_channels
 from multiled.transforms._program.plan import BLANK
 from multiled.transforms._program.spec import BatchSpec
