@@ -56,3 +56,9 @@ class Constant:
 
     def beside(self, like: Tensor) -> Tensor:
         return self.on(like.device, like.dtype)
+
+
+def without_autocast(device: torch.device) -> torch.autocast:
+    # Older versions of torch know no autocast on MPS, where there is then none to turn off.
+    kind = device.type if torch.amp.is_autocast_available(device.type) else "cpu"
+    return torch.autocast(kind, enabled=False)

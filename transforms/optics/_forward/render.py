@@ -11,7 +11,7 @@ from torch import Tensor
 
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._geometry.layout import LedLayout
-from multiled.transforms._program.constants import table_on
+from multiled.transforms._program.constants import table_on, without_autocast
 from multiled.transforms._program.transform import as_tensor
 from multiled.transforms.optics._forward.microscope import (
     Microscope,
@@ -99,7 +99,8 @@ def render(
                 stack[:, leds.tolist()] = pictures
             else:  # LEDs are mutually incoherent, so their intensities add
                 weights = table_on(stack.device, layout.patterns[:, leds], stack.dtype)
-                stack = stack + torch.einsum("cl,blhw->bchw", weights, pictures)
+                with without_autocast(stack.device):
+                    stack = stack + torch.einsum("cl,blhw->bchw", weights, pictures)
     return stack if given.ndim == 4 else stack[0]
 
 

@@ -79,3 +79,11 @@ def test_gradients_equal_finite_differences():
 def test_what_is_missing_is_named(layout, message):
     with pytest.raises(ValueError, match=message):
         render(np.ones((25, 25)), layout)
+
+
+def test_autocast_does_not_round_the_sums_of_patterns():
+    board, weights = LedLayout.grid(3, 3, orientation="right-down", **OPTICS), noise(2, 9)
+    field = specimen(48).astype("c8")
+    with torch.autocast("cpu"):
+        found = render(field, LedLayout.from_patterns(board, weights), upsample=3)
+    assert_allclose(found, np.tensordot(weights, render(field, board, upsample=3), 1), rtol=1e-5)
