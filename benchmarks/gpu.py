@@ -19,7 +19,6 @@ import numpy as np
 import optics
 import references
 import torch
-from processes import Subject, rates_in_turns, unpack_release
 from targets import seconds
 from timing import header, machine, report
 from workloads import Workload
@@ -55,7 +54,7 @@ class Benchmarks:
             for x, _ in epoch():
                 samples += len(x)
                 step(x)
-        self._wait()
+            self._wait()  # or a turn could queue many seconds of work
         return samples / (time.perf_counter() - start)
 
     def _compare(self, what: str, loader, loop, least=None, step=lambda x: None) -> None:
@@ -91,15 +90,6 @@ class Benchmarks:
             return
         what, copy = "MNIST from the host", hand_loops.pinned_copy(work, self._device)
         self._compare(f"{what}, against a pinned copy", self._checked_loader(work), copy)
-        if not self._is_tiny:
-            opened = partial(references.multiled, work, device=self._device)
-            both = {
-                "ours": Subject(opened),
-                "release": Subject(opened, code=unpack_release(self._folder)),
-            }
-            report(
-                f"{what}, against 0.2.0", *rates_in_turns(both, 1, self._turns).values(), "/s", 1
-            )
 
     def hela(self) -> None:
         work, on_device = self._written("hela"), {"storage": "device", "device": self._device}

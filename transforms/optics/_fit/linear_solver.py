@@ -59,7 +59,7 @@ class LinearSolver:
         regularization = self._method.regularization or REGULARIZATION
         pictures = torch.zeros(1, len(self._sums), *self._size, device=self._device)
         for place, shares in enumerate(self._sums.T):
-            frame = patch.read(self.channels[place : place + 1])[0]
+            frame = patch.mended(patch.read(self.channels[place : place + 1]))[0]
             pictures.addcmul_(frame, self._tensor(shares[:, None, None]))
         means = pictures.mean((2, 3), True)
         contrasts = pictures / means.clamp_min(torch.finfo(means.dtype).tiny) - 1

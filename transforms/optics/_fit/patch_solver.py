@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -53,10 +53,13 @@ class Patch(NamedTuple):
     window: tuple[slice, slice]
     middle: Array  # in pixels from the field's middle
 
-    def read(self, channels: Array) -> tuple[Tensor, Tensor]:
-        """Return some frames with their stuck pixels filled in, and a mask of those."""
+    def read(self, channels: Array) -> Tensor:
+        return self.stacks.values(self.sample, channels, self.window)
+
+    def mended(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        """Return frames on the working device with their stuck pixels filled in, and a mask."""
         stuck = self.stacks.stuck_within(self.findings, self.window)
-        return filled_in(self.stacks.read(self.sample, channels, self.window), stuck), stuck
+        return filled_in(self.stacks.sent(frames), stuck), stuck
 
 
 class Solution(NamedTuple):
@@ -91,7 +94,10 @@ def binning(cutoff: float) -> float:
 
 
 class PatchSolver:
-    """For one colour's patches of a `size`, in a `field` of that size or larger."""
+    """For one colour's patches of a `size`, in a `field` of that size or larger.
+
+    `on_host` maps the processor's share of the work over a batch, as a GPU would wait for one core.
+    """
 
     def __init__(
         self,
@@ -100,8 +106,9 @@ class PatchSolver:
         size: Sequence[int],
         field: Sequence[int],
         device: torch.device,
+        on_host: Callable[..., Iterable[Any]] = map,
     ) -> None:
-        self._method, self._size, self._device = method, size, device
+        self._method, self._size, self._device, self._on_host = method, size, device, on_host
         self.channels, microscope = method.channels[plane], method.microscope
         patterns = method.patterns[self.channels]
         self._leds = np.flatnonzero(patterns.any(axis=0))
@@ -138,9 +145,10 @@ class PatchSolver:
 
     def _frames(self, patches: Sequence[Patch], shifts: Array, dark_gain: Tensor | float) -> Frames:
         order = self.shapes.light.order
-        raw, stuck = map(
-            torch.stack, zip(*(one.read(self.channels) for one in patches), strict=True)
-        )
+        # Other threads would not be on the caller's stream.
+        each = self._on_host if patches[0].stacks.home.type == "cpu" else map
+        read = each(lambda one: one.read(self.channels), patches)
+        raw, stuck = map(torch.stack, zip(*map(Patch.mended, patches, read), strict=True))
         raw = raw[:, order.tolist()]
         clipped = clipped_pixels(raw)
         if self._binning > 1:
@@ -245,15 +253,15 @@ class PatchSolver:
             frames.is_blank,
             (frames.means * frames.level).amax(1),
         )
-        solutions = []
-        for *found, is_blank, intensity in zip(*(one.cpu().numpy() for one in parts), strict=True):
-            solution = Solution(*found)
-            if is_blank or not all(np.isfinite(one).all() for one in found):
-                solutions.append(solution.as_glass(intensity, not is_blank))
-            else:
-                field = levelled(solution.field, zoom / self._cutoff, self.shapes.light.is_even)
-                solutions.append(solution._replace(field=field))
-        return solutions
+        rows = zip(*(one.cpu().numpy() for one in parts), strict=True)
+        return list(self._on_host(self._finished, rows))
+
+    def _finished(self, parts: Sequence[Any]) -> Solution:
+        *found, is_blank, intensity = parts
+        solution, period = Solution(*found), self._method.upsample / self._cutoff
+        if is_blank or not all(np.isfinite(one).all() for one in found):
+            return solution.as_glass(intensity, not is_blank)
+        return solution._replace(field=levelled(solution.field, period, self.shapes.light.is_even))
 
     def _light_on_glass(self, fit: Fit) -> Tensor:
         """Return the polynomial that the bright frames' gains share, which is the specimen's."""

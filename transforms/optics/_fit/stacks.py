@@ -15,6 +15,7 @@ from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.option_names import option_of_another_command
 from multiled.transforms._geometry.layout import LedLayout, layout_for
+from multiled.transforms._program.constants import without_autocast
 from multiled.transforms._program.transform import as_tensor
 from multiled.transforms.optics._fit.faults import Board, Findings, FrameChecker
 
@@ -53,9 +54,7 @@ class Stacks:
     @contextlib.contextmanager
     def plain_arithmetic(self) -> Iterator[None]:
         """Work in float32 and without gradients, whatever the caller has turned on."""
-        # Older versions of torch know no autocast on MPS, where there is then none to turn off.
-        kind = self.device.type if torch.amp.is_autocast_available(self.device.type) else "cpu"
-        with torch.no_grad(), torch.autocast(kind, enabled=False):
+        with torch.no_grad(), without_autocast(self.device):
             yield
 
     def findings(self, sample: int) -> Findings:
@@ -70,7 +69,7 @@ class Stacks:
         for channels, board in self._colors:
             checker = FrameChecker(channels, board)
             for part in np.split(channels, np.flatnonzero(np.diff(channels // step)) + 1):
-                checker.add(self._values(sample, part, window).cpu().numpy()[None])
+                checker.add(self.values(sample, part, window).cpu().numpy()[None])
             found = found.union(checker.findings(with_slight=True).get(0, Findings()))
         return _unless_mosaic(found)._replace(stuck_pixels=found.stuck_pixels + corner)
 
@@ -90,19 +89,26 @@ class Stacks:
 
     def read(self, sample: int, channels: Array, window: tuple[slice, slice]) -> Tensor:
         """Return ascending channels as float32 on the working device."""
-        if not (values := self._values(sample, channels, window).to(self.device)).sum().isfinite():
+        return self.sent(self.values(sample, channels, window))
+
+    def sent(self, values: Tensor) -> Tensor:
+        if not (values := values.to(self.device)).sum().isfinite():
             raise InputError(_NOT_INTENSITIES)
         return values
 
-    def _values(self, sample: int, channels: Array, window: tuple[slice, slice]) -> Tensor:
+    def values(self, sample: int, channels: Array, window: tuple[slice, slice]) -> Tensor:
+        """Return ascending channels as float32, where the stacks are."""
         first, last = int(channels[0]), int(channels[-1])
         index = (slice(first, last + 1), *window)
-        values = as_tensor(self._x[(sample, *index) if self.is_batch else index]).detach()
-        if values.is_complex():
+        values = self._x[(sample, *index) if self.is_batch else index]
+        if isinstance(values, np.ndarray) and values.dtype.kind == "u":
+            values = torch.from_numpy(values.astype(np.float32, order="C"))  # and not by int64
+        if (values := as_tensor(values).detach()).is_complex():
             raise InputError(_NOT_INTENSITIES)
-        return (
-            values[(channels - first).tolist()] if len(values) > len(channels) else values
-        ).float()
+        if len(values) > len(channels):
+            values = values[(channels - first).tolist()]
+        found: Tensor = values.float()
+        return found
 
 
 def mosaic_remedy() -> str:

@@ -60,26 +60,33 @@ def prepared(tensors: T) -> T:
     return tensors
 
 
-def _parts(spectrum: Tensor, windows: Windows, sources: slice) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the windows' places in the flattened spectra, their apertures, and their pupils."""
-    (count, height, width), device = spectrum.shape, spectrum.device
-    rows, cols = (torch.arange(side, device=device) for side in windows.pupil.shape[1:])
-    tops = torch.arange(count, device=device)[:, None] * height + windows.tops[:, sources]
-    index = (tops * width + windows.lefts[:, sources])[..., None, None] + (
-        rows[:, None] * width + cols
-    )
+def _parts(spectrum: Tensor, windows: Windows, sources: slice) -> tuple[Tensor, Tensor]:
+    """Return the windows' (B, L, bins) places in each flattened spectrum, and their apertures."""
+    width = spectrum.shape[2]
+    rows, cols = (torch.arange(side, device=spectrum.device) for side in windows.pupil.shape[1:])
+    corners = windows.tops[:, sources] * width + windows.lefts[:, sources]
     aperture = windows.row_edges[:, sources, :, None] - windows.col_edges[:, sources, None]
+    return corners[..., None] + (rows[:, None] * width + cols).flatten(), aperture.clamp_(0, 1)
+
+
+def _pupils(windows: Windows, sources: slice) -> Tensor:
     pupils = windows.pupil[:, None] * windows.row_ramps[:, sources, :, None]
-    return index.flatten(), aperture.clamp_(0, 1), pupils.mul_(windows.col_ramps[:, sources, None])
+    return pupils.mul_(windows.col_ramps[:, sources, None])
+
+
+def _taken(spectrum: Tensor, index: Tensor, like: Tensor) -> Tensor:
+    return spectrum.flatten(1).gather(1, index.flatten(1)).view_as(like)
 
 
 def _add_at(total: Tensor, index: Tensor, values: Tensor) -> None:
-    # Unlike `index_add_`, this adds in the same order every time on a GPU too.
-    total.view(-1).index_put_((index,), values.flatten(), accumulate=True)
+    # A source at a time, so that no two values meet, and a GPU adds in the same order every time.
+    flat = total.view(len(total), -1)
+    for places, window in zip(index.unbind(1), values.flatten(2).unbind(1), strict=True):
+        flat.scatter_add_(1, places, window)
 
 
 def add_apertures(total: Tensor, windows: Windows, sources: slice, strengths: Tensor) -> None:
-    index, aperture, _ = _parts(total, windows, sources)
+    index, aperture = _parts(total, windows, sources)
     _add_at(total, index, aperture.mul_(strengths[:, sources, None, None]))
 
 
@@ -94,8 +101,8 @@ def fourier(
 
 def pass_pupil(spectrum: Tensor, windows: Windows, sources: slice) -> Tensor:
     """Return what the pupil passes of each source's window."""
-    index, aperture, pupils = _parts(spectrum, windows, sources)
-    return spectrum.flatten().index_select(0, index).view_as(pupils).mul_(pupils).mul_(aperture)
+    index, aperture = _parts(spectrum, windows, sources)
+    return _taken(spectrum, index, aperture).mul_(_pupils(windows, sources)).mul_(aperture)
 
 
 def add_intensities(waves: Tensor, weights: Tensor, total: Tensor) -> None:
@@ -140,11 +147,9 @@ def return_through_pupil(
     returned: Tensor, spectrum: Tensor, windows: Windows, sources: slice, sums: Sums
 ) -> None:
     """Add up the gradients, given that by what `pass_pupil` gave."""
-    index, aperture, pupils = _parts(spectrum, windows, sources)
-    by_window = pupils.conj_physical_().mul_(returned)
-    products = (
-        spectrum.flatten().index_select(0, index).view_as(pupils).conj_physical_().mul_(by_window)
-    )
+    index, aperture = _parts(spectrum, windows, sources)
+    by_window = _pupils(windows, sources).conj_physical_().mul_(returned)
+    products = _taken(spectrum, index, aperture).conj_physical_().mul_(by_window)
     both = torch.stack([products.imag * aperture, products.real * aperture.frac().sign_()], 2)
     sums.by_phase.add_(both[:, :, 0].sum(1))
     sums.by_row[:, sources], sums.by_col[:, sources] = both.sum(4), both.sum(3)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -16,12 +16,12 @@ from multiled.transforms._program.constants import table_on
 _BINS_PER_DEGREE = 2.5
 
 
-def _powers(down: Array, across: Array, degree: int) -> Array:
-    rows, cols = (
-        np.cumprod([np.ones_like(one)] + [one] * degree, axis=0) for one in (down, across)
-    )
-    terms = [rows[a] * cols[total - a] for total in range(degree + 1) for a in range(total + 1)]
-    return np.stack(terms, axis=-1)
+def _powers(down: Array, across: Array, degree: int) -> Iterator[Array]:
+    terms = [np.ones_like(down)]
+    for _ in range(degree):
+        yield from terms
+        terms = [terms[0] * across, *(one * down for one in terms)]
+    yield from terms
 
 
 @functools.cache
@@ -32,7 +32,8 @@ def _orthonormal_mix(degree: int) -> Array:
     """
     down, across = np.meshgrid(*[np.linspace(-1, 1, 64)] * 2)
     inside = down**2 + across**2 <= 1
-    triangle = np.linalg.qr(_powers(down[inside], across[inside], degree), mode="r")
+    powers = np.column_stack([*_powers(down[inside], across[inside], degree)])
+    triangle = np.linalg.qr(powers, mode="r")
     return np.asarray(np.linalg.inv(triangle)[:, 3:] * np.sqrt(inside.sum()))
 
 
@@ -53,15 +54,19 @@ class Pupil:
         bins = [np.arange(side) - side // 2 for side in shape]
         self._in_window = self._parts(bins[0] / radius[0], bins[1] / radius[1])
 
-    def _parts(self, rows: Array, cols: Array) -> tuple[Array, Array, Array]:
-        """Return the squared radii, the known rest, and the (terms, ...) polynomials."""
+    def _parts(
+        self, rows: Array, cols: Array, coefficients: Array | None = None
+    ) -> tuple[Array, Array, Array]:
+        """Return the squared radii, the known rest, and the (terms, ...) polynomials or a sum."""
         down, across = np.meshgrid(rows, cols, indexing="ij")
         # Just beyond the aperture, each value goes on outwards.
         drawn_in = 1.05 / np.hypot(down, across).clip(min=1.05)
-        terms = np.zeros((0, *down.shape))
-        if self._degree:
-            powers = _powers(down * drawn_in, across * drawn_in, self._degree)
-            terms = np.moveaxis(powers @ _orthonormal_mix(self._degree), 2, 0)
+        powers = _powers(down * drawn_in, across * drawn_in, self._degree)
+        mix = _orthonormal_mix(self._degree)
+        if coefficients is None:
+            terms = np.tensordot(mix.T, np.array([*powers]), 1)
+        else:  # A whole frame has too many frequencies to hold each term.
+            terms = np.asarray(sum(map(np.multiply, mix @ coefficients, powers)))
         rest = np.ones_like(down) if self._known is None else self._known_rest(down, across)
         squares = down**2 + across**2
         return squares.astype(np.float32), rest.astype(np.complex64), terms.astype(np.float32)
@@ -101,8 +106,8 @@ class Pupil:
         # Only the rows and columns that the aperture reaches are worked out.
         rows, cols = (np.flatnonzero(edge <= self._cutoff) for edge in (down, across))
         radii = _in_radii(size, self._cutoff)
-        squares, rest, terms = self._parts(radii[0][rows], radii[1][cols])
-        phase = defocus * squares + np.tensordot(coefficients, terms, 1)
+        squares, rest, fitted = self._parts(radii[0][rows], radii[1][cols], coefficients)
+        phase = defocus * squares + fitted
         phase -= phase[size[0] // 2 - rows[0], size[1] // 2 - cols[0]]
         pupil[np.ix_(rows, cols)] *= rest * np.exp(1j * phase)
         return np.asarray(pupil)

@@ -86,12 +86,12 @@ class Solver:
                 fields = self._fields(some, workers)
                 solutions = self._solutions(fields, workers, on_progress)
                 if team is None or team.rank == 0:
-                    yield from workers.map(
+                    yield from workers.on_cores(
                         _joined, [(*pair, solutions) for pair in enumerate(fields)]
                     )
 
     def _fields(self, jobs: Sequence[Job], workers: Workers) -> list[_Field]:
-        inspected = list(workers.map(self._inspected, workers.own(jobs)))
+        inspected = list(workers.on_device(self._inspected, workers.own(jobs)))
         by_process, plans, fields = workers.gather(inspected, to_all=True), {}, []
         for number, job in enumerate(jobs):
             findings, moved = by_process[number % len(by_process)][number // len(by_process)]
@@ -100,18 +100,21 @@ class Solver:
             # Fields that share a plan can share a batch.
             if (key := (moved or id(job.layout), job.stacks.size)) not in plans:
                 layout = job.layout if self.method.is_linear else own
-                plans[key] = self._plan(layout, job.stacks.size, workers.device)
+                plans[key] = self._plan(layout, job.stacks.size, workers)
             fields.append(_Field(job, findings, shown, *plans[key]))
         return fields
 
     def _plan(
-        self, layout: LedLayout, size: Sequence[int], device: torch.device
+        self, layout: LedLayout, size: Sequence[int], workers: Workers
     ) -> tuple[Method, Patches, Sequence[PatchSolver | LinearSolver]]:
-        method = Method(layout, self._options)
+        method, device = Method(layout, self._options), workers.device
         patches, planes = Patches(size, method), range(len(method.colors))
         if method.is_linear:
             return method, patches, [LinearSolver(method, one, size, device) for one in planes]
-        solvers = [PatchSolver(method, one, patches.size, size, device) for one in planes]
+        solvers = [
+            PatchSolver(method, one, patches.size, size, device, workers.within_batch)
+            for one in planes
+        ]
         return method, patches, solvers
 
     def _inspected(self, job: Job) -> tuple[Findings, str | None]:
@@ -180,7 +183,7 @@ class Solver:
                 math.ceil(workers.threads / len(waiting)),
             )
         ]
-        for solved in workers.map(solve, batches):
+        for solved in workers.on_device(solve, batches):
             found |= solved
             report(solved)
         return dict(collections.ChainMap(*workers.gather(found, to_all=False)))

@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
 T = TypeVar("T")
-R = TypeVar("R")
+Map = Callable[..., Iterator[Any]]
 _SHARE_OF_MEMORY = 0.6
 
 
@@ -37,20 +37,20 @@ class Workers(contextlib.ExitStack):
 
     def __init__(self, device: torch.device, team: Team | None) -> None:
         super().__init__()
-        self.device, self._team, self._pool = device, team, None
-        self.threads = torch.get_num_threads() if device.type == "cpu" else 1
+        self.device, self._team, cores = device, team, torch.get_num_threads()
+        self.threads = cores if device.type == "cpu" else 1
         # It must be the same in every process, whatever threads each has.
         self.count = 2 * team.world_size if team and team.world_size > 1 else max(2, self.threads)
         # Where the cores are busy, numpy's threads spin for each other, and take 100 times as long.
         self.enter_context(threadpool_limits(1, "blas"))
-        if device.type == "cpu":
-            # A thread's own setting also becomes the default for threads that start later.
-            self.callback(torch.set_num_threads, self.threads)
-            self._pool = ThreadPoolExecutor(self.threads, "multiled", _use_one_core)
-            self.callback(self._pool.shutdown, cancel_futures=True)
-
-    def map(self, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-        return self._pool.map(work, items) if self._pool else map(work, items)
+        # A thread's own setting also becomes the default for threads that start later.
+        self.callback(torch.set_num_threads, cores)
+        pool = ThreadPoolExecutor(cores, "multiled", _use_one_core)
+        self.callback(pool.shutdown, cancel_futures=True)
+        # The cores take whole batches, or else the host's share within each of a GPU's.
+        self.on_cores: Map = pool.map
+        self.on_device: Map = pool.map if device.type == "cpu" else map
+        self.within_batch: Map = map if device.type == "cpu" else pool.map
 
     def free_bytes(self) -> int:
         """Return how much memory a batch may take."""
