@@ -15,7 +15,8 @@ from multiled.datasets._loading.loader import Loader
 from multiled.datasets._remote.transfer import DownloadError
 from multiled.datasets._results.export import export
 from multiled.datasets._results.predict import predict
-from multiled.datasets._results.scoring.evaluate import Evaluation, evaluate
+from multiled.datasets._results.scoring.evaluate import compare, evaluate
+from multiled.datasets._results.scoring.evaluation import Evaluation
 from multiled.datasets._results.whole_fields import stitch
 from multiled.datasets._steps.calibrate import calibrate_store
 from multiled.datasets._steps.merge import merge
@@ -50,6 +51,7 @@ __all__ = [
     "SimulatedDataWarning",
     "UnusableFileError",
     "calibrate_store",
+    "compare",
     "demo",
     "download",
     "evaluate",

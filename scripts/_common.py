@@ -69,6 +69,10 @@ Wavelength = Annotated[
 ]
 PixelSize = Annotated[float | None, option("--pixel-size", "UM", "A pixel's side at the sample.")]
 Tile = Annotated[int | None, option("--tile", "N", "Cut fields into tiles of N x N pixels.")]
+Cells = Annotated[
+    list[str] | None,
+    option("--cells", "PATH", "Cut a tile round each cell: a table of source, x and y, or masks."),
+]
 Stride = Annotated[int | None, option("--stride", "N", "The step between tiles; else the tile.")]
 Group = Annotated[
     str | None,

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from multiled.scripts._common import (
+    Cells,
     Cover,
     Force,
     Group,
@@ -125,6 +126,7 @@ def import_command(
         float | None,
         option("--illumination-na", "NA", "Their light ends at this NA; else at the objective's."),
     ] = None,
+    cells: Cells = None,
     tile: Tile = None,
     stride: Stride = None,
     cover: Cover = None,

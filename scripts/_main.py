@@ -130,6 +130,7 @@ for _command in (
     _view.show_command,
     _view.explore_command,
     _results.evaluate_command,
+    _results.compare_command,
     _results.export_command,
     _info.verify_command,
 ):

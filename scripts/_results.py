@@ -1,4 +1,4 @@
-"""The sub-commands for a model's results: evaluate and export."""
+"""The sub-commands for a model's results: evaluate, compare and export."""
 
 import json
 from typing import Annotated, Any
@@ -7,66 +7,104 @@ import typer
 
 from multiled.scripts._common import Force, MinQuality, Root, Target, TaskOrFile, option, say, tell
 
+_PLOT_SIGNATURE = "multiled scores"
+_FORMS = "A row for each sample of the split, or whole fields."
+Split = Annotated[str, typer.Option("--split", metavar="NAME", help="train, val, test or all.")]
+Level = Annotated[int | None, option("--level", "N", "The labels' level.")]
+Per = Annotated[str | None, option("--per", "COLUMN", "Score each of this column's groups once.")]
+Planes = Annotated[
+    str | None, option("--planes", "N,N", "The label's planes that were predicted; else all.")
+]
+Phase = Annotated[
+    str | None, option("--phase", "N,N", "The label's planes that are phases in radians.")
+]
+Resampled = Annotated[
+    str | None, option("--group", "COLUMN", "Resample this column's groups for the intervals.")
+]
+AreFields = Annotated[
+    bool | None,
+    typer.Option(
+        "--whole-fields/--no-whole-fields",
+        help="Whether the predictions are whole fields; else their size tells.",
+        show_default=False,
+    ),
+]
+Seed = Annotated[int, option("--seed", "S", "Fixes the resampling.")]
+Plot = Annotated[str | None, option("--plot", "PICTURE", "Draw the result.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
 
 def evaluate_command(
     task: TaskOrFile,
-    predictions: Annotated[
-        str,
-        typer.Argument(
-            metavar="PREDICTIONS.npy", help="A row for each sample of the split, or whole fields."
-        ),
-    ],
+    predictions: Annotated[str, typer.Argument(metavar="PREDICTIONS.npy", help=_FORMS)],
     root: Root = None,
-    split: Annotated[
-        str, typer.Option("--split", metavar="NAME", help="train, val, test or all.")
-    ] = "val",
-    level: Annotated[int | None, option("--level", "N", "The labels' level.")] = None,
+    split: Split = "val",
+    level: Level = None,
     target: Target = None,
     min_quality: MinQuality = None,
-    planes: Annotated[
-        str | None, option("--planes", "N,N", "The label's planes that were predicted; else all.")
-    ] = None,
-    phase: Annotated[
-        str | None, option("--phase", "N,N", "The label's planes that are phases in radians.")
-    ] = None,
-    group: Annotated[
-        str | None, option("--group", "COLUMN", "Resample this column's groups for the intervals.")
-    ] = None,
-    whole_fields: Annotated[
-        bool | None,
-        typer.Option(
-            "--whole-fields/--no-whole-fields",
-            help="Whether the predictions are whole fields; else their size tells.",
-            show_default=False,
-        ),
-    ] = None,
-    seed: Annotated[int, option("--seed", "S", "Fixes the resampling.")] = 0,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    per: Per = None,
+    planes: Planes = None,
+    phase: Phase = None,
+    group: Resampled = None,
+    whole_fields: AreFields = None,
+    seed: Seed = 0,
+    plot: Plot = None,
+    force: Force = False,
+    as_json: AsJson = False,
 ) -> None:
     """Score a model's predictions against a split's labels."""
-    from multiled.datasets import evaluate, get_dataset
+    options = dict(locals())
+    _score([options.pop("predictions")], **options)
+
+
+def compare_command(
+    task: TaskOrFile,
+    a: Annotated[str, typer.Argument(metavar="A.npy", help=_FORMS)],
+    b: Annotated[str, typer.Argument(metavar="B.npy", help="The same, of another model.")],
+    root: Root = None,
+    split: Split = "val",
+    level: Level = None,
+    target: Target = None,
+    min_quality: MinQuality = None,
+    per: Per = None,
+    planes: Planes = None,
+    phase: Phase = None,
+    group: Resampled = None,
+    whole_fields: AreFields = None,
+    seed: Seed = 0,
+    plot: Plot = None,
+    force: Force = False,
+    as_json: AsJson = False,
+) -> None:
+    """Give each score of A less that of B, with an interval from the same draws."""
+    options = dict(locals())
+    _score([options.pop("a"), options.pop("b")], **options)
+
+
+def _score(files: list[str], task: str, plot: str | None, as_json: bool, **options: Any) -> None:
+    from multiled.datasets import compare, evaluate, get_dataset
     from multiled.datasets._formats.numpy_files import map_npy
+    from multiled.datasets._runtime.output_files import check_picture, save_figure
     from multiled.datasets._runtime.paths import as_path
 
-    def listed(text: str | None) -> list[str] | None:
-        return None if text is None else text.replace(",", " ").split()
-
-    found = map_npy(as_path(predictions))
-    given: dict[str, Any] = {"split": split, "level": level, "target": target}
-    scores = evaluate(
-        found,
-        get_dataset(task, root, storage="mmap", min_quality=min_quality, **given),
-        planes=listed(planes),
-        phase=listed(phase),
-        group=group,
-        whole_fields=whole_fields,
-        seed=seed,
-    )
+    force, paths = options.pop("force"), list(map(as_path, files))
+    if plot is not None:
+        check_picture(as_path(plot), _PLOT_SIGNATURE, force, [*paths, as_path(task)], None)
+    for name in ("planes", "phase"):
+        if options[name] is not None:
+            options[name] = options[name].replace(",", " ").split()
+    a, *b = map(map_npy, paths)
+    of_data = {
+        name: options.pop(name) for name in ("root", "split", "level", "target", "min_quality")
+    }
+    dataset = get_dataset(task, storage="mmap", **of_data)
+    scores = compare(a, b[0], dataset, **options) if b else evaluate(a, dataset, **options)
     if as_json:
         print(json.dumps(scores.as_dict(), indent=2))
-        return
-    for line in str(scores).splitlines():
+    for line in [] if as_json else str(scores).splitlines():
         say(line)
+    if plot is not None:
+        save_figure(scores.plot(), as_path(plot), _PLOT_SIGNATURE)
 
 
 def export_command(

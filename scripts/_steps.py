@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from multiled.scripts._common import (
+    Cells,
     Cover,
     Force,
     Group,
@@ -120,6 +121,7 @@ def reconstruct_command(
         str | None,
         option("--crop", "TOP,LEFT,HEIGHT,WIDTH", "Solve only this part of each field, in pixels."),
     ] = None,
+    cells: Cells = None,
     tile: Tile = None,
     stride: Stride = None,
     cover: Cover = None,

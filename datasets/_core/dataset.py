@@ -341,6 +341,19 @@ def unwrapped(dataset: Any) -> Pipeline:
     return pipeline_of(dataset)
 
 
+def unwrapped_alone(dataset: Any) -> Pipeline:
+    """Return the pipeline of a `LedDataset` or a ``Subset``, for work that goes by its groups."""
+    inner = dataset
+    while isinstance(inner, Subset):
+        inner = inner.dataset
+    if isinstance(inner, ConcatDataset):
+        raise InputTypeError(
+            "The parts of a ConcatDataset each number their own fields and groups, so a LedDataset "
+            "is needed here. Take each part by itself, or open their stores together as a list."
+        )
+    return unwrapped(dataset)
+
+
 def _check_same_transforms(parts: Sequence[Pipeline]) -> None:
     def identities(part: Pipeline) -> list[object]:
         # Two functions of one name, such as lambdas, need not do the same.

@@ -142,12 +142,15 @@ def _hex(values: Array) -> str:
 
 def _values(source: Source, rows: Array) -> list[Any]:
     """Describe some rows in the same way, whether a store has their checksums or not."""
+    found = sample_checksums(source, rows)
+    return [source.dtype.kind, source.dtype.itemsize, source.shape[1:], _hex(found)]
+
+
+def sample_checksums(source: Source, rows: Array) -> Array:
     source.array.check()
     if source.checksums is None:
-        found = _taken_checksums(source, rows)
-    else:
-        found = undamaged(source.checksums.take(rows), source.name)
-    return [source.dtype.kind, source.dtype.itemsize, source.shape[1:], _hex(found)]
+        return _taken_checksums(source, rows)
+    return undamaged(source.checksums.take(rows), source.name)
 
 
 def undamaged(checksums: Array, name: str) -> Array:

@@ -86,6 +86,16 @@ def linked_groups(groupings: Sequence[Array]) -> Array:
     return groups
 
 
+def touching_groups(corners: Array, tile: Sequence[int]) -> Array:
+    """Number the sets of one place's tiles that share pixels, directly or through others."""
+    from scipy.spatial import KDTree
+
+    pairs = KDTree(corners / tile).query_pairs(1 - 1e-9, p=np.inf, output_type="ndarray")
+    # Each pair, and each tile alone, is a link between its two ends.
+    ends = np.concatenate([np.arange(len(corners))[:, None].repeat(2, 1), pairs])
+    return linked_groups([ends[:, 0], ends[:, 1]])[: len(corners)]
+
+
 def groups_to_keep(samples: Samples, column: str | None) -> Array:
     """Return the smallest groups that divide none of the column's, and none that are recorded."""
     if (chosen := column or samples.group) is None:

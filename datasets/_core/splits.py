@@ -14,7 +14,12 @@ from typing import NamedTuple, get_args
 import numpy as np
 
 from multiled.datasets._core.class_coverage import cover_classes
-from multiled.datasets._core.groups import check_tiles_apart, groups_to_keep, shows_one_place
+from multiled.datasets._core.groups import (
+    check_tiles_apart,
+    groups_to_keep,
+    linked_groups,
+    shows_one_place,
+)
 from multiled.datasets._core.samples import Samples
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import positive_number, whole_number
@@ -57,8 +62,12 @@ class SplitRule:
         if self.stratify and samples.classes is None:
             raise InputError(f"stratify needs class labels, and these are {samples.labels.kind}")
         share = VAL_FRACTION if self.val_fraction is None else self.val_fraction
+        groups = groups_to_keep(samples, self.group)
+        distinct, repeats = np.unique(samples.rows, return_inverse=True)
+        if len(distinct) < len(samples):  # as in a subset that oversamples
+            groups = linked_groups([groups, repeats])
         order, part_of = draw_splits(
-            groups_to_keep(samples, self.group),
+            groups,
             self.folds or {"val": share},
             self.split_seed or 0,
             classes=samples.classes if samples.splits_cover_classes else None,
@@ -68,7 +77,7 @@ class SplitRule:
         )
         in_val = part_of[order] == ((self.fold or 0) if self.folds else "val")
         train, val = samples.subset(order[~in_val]), samples.subset(order[in_val])
-        if self.group is not None and shows_one_place(samples):
+        if shows_one_place(samples):
             check_tiles_apart(train, val)
         return {"train": train, "val": val}
 

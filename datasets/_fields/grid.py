@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from multiled.transforms._base.arrays import Array
@@ -143,6 +144,44 @@ class Mosaic:
 
 
 class Tiling:
+    """The samples that are cut from some fields: each one's field, ascending, and its corner."""
+
+    def __init__(
+        self, fields: Array, corners: Array, size: Sequence[int], frame: Sequence[int]
+    ) -> None:
+        self.fields, self.corners, self.size, self.frame = fields, corners, (*size,), (*frame,)
+
+    def __len__(self) -> int:
+        return len(self.fields)
+
+    def subset(self, kept: Array) -> Tiling:
+        return Tiling(self.fields[kept], self.corners[kept], self.size, self.frame)
+
+    def tiles_of(self, fields: Array) -> Array:
+        """Return the samples of some fields, in the order of those."""
+        starts, stops = (self.fields.searchsorted(fields, side) for side in ("left", "right"))
+        counts = stops - starts
+        return np.asarray(np.repeat(stops - counts.cumsum(), counts) + np.arange(counts.sum()))
+
+    def cut(self, first_field: int, fields: Array, zoom: int = 1) -> Iterator[tuple[int, Array]]:
+        """Yield the tiles of (n, ..., H, W) fields in runs, each with its first sample's number."""
+        start, stop = self.fields.searchsorted([first_field, first_field + len(fields)]).tolist()
+        if self.size == self.frame and np.array_equal(
+            self.fields[start:stop], range(first_field, first_field + len(fields))
+        ):
+            yield start, fields
+            return
+        windows = sliding_window_view(fields, [zoom * side for side in self.size], (-2, -1))
+        windows = np.moveaxis(windows, (-4, -3), (1, 2))
+        # Overlapping tiles outgrow their fields, so a run is at most about as large as those.
+        run = len(fields) * max(1, math.prod(self.frame) // math.prod(self.size))
+        for first in range(start, stop, run):
+            some = slice(first, min(first + run, stop))
+            top, left = zoom * self.corners[some].T
+            yield first, windows[self.fields[some] - first_field, top, left]
+
+
+class Raster:
     """The tiles that the options `tile`, `stride` and `cover` cut, in raster order.
 
     Without a `tile`, the one tile is the whole frame. With `cover`, a last row and column of tiles
@@ -165,7 +204,6 @@ class Tiling:
                 f"{option('cover', True)} adds the tiles that reach the margins, and needs "
                 f"{option('tile')}"
             )
-        self.is_tiled = tile is not None
         self.size = frame if tile is None else (whole_number("tile", tile, 1),) * 2
         step = self.size[0] if stride is None else whole_number("stride", stride, 1)
         if self.size[0] > frame[0] or self.size[1] > frame[1]:
@@ -180,20 +218,6 @@ class Tiling:
     def __len__(self) -> int:
         return len(self._grid)
 
-    @property
-    def corners(self) -> Array:
-        """Each tile's top and left."""
-        return self._grid.corners
-
-    def cut(self, first_field: int, fields: Array, zoom: int = 1) -> Iterator[tuple[int, Array]]:
-        """Yield the tiles of (n, ..., H, W) fields in runs, each with its first sample's number."""
-        if not self.is_tiled:
-            yield first_field, fields
-            return
-        grid = self._grid.zoomed(zoom)
-        # Overlapping tiles outgrow their field, so a run is at most about a field's worth.
-        run = max(1, math.prod(grid.size) // math.prod(grid.tile))
-        for number, field in enumerate(fields, first_field):
-            tiles = grid.cut(field)
-            for start in range(0, len(self), run):
-                yield number * len(self) + start, np.stack(list(itertools.islice(tiles, run)))
+    def of_fields(self, count: int) -> Tiling:
+        fields = np.repeat(np.arange(count), len(self))
+        return Tiling(fields, np.tile(self._grid.corners, (count, 1)), self.size, self._grid.size)

@@ -217,7 +217,9 @@ def read_table(
         first_line = next((", ".join(rows[0].cells) for rows in readings.values() if rows), "")
     else:
         text = read_text(path)
-        used = [mark for mark in separators if mark in text or len(separators) == 1]
+        used = [mark for mark in separators if mark in text] or [
+            "," if "," in separators else separators[0]
+        ]
         readings = {mark: _rows(path, text, mark) for mark in used}
         first_line = next((line for line in text.splitlines() if line.strip()), "")
     found = f"It starts with {first_line[:80]!r}."
@@ -226,6 +228,9 @@ def read_table(
         for place, row in enumerate(rows):
             if is_header([heading(cell) for cell in row.cells if cell]):
                 below = rows[place + 1 :]
+                next_row = [heading(cell) for one in below[:1] for cell in one.cells if cell]
+                if sum(map(bool, row.cells)) == 1 and next_row and is_header(next_row):
+                    continue  # a title, such as Labels
                 # numpy.savetxt puts "# " before the header, which a space parts off as a cell.
                 is_mark = row.cells[0] == "#" and all(len(r.cells) < len(row.cells) for r in below)
                 return Table(path, row.cells[is_mark:], below, separator)

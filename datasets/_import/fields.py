@@ -54,6 +54,23 @@ class FieldBlock(NamedTuple):
     raw: Array  # the values before any correction
 
 
+class Sources(NamedTuple):
+    """What the user can call each acquisition, and how many fields it has."""
+
+    files: Sequence[str]  # with as much of their folders as tells them apart
+    positions: Sequence[str | None]
+    counts: Sequence[int]
+    paths: Sequence[Sequence[Path]]  # of each colour
+    other_names: Sequence[Sequence[Path]]  # that its files go by
+
+    @property
+    def names(self) -> list[str]:
+        return [
+            file if position is None else f"{file}:{position}"
+            for file, position in zip(self.files, self.positions, strict=True)
+        ]
+
+
 class Fields:
     """The fields of some acquisitions, each of which has a stack for each colour.
 
@@ -76,12 +93,16 @@ class Fields:
         self.frames, self._weights = len(acquisitions[0]) * self._leds, weights  # of each field
         channels = self.frames if weights is None else len(weights)
         self.shape = (sum(self.counts), channels, *self.crop[2:])
-        self.sources = short_names([acquisition[0].path for acquisition in acquisitions])
-        self.positions = [stacks[0].array.description.position for stacks in acquisitions]
-        self.names = [
-            source if position is None else f"{source}:{position}"
-            for source, position in zip(self.sources, self.positions, strict=True)
-        ]
+        self.sources = Sources(
+            short_names([acquisition[0].path for acquisition in acquisitions]),
+            [stacks[0].array.description.position for stacks in acquisitions],
+            self.counts,
+            [[stack.path for stack in stacks] for stacks in acquisitions],
+            [
+                [name for stack in stacks for name in stack.array.description.other_names]
+                for stacks in acquisitions
+            ],
+        )
         self._corrections, self._fill_nan = corrections, fill_nan
         self._exported_scale = exported_scale
 
@@ -94,29 +115,29 @@ class Fields:
         stacks = [acquisition[0] for acquisition in self.acquisitions]
         letters = {letter for stack in stacks for letter in stack.axes}
         columns = {
-            "source": self.per_field(np.array(self.sources, object)),
+            "source": self.per_field(np.array(self.sources.files, object)),
             "field": np.arange(self.shape[0]),
         }
-        if any(self.positions) or letters & set("PTZQ"):
+        if any(self.sources.positions) or letters & set("PTZQ"):
             within = [
                 np.unique(stack.coordinates(SPECIMEN_AXES), return_inverse=True)[1]
                 for stack in stacks
             ]
             starts = np.cumsum([0, *(numbers.max() + 1 for numbers in within[:-1])])
             columns["position"] = np.concatenate(within) + self.per_field(starts)
-        if any(self.positions):
-            names = np.array([name or "" for name in self.positions], object)
+        if any(self.sources.positions):
+            names = np.array([name or "" for name in self.sources.positions], object)
             columns["position_name"] = self.per_field(names)
         for letter, name in (("T", "time"), ("Z", "depth"), ("Q", "variant")):
             if letter in letters:
                 columns[name] = np.concatenate([stack.coordinates(letter) for stack in stacks])
         return columns
 
-    def table(self, tiles: int, has_labels: bool, others: Mapping[str, Array]) -> FieldTable:
-        """Return the table of fields for a store in which each has so many tiles."""
+    def table(self, of_sample: Array, has_labels: bool, others: Mapping[str, Array]) -> FieldTable:
+        """Return the table of fields for a store of samples from them."""
         count = self.shape[0]
         columns = {
-            "source": self.per_field(np.array(self.names, object)),
+            "source": self.per_field(np.array(self.sources.names, object)),
             "source_hash": self._source_hashes(),
             "size": np.tile(self.shape[2:], (count, 1)),
             "corner": np.tile(self.crop[:2], (count, 1)),
@@ -124,7 +145,7 @@ class Fields:
             "imported_by": np.zeros(count, np.int64),
             "labelled_by": np.full(count, 0 if has_labels else NOT_KNOWN),
         }
-        return FieldTable.of(np.repeat(np.arange(count), tiles), {**columns, **others})
+        return FieldTable.of(of_sample, {**columns, **others})
 
     def _source_hashes(self) -> Array:
         """Return a number for each field that no file's name, crop or correction changes."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +12,21 @@ import numpy as np
 from typing_extensions import Unpack
 
 from multiled.datasets._arrays.conversions import check_scale
-from multiled.datasets._fields.grid import Tiling
+from multiled.datasets._fields.grid import Raster, Tiling
 from multiled.datasets._fields.table import FieldTable
 from multiled.datasets._formats.file_array import MAX_SAMPLES, FileArray
 from multiled.datasets._formats.lookup import split_key
 from multiled.datasets._formats.tables import heading
+from multiled.datasets._import.cells import Views, find_cells, tile_side, with_cell_columns
 from multiled.datasets._import.corrections import (
     CorrectionOptions,
     Corrections,
     exposure_file,
     read_exposures,
 )
+from multiled.datasets._import.cutting import scanned_tiles
 from multiled.datasets._import.exposures import Exposures
-from multiled.datasets._import.fields import Fields, check_sizes
+from multiled.datasets._import.fields import FieldBlock, Fields, check_sizes
 from multiled.datasets._import.frame_checks import FrameChecks
 from multiled.datasets._import.gamma import Gamma, checked_gamma
 from multiled.datasets._import.geometry import Geometry, GeometryOptions, KnownGeometry
@@ -53,6 +56,7 @@ from multiled.datasets._import.values import ValueOptions, ValueRange, checked_v
 from multiled.datasets._runtime.output_files import check_output, check_room
 from multiled.datasets._runtime.paths import PathLike, as_path, distinct_paths, matching_files
 from multiled.datasets._runtime.progress import progress_bar
+from multiled.datasets._store.deriving import Block
 from multiled.datasets._store.history import new_step
 from multiled.datasets._store.verify import refuse_damaged_stores
 from multiled.datasets._store.writer import StoreContents, write_store
@@ -167,12 +171,16 @@ def import_data(
     fill_nan : float, optional
         Replaces NaN, which is otherwise an error.
     labels : path, optional
-        A CSV or XLSX table of source and label, or an array with an entry for each field.
+        A CSV or XLSX table of source and label, or an array with an entry for each field. A table
+        with no source has a row for each field of one array.
     targets : path or list of paths, optional
         Image labels: a folder or a name with wildcards, whose files are paired with the sources by
         name; an (N, H, W) array; or a file for each field, in their order.
+    cells : path or list of paths, optional
+        Make a sample of `tile` pixels round each cell. It is a CSV or XLSX table of source, x, y
+        and perhaps label, or masks of numbered cells, which are paired as `targets` are.
     label_kind : {"class", "value", "image", "mask"}, optional
-        The first two for `labels`, and the others for `targets`.
+        The first two for `labels` or `cells`, and the others for `targets`.
     level : int or list of int, optional
         Quantise the targets to so many values.
     group : str, optional
@@ -242,6 +250,8 @@ def _import(
     wanted, of_values = WantedLabels.of(options), checked_value_options(options)
     options["group"] = options["group"] and heading(options["group"])
     held_out_fractions(options)
+    if wanted.cells:
+        tile_side(options["tile"], options["stride"], options["cover"])
     curve = checked_gamma(options["gamma"])
     files = _named_files(options, wanted)
     others = {split_key(spec)[0] for specs in files.values() for spec in specs}
@@ -271,14 +281,19 @@ def _import(
     if older and older.is_for_export and "scale" not in given:
         exported_scale = of_values["scale"] = older.factor  # so that the stores can be merged
     fields = Fields(acquisitions, corrections, of_values["fill_nan"], weights, exported_scale)
-    tiling = Tiling(fields.shape[2:], options["tile"], options["stride"], options["cover"])
-    shape = _store_shape(fields, tiling)
+    raster = Raster(fields.shape[2:], options["tile"], options["stride"], options["cover"])
+    _check_limits(fields, 1 if wanted.cells else len(raster))
+    tiling, known, cell_notes = _samples(wanted, options["group"], fields, raster, older, given)
+    shape = (len(tiling), fields.shape[1], *tiling.size)
     check_room(output, math.prod(shape))
     layout = geometry.layout(acquisitions, fields.probe, pixel_size.from_files)
-    known, images = _labels(wanted, options["group"], of_values, fields, older, given)
+    span = older.level_range if older else None
+    images = Targets(wanted, fields, of_values, span, given) if wanted.targets else None
     if older and older.is_for_export:
         older.find_copies(fields, tiling)
-    splits = ImportSplits(fields, tiling, known, options, older)
+    splits = ImportSplits(
+        fields, tiling, known, options, older, "cells" if wanted.cells else "labels"
+    )
     if older and any(
         stack.array.description.is_exported != older.is_for_export for stack in stacks
     ):
@@ -294,14 +309,14 @@ def _import(
 
     checks = FrameChecks(fields, layout)
     values = ValueRange(of_values["dtype"], widens="dtype" not in given)
-    scan(fields, values, splits, checks, progress)
+    tiles = scanned_tiles(scan(fields, values, splits, checks, progress), fields, tiling, scratch)
     gamma.check_range()
     if values.stored_type().name == "float32":
         of_values["dtype"] = "float32"
     check_scale("scale", scale := of_values["scale"] or 1, values.largest)
     labels = images or known
     divided = {} if options["dark"] or weights is not None else exposures.columns()
-    table = fields.table(len(tiling), labels.kind != NO_LABEL, checks.columns() | divided)
+    table = fields.table(tiling.fields, labels.kind != NO_LABEL, checks.columns() | divided)
     checks.warn(table)
     if older and older.is_for_export:
         table = _placed_as(table, older.fields)
@@ -335,7 +350,7 @@ def _import(
         layout,
         [step],
         splits=splits.splits,
-        columns=splits.sample_columns(),
+        columns=splits.columns,
         group=splits.group,
         other_groups=splits.other_groups,
         scale=scale,
@@ -344,13 +359,14 @@ def _import(
         has_positions=splits.has_positions,
         splits_cover_classes=True,
     )
-    write(output, contents, fields, tiling, values, labels, force, progress)
+    write(output, contents, tiles, tiling, values, labels, force, progress)
     notes = [*notes, *pixel_size.notes, *gamma.notes(), *exposures.notes]
     if "divided_by_times" in exposures.results and not options["dark"]:
         notes.append(
             f"Any offset of the camera is divided too. {option('dark')} takes it off first."
         )
-    return report(output, contents, fields, tiling, values, images, [*notes, *splits.notes])
+    margin, notes = (0, 0) if wanted.cells else raster.margin, [*notes, *cell_notes, *splits.notes]
+    return report(output, contents, fields, margin, values, images, notes)
 
 
 def _placed_as(exported: FieldTable, older: FieldTable) -> FieldTable:
@@ -379,8 +395,10 @@ def _named_files(options: ImportOptions, wanted: WantedLabels) -> dict[str, list
         "labels": wanted.table,
     }
     files = {name: [spec] for name, spec in named.items() if spec}
-    targets = [*wanted.targets, *(file for spec in wanted.targets for file in matching_files(spec))]
-    return files | ({"targets": targets} if targets else {})
+    for name, specs in (("targets", wanted.targets), ("cells", wanted.cells)):
+        if specs:
+            files[name] = [*specs, *(file for spec in specs for file in matching_files(spec))]
+    return files
 
 
 def _geometry(
@@ -403,39 +421,56 @@ def _geometry(
     return KnownGeometry(known.layout, colors, is_trusted)
 
 
-def _labels(
+def _samples(
     wanted: WantedLabels,
     group: str | None,
-    options: ValueOptions,
     fields: Fields,
+    raster: Raster,
     older: OlderStore | None,
     given: Collection[str],
-) -> tuple[FieldLabels, Targets | None]:
-    known = FieldLabels()
+) -> tuple[Tiling, FieldLabels, list[str]]:
+    """Return where the samples lie, what the tables say of each, and what to tell of that."""
+    groups, classes = ([group, *older.groups], older.class_names or ()) if older else ([group], ())
+    is_labelled, own, notes = bool(wanted.targets), FieldLabels(), []
+    if wanted.cells:
+        count, step = fields.shape[0], fields.acquisitions[0][0].pixel_step
+        corners, frames = (np.tile(at, (count, 1)) for at in (fields.crop[:2], fields.camera_frame))
+        views = Views(fields.sources, fields.shape[2:], corners, frames, np.full(count, step))
+        tiling, own, summary = find_cells(
+            wanted.cells, views, raster.size[0], groups, wanted.kind, classes, is_labelled
+        )
+        notes.append(summary)
+    else:
+        tiling = raster.of_fields(fields.shape[0])
     if wanted.table is not None:
-        groups, classes = (older.groups, older.class_names or ()) if older else ([], ())
-        known = read_labels(
-            wanted.table, fields, [group, *groups], bool(wanted.targets), wanted.kind, classes
+        is_labelled = is_labelled or own.values is not None
+        shared = read_labels(
+            wanted.table, fields.sources, groups, is_labelled, wanted.kind, classes
         )
-    if wanted.targets:
-        span = older.level_range if older else None
-        return known, Targets(wanted, fields, options, span, given)
-    if wanted.kind and known.values is None:
+        shared = shared.take(tiling.fields)
+        if own.values is not None and "label" in shared.columns and "label" not in groups:
+            raise InputError(
+                f"Both {option('cells')} and {option('labels')} have a label. Rename the column "
+                "that is to be kept beside the other."
+            )
+        columns = with_cell_columns(shared.columns, own.columns, wanted.table)
+        own = dataclasses.replace(shared if own.values is None else own, columns=columns)
+    if "label_kind" in given and not wanted.targets and own.values is None:
         raise InputError(
-            f"{option('label_kind')} describes the labels, and {wanted.table} has none"
+            f"{option('label_kind')} describes the labels, and {wanted.table or wanted.cells[0]} "
+            "has none"
         )
-    return known, None
+    return tiling, own, notes
 
 
-def _store_shape(fields: Fields, tiling: Tiling) -> tuple[int, ...]:
-    shape = (fields.shape[0] * len(tiling), fields.shape[1], *tiling.size)
-    if shape[0] > MAX_SAMPLES or shape[1] > MAX_CHANNELS:
+def _check_limits(fields: Fields, tiles: int) -> None:
+    count, channels = fields.shape[0] * tiles, fields.shape[1]
+    if count > MAX_SAMPLES or channels > MAX_CHANNELS:
         raise InputError(
-            f"{fields.acquisitions[0][0].array} and the other sources claim {shape[0]} samples of "
-            f"{shape[1]} channels, and the limits are {MAX_SAMPLES} and {MAX_CHANNELS}. Check "
+            f"{fields.acquisitions[0][0].array} and the other sources claim {count} samples of "
+            f"{channels} channels, and the limits are {MAX_SAMPLES} and {MAX_CHANNELS}. Check "
             f"{option('axes')} and {option('stride')}."
         )
-    return shape
 
 
 def _source_record(stack: Stack) -> dict[str, Any]:
@@ -455,8 +490,8 @@ def _files_of(arrays: Sequence[FileArray]) -> Iterator[Path]:
 
 def scan(
     fields: Fields, values: ValueRange, splits: ImportSplits, checks: FrameChecks, progress: bool
-) -> None:
-    """Show every block to all that must see it before anything is written."""
+) -> Iterator[FieldBlock]:
+    """Yield every block, and show it to all that must see it before anything is written."""
     twins = Twins(fields.shape)
     itemsize = fields.acquisitions[0][0].array.dtype.itemsize
     with progress_bar(math.prod(fields.shape) * itemsize, "checking", progress) as shown:
@@ -464,13 +499,14 @@ def scan(
             values.add(block.values, block.stack.array)
             twins.add(block)
             shown.update(block.values.size * itemsize)
+            yield block
     splits.keep_together(twins)
 
 
 def write(
     output: Path,
     contents: StoreContents,
-    fields: Fields,
+    tiles: Iterable[Block],
     tiling: Tiling,
     values: ValueRange,
     labels: FieldLabels | Targets,
@@ -487,9 +523,8 @@ def write(
         contents.class_names = labels.class_names
 
     with write_store(output, contents, force, progress) as (stack_writer, label_writers):
-        for block in fields.blocks():
-            for sample, tiles in tiling.cut(block.field, values.stored(block.values)):
-                stack_writer.put([sample, block.channel], tiles)
+        for start, block in tiles:
+            stack_writer.put(start, values.stored(block))
         results["rounding_error"] = values.rounding_error
         values.warn_if_too_small("Values")
         if isinstance(labels, Targets):
@@ -498,4 +533,4 @@ def write(
             if None in contents.labels:
                 labels.values.warn_if_too_small("Targets")
         elif labels.values is not None:
-            label_writers[None].put([0], np.repeat(labels.values, len(tiling), axis=0))
+            label_writers[None].put([0], labels.values)

@@ -16,7 +16,7 @@ from multiled.datasets._core.columns import AS_TYPED, distinct_texts, joined_cla
 from multiled.datasets._core.groups import is_no_name
 from multiled.datasets._formats.lookup import FORMATS, one_array, split_key
 from multiled.datasets._formats.tables import Table, read_table, stray_text
-from multiled.datasets._import.fields import Fields
+from multiled.datasets._import.fields import Sources
 from multiled.datasets._import.pairing import spellings_of_source
 from multiled.datasets._runtime.paths import PathLike
 from multiled.transforms._base.arrays import Array
@@ -31,6 +31,7 @@ _SOURCE_HEADINGS = (
     *("field", "image", "sample"),
 )
 _LABEL_HEADINGS = ("label", "labels", "class", "target")
+_ROW_HEADINGS = ("#", "id", "idx", "row", "number", "sample", "image", "cell", "frame")
 _COORDINATE = re.compile(
     r"(.*_)?([xyz]m?|rows?|col(umn)?s?|top|left|pos(ition)?|centroid|cent(er|re))[0-9]?([_(\[].*)?"
     r"|(pos|cent(er|re|roid))[xyz]|[xyz](pos|coord)"
@@ -56,10 +57,79 @@ class FieldLabels:
     class_names: list[str] | None = None
     columns: dict[str, Array] = dataclasses.field(default_factory=dict)
 
+    def take(self, rows: Array) -> FieldLabels:
+        values = None if self.values is None else self.values[rows]
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return FieldLabels(self.kind, values, self.class_names, columns)
+
+
+class SourceNames:
+    """Each way to name a source, with or without its suffix and folders."""
+
+    def __init__(self, sources: Sources) -> None:
+        self._sources, self._by_name = sources, collections.defaultdict[str, set[int]](set)
+        for number, (_, position, _, *both) in enumerate(zip(*sources, strict=True)):
+            names = [
+                Path(*path.parts[start:]).as_posix()
+                for given in itertools.chain(*both)
+                for path in spellings_of_source(given)
+                for start in range(len(path.parts))
+            ]
+            if position is not None:
+                names += [position, *(f"{name}{mark}{position}" for name in names for mark in ":/")]
+            for name in names:
+                self._by_name[_plain(name)].add(number)
+
+    def __contains__(self, cell: str) -> bool:
+        return self._known_part(cell) in self._by_name
+
+    def _known_part(self, cell: str) -> str:
+        """A store has kept only the end of each path, and a table may have all of it."""
+        name = _plain(cell)
+        if not self._sources.paths[0][0].is_absolute():
+            while name not in self._by_name and "/" in name:
+                name = name.partition("/")[2]
+        return name
+
+    def column_of(self, table: Table) -> str | None:
+        """Return the column that names the sources; None if the table has none."""
+        named = [name for name in _SOURCE_HEADINGS if name in table.columns]
+        matches = {name: sum(cell in self for cell in set(table.columns[name])) for name in named}
+        best = max(named, key=matches.__getitem__, default=None)
+        # With one source, a column such as name is about something else.
+        is_needed = best == "source" or len({paths[0] for paths in self._sources.paths}) > 1
+        return best if best and (matches[best] or is_needed) else None
+
+    def of_rows(self, table: Table, column: str) -> list[tuple[int, ...]]:
+        """Return each row's acquisitions. A source with several positions stands for them all."""
+        found: dict[str, tuple[int, ...]] = {}
+        names, spelt = self._sources.names, dict[str, str]()
+        for row, cell in enumerate(table.columns[column]):
+            if cell in found:
+                continue
+            known = self._known_part(cell)
+            found[cell] = matches = tuple(sorted(self._by_name.get(known, ())))
+            if not matches:
+                raise InputError(
+                    f"{table.at(row)}, has a label for {cell!r}, which is no source (those are "
+                    f"{first_few(names, 5)}). Correct or remove the row."
+                )
+            if len({self._sources.paths[match][0] for match in matches}) > 1:
+                raise InputError(
+                    f"{table.at(row)}: {cell!r} could be {names[matches[0]]} or "
+                    f"{names[matches[-1]]}. Write more of its path."
+                )
+            if _plain(other := spelt.setdefault(known, cell)) != _plain(cell):
+                raise InputError(
+                    f"{table.at(row)}: either {cell!r} or {other!r} could be the source "
+                    f"{names[matches[0]]}. Remove the rows of the one that is not."
+                )
+        return [found[cell] for cell in table.columns[column]]
+
 
 def read_labels(
     spec: PathLike,
-    fields: Fields,
+    sources: Sources,
     groups: Collection[str | None],
     has_targets: bool,
     kind: str | None,
@@ -75,32 +145,70 @@ def read_labels(
             raise InputError(
                 f"{option('targets')} and an array of {option('labels')} cannot both be the labels"
             )
-        return _array_labels(spec, fields.shape[0], kind)
+        return _array_labels(spec, sum(sources.counts), kind)
 
-    by_name = _acquisitions_by_name(fields)
+    names = SourceNames(sources)
+    is_one_array = len({paths[0] for paths in sources.paths}) == 1 and sum(sources.counts) > 1
+
+    def is_header(headings: list[str]) -> bool:
+        has_label = any(title in _LABEL_HEADINGS or title in groups for title in headings)
+        if is_one_array and has_label and headings[0] not in names:
+            return True
+        return len(headings) > 1 and any(title in _SOURCE_HEADINGS for title in headings)
+
     table = read_table(
         path,
         sheet,
-        lambda headings: len(headings) > 1 and any(title in _SOURCE_HEADINGS for title in headings),
-        lambda cells: (
-            ("source", "label") if len(cells) == 2 and _plain(cells[0]) in by_name else None
-        ),
-        "a column named source, and one named label",
+        is_header,
+        lambda cells: ("source", "label") if len(cells) == 2 and cells[0] in names else None,
+        "a column named " + "source, and one named " * (not is_one_array) + "label",
     )
-    source = max(
-        (name for name in _SOURCE_HEADINGS if name in table.columns),
-        key=lambda name: sum(_plain(cell) in by_name for cell in table.columns[name]),
-    )
+    source = names.column_of(table)
     others = [name for name in table.columns if name not in (source, "#")]
     label = None if has_targets else _label_column(path, others, groups)
-    rows = fields.per_field(_row_of_each(table, source, others, by_name, fields))
+    if source is None:
+        rows = _rows_in_order(table, sources)
+    else:
+        rows = _row_of_each(table, names.of_rows(table, source), others, sources.names)
+        rows = np.repeat(rows, sources.counts)
+    return labels_and_columns(table, others, label, groups, kind, known_classes).take(rows)
+
+
+def labels_and_columns(
+    table: Table,
+    names: Sequence[str],
+    label: str | None,
+    groups: Collection[str | None],
+    kind: str | None,
+    known_classes: Sequence[str],
+) -> FieldLabels:
+    """Return some of a table's columns, of which one may be the label."""
     result = FieldLabels() if label is None else _table_labels(table, label, kind, known_classes)
-    result.values = None if result.values is None else result.values[rows]
-    for name in others:
+    for name in names:
         if name != label or name in groups:
-            columns = {name: _group(table, name)} if name in groups else _columns(table, name)
-            result.columns |= {title: values[rows] for title, values in columns.items()}
+            result.columns |= (
+                {name: _group(table, name)} if name in groups else _columns(table, name)
+            )
     return result
+
+
+def _rows_in_order(table: Table, sources: Sources) -> Array:
+    if (count := sum(sources.counts)) != len(table.lines):
+        raise InputError(
+            f"{table.path} names no source, so it needs a row for each of the {count} fields of "
+            f"{sources.files[0]}, in their order. It has {len(table.lines)}."
+        )
+    counters = {name: cells for name, cells in table.columns.items() if name in _ROW_HEADINGS}
+    for name, cells in (counters | table.unnamed_columns).items():
+        numbers = [int(cell) if cell.isdecimal() else -1 for cell in cells]
+        if sorted(numbers) in ([*range(count)], [*range(1, count + 1)]) and numbers != sorted(
+            numbers
+        ):
+            raise InputError(
+                f"The column {name!r} of {table.path} numbers its rows in another order. Sort the "
+                "table by it if those are the array's, and otherwise rename it."
+            )
+    return np.arange(count)
 
 
 def _array_labels(spec: PathLike, count: int, kind: str | None) -> FieldLabels:
@@ -152,25 +260,6 @@ def _plain(name: str) -> str:
     return as_it_looks(name).replace("\\", "/").removeprefix("./").rstrip("/.")
 
 
-def _acquisitions_by_name(fields: Fields) -> dict[str, set[int]]:
-    """Map each way to name a source, with or without its suffix and folders, to its fields."""
-    by_name = collections.defaultdict(set)
-    for number, acquisition in enumerate(fields.acquisitions):
-        for stack in acquisition:
-            position = stack.array.description.position
-            if position is not None:
-                by_name[_plain(position)].add(number)
-            paths = (stack.path, *stack.array.description.other_names)
-            for path in itertools.chain.from_iterable(map(spellings_of_source, paths)):
-                for start in range(len(path.parts)):
-                    name = Path(*path.parts[start:]).as_posix()
-                    by_name[_plain(name)].add(number)
-                    if position is not None:
-                        by_name[_plain(f"{name}:{position}")].add(number)
-                        by_name[_plain(f"{name}/{position}")].add(number)
-    return dict(by_name)
-
-
 def _label_column(path: Path, others: list[str], groups: Collection[str | None]) -> str | None:
     named = ["label"] if "label" in others else [name for name in others if name in _LABEL_HEADINGS]
     rest = named or [name for name in others if name not in groups]
@@ -181,24 +270,11 @@ def _label_column(path: Path, others: list[str], groups: Collection[str | None])
 
 
 def _row_of_each(
-    table: Table, source: str, others: list[str], by_name: dict[str, set[int]], fields: Fields
+    table: Table, owners: Sequence[Sequence[int]], others: list[str], names: Sequence[str]
 ) -> Array:
     """Return the table's row for each acquisition."""
     rows: dict[int, int] = {}
-    names, sources = fields.names, [acquisition[0].path for acquisition in fields.acquisitions]
-    for row, cell in enumerate(table.columns[source]):
-        matches = sorted(by_name.get(_plain(cell), ()))
-        if not matches:
-            raise InputError(
-                f"{table.at(row)}, has a label for {cell!r}, which is no source (those are "
-                f"{first_few(names, 5)}). Correct or remove the row."
-            )
-        # The name of a source with several positions stands for them all.
-        if len({sources[match] for match in matches}) > 1:
-            raise InputError(
-                f"{table.at(row)}: {cell!r} could be {names[matches[0]]} or {names[matches[-1]]}. "
-                "Write more of its path."
-            )
+    for row, matches in enumerate(owners):
         earlier = min(rows.setdefault(match, row) for match in matches)
         if earlier != row and any(
             as_class(table.columns[other][row]) != as_class(table.columns[other][earlier])

@@ -126,6 +126,13 @@ class OlderStore:
     ) -> dict[str, Any]:
         """Return the store's settings, as far as they suit an import with the given options."""
         own, self._given = _present_settings(self._store), given
+        if "cells" in given:
+            own |= {"stride": None, "cover": None}
+        elif own.get("cells") and "tile" not in given:
+            raise InputError(
+                f"The samples of {self.path} are cells. Pass those of these sources as "
+                f"{option('cells')}, or {option('tile')} to cut the whole fields."
+            )
         own = {name: value for name, value in own.items() if name in known and value is not None}
         for name, value in own.items():
             if not conforms(value, known[name].recorded_as):
@@ -133,7 +140,8 @@ class OlderStore:
         tile = given.get("tile")
         if isinstance(tile, Integral) and own.get("tile") != tile and own.get("stride", 0) > tile:
             del own["stride"]  # it was meant for other tiles, and would leave gaps between these
-        kinds = PICTURE_KINDS if given.get("targets") else ("class", "value") * ("labels" in given)
+        has_table = "labels" in given or "cells" in given
+        kinds = PICTURE_KINDS if given.get("targets") else ("class", "value") * has_table
         if own.get("label_kind") not in kinds:  # these sources have other labels, or none yet
             own |= {"label_kind": None, "level": None}
         self.is_for_export = is_for_export
@@ -170,14 +178,14 @@ class OlderStore:
         """Note the fields of an export that this store has, so that they keep their splits."""
         checksums, splits = self._store.store.checksums[STACKS], self._store.split_of_samples()
         known = dict(zip(checksums.read().tolist(), splits.tolist(), strict=True))
-        rows = RowChecksums((fields.shape[0] * len(tiling), fields.shape[1], *tiling.size))
+        rows = RowChecksums((len(tiling), fields.shape[1], *tiling.size))
         for block in fields.blocks():
             with np.errstate(over="ignore", invalid="ignore"):
                 values = block.values.astype(self._store.samples.stacks.dtype)
             for sample, tiles in tiling.cut(block.field, values):
                 for row, checksum in rows.add(sample, np.ascontiguousarray(tiles)).items():
                     if split := known.get(checksum):
-                        self._splits_of_copies[row // len(tiling)] = split
+                        self._splits_of_copies[row] = split
 
     def other_groups(self, group: str, columns: Collection[str]) -> list[str]:
         """Return the store's groups that hold beside `group`."""
@@ -192,7 +200,7 @@ class OlderStore:
     def fixed_splits(
         self, groups: Array, columns: Mapping[str, Array], fractions: Mapping[str, float]
     ) -> Fixed:
-        """Return what is settled for some groups of fields, which any of their columns may name."""
+        """Return what is settled for some groups, which any of their samples' columns may name."""
         found: dict[int, tuple[str, str]] = {}
         for column, values in columns.items():
             for group, value, split in zip(

@@ -1,4 +1,4 @@
-"""Finds each source's target among some files."""
+"""Finds each source's target or mask among some files."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from multiled.datasets._import.fields import Fields, short_names
+from multiled.datasets._import.fields import Sources, short_names
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.option_names import option
 from multiled.transforms._base.text import as_it_looks
@@ -16,6 +16,8 @@ from multiled.transforms._base.text import as_it_looks
 _TOKENS = re.compile(r"[0-9]+|[^\W\d_]+|.", re.DOTALL)
 # A word, or a number or its sign with the word that it follows and its place after that.
 _Part = tuple[str, int, str]
+# What a file is called, by the option that names it.
+NOUNS = {"targets": "target", "cells": "mask"}
 
 
 def spellings_of_source(path: Path) -> list[Path]:
@@ -25,36 +27,37 @@ def spellings_of_source(path: Path) -> list[Path]:
     return [path, bare, bare.with_suffix("") if is_double else bare]
 
 
-def paired_by_name(files: Sequence[Path], fields: Fields) -> tuple[list[int], str]:
+def paired_by_name(files: Sequence[Path], sources: Sources, what: str) -> tuple[list[int], str]:
     """Return which of a folder's files go with the acquisitions in turn, and how that was found."""
-    matches, ties = _by_name(files, fields)
+    matches, ties = _by_name(files, sources)
     if not ties and all(len(found) == 1 for found in matches):
         return [found[0] for found in matches], "by name"
-    if (order := _by_what_varies(files, fields)) and not _names_contradict(matches, order):
+    if (order := _by_what_varies(files, sources)) and not _names_contradict(matches, order):
         return order, "by name"
     # One stack for all the sources, or a numbered series for the fields of one.
     is_series = len({re.sub("[0-9]+", "0", file.stem) for file in files}) == 1
     numbers = [tuple(map(int, re.findall("[0-9]+", file.stem))) for file in files]
     if len(files) == 1 or (len(matches) == 1 and is_series and len(set(numbers)) == len(files)):
         return sorted(range(len(files)), key=numbers.__getitem__), "in order"
-    raise _unpaired(files, fields, matches)
+    raise _unpaired(files, sources, matches, what)
 
 
-def paired_as_listed(files: Sequence[Path], fields: Fields) -> tuple[list[int], str]:
+def paired_as_listed(files: Sequence[Path], sources: Sources, what: str) -> tuple[list[int], str]:
     """Pair targets that the user listed: as they come, unless their names say otherwise."""
     order = list(range(len(files)))
-    if len(files) != len(fields.names) or len(set(files)) < len(files):
+    if len(files) != len(sources.names) or len(set(files)) < len(files):
         return order, "as listed"
-    matches, ties = _by_name(files, fields)
+    matches, ties = _by_name(files, sources)
     if not ties and all(len(found) == 1 for found in matches):
         return [found[0] for found in matches], "by name"
     if _names_contradict(matches, order):
-        raise _unpaired(files, fields, matches)
-    if (named := _by_what_varies(files, fields)) and named != order:
+        raise _unpaired(files, sources, matches, what)
+    if (named := _by_what_varies(files, sources)) and named != order:
         at = next(at for at in order if named[at] != at)
         raise InputError(
-            f"As listed, the source {fields.names[at]} would get the target {files[at].name}, "
-            "which their names contradict. List the targets in the sources' order."
+            f"As listed, the source {sources.names[at]} would get the {NOUNS[what]} "
+            f"{files[at].name}, which their names contradict. List the {NOUNS[what]}s in the "
+            "sources' order."
         )
     return order, "as listed"
 
@@ -67,31 +70,29 @@ def _tokens(name: str) -> tuple[str, ...]:
     )
 
 
-def _source_names(fields: Fields) -> list[list[str]]:
+def _source_names(sources: Sources) -> list[list[str]]:
     """Return what each acquisition can be called in a target's name."""
     names = []
-    for acquisition, source in zip(fields.acquisitions, fields.sources, strict=True):
-        path, position = acquisition[0].path, acquisition[0].array.description.position
-        stem = source.removesuffix(path.name) + spellings_of_source(path)[-1].name
+    for file, position, _, (path, *_), others in zip(*sources, strict=True):
+        stem = file.removesuffix(path.name) + spellings_of_source(path)[-1].name
         names.append([stem] if position is None else [f"{stem}:{position}", position, stem])
-        others = acquisition[0].array.description.other_names
         names[-1] += [spellings_of_source(other)[-1].name for other in others]
     return names
 
 
-def _by_name(files: Sequence[Path], fields: Fields) -> tuple[list[list[int]], bool]:
+def _by_name(files: Sequence[Path], sources: Sources) -> tuple[list[list[int]], bool]:
     """Return the files that hold each acquisition's name, and whether any holds two alike.
 
     A file belongs to the longest name within its own, and one of just that name comes first.
     """
     owners = collections.defaultdict(set)
-    for number, names in enumerate(_source_names(fields)):
+    for number, names in enumerate(_source_names(sources)):
         for name in names:
             owners[_tokens(name)].add(number)
     # The name of a file with several positions tells none of them.
     owner = {name: min(numbers) for name, numbers in owners.items() if len(numbers) == 1}
-    exact: list[list[int]] = [[] for _ in fields.names]
-    within: list[list[int]] = [[] for _ in fields.names]
+    exact: list[list[int]] = [[] for _ in sources.names]
+    within: list[list[int]] = [[] for _ in sources.names]
     has_ties = False
     for number, file in enumerate(files):
         pieces = _tokens(spellings_of_source(file)[-1].name)
@@ -110,14 +111,14 @@ def _names_contradict(matches: Sequence[Sequence[int]], order: Sequence[int]) ->
     return any(found and found != [index] for found, index in zip(matches, order, strict=True))
 
 
-def _by_what_varies(files: Sequence[Path], fields: Fields) -> list[int] | None:
+def _by_what_varies(files: Sequence[Path], sources: Sources) -> list[int] | None:
     """Pair names one to one by what is left without the parts that all of their own side share."""
     targets = [
         name.removesuffix(file.name) + spellings_of_source(file)[-1].name
         for name, file in zip(short_names(files), files, strict=True)
     ]
-    sources = [names[0] for names in _source_names(fields)]
-    sides = [list(map(_parts, names)) for names in (sources, targets)]
+    own = [names[0] for names in _source_names(sources)]
+    sides = [list(map(_parts, names)) for names in (own, targets)]
     shared = [set(side[0]).intersection(*side) for side in sides]
 
     def key(parts: list[_Part], of_all: set[_Part]) -> tuple[object, ...]:
@@ -155,11 +156,13 @@ def _parts(name: str) -> list[_Part]:
     return parts
 
 
-def _unpaired(files: Sequence[Path], fields: Fields, matches: list[list[int]]) -> InputError:
+def _unpaired(
+    files: Sequence[Path], sources: Sources, matches: list[list[int]], what: str
+) -> InputError:
     number = next((index for index, found in enumerate(matches) if len(found) != 1), 0)
     found = ", ".join(files[index].name for index in matches[number]) or "none"
     return InputError(
-        f"{files[0].parent} needs exactly one target named after the source "
-        f"{fields.names[number]}, and has {found}. Rename the files, or pass {option('targets')} "
+        f"{files[0].parent} needs exactly one {NOUNS[what]} named after the source "
+        f"{sources.names[number]}, and has {found}. Rename the files, or pass {option(what)} "
         "once for each source, in their order."
     )

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from multiled.datasets._fields.findings import summary, summary_lines
-from multiled.datasets._fields.grid import Tiling
 from multiled.datasets._import.fields import Fields
 from multiled.datasets._import.stacks import PLANES
 from multiled.datasets._import.targets import Targets
@@ -48,7 +47,7 @@ def report(
     path: Path,
     contents: StoreContents,
     fields: Fields,
-    tiling: Tiling,
+    margin: tuple[int, int],
     values: ValueRange,
     targets: Targets | None,
     notes: list[str],
@@ -66,8 +65,8 @@ def report(
             f"Crop: {height} x {width} pixels from row {top} and column {left} of frames of "
             f"{rows} x {cols}"
         )
-    if any(tiling.margin):
-        rows, cols = tiling.margin
+    if any(margin):
+        rows, cols = margin
         lines.append(
             f"Tiles leave out the last {rows} rows and {cols} columns of each frame; "
             f"{option('cover', True)} adds them."

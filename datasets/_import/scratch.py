@@ -7,7 +7,7 @@ import itertools
 import math
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -18,6 +18,7 @@ from multiled.datasets._formats.file_array import FileArray, Read, check_size_to
 from multiled.datasets._import.fields import fits_a_block
 from multiled.datasets._import.stacks import FIELD_AXES, Stack
 from multiled.datasets._runtime.output_files import check_room, existing_folder, free_room
+from multiled.datasets._store.deriving import Block
 from multiled.transforms._base.arrays import Array
 
 _BLOCK_VALUES = 2**22
@@ -58,6 +59,17 @@ class Scratch(contextlib.ExitStack):
 
         copy = FileArray(array.path, array.key, array.shape, array.dtype, opener, array.description)
         return stack._replace(array=copy)
+
+    def kept(self, blocks: Iterable[Block], size: int) -> Iterator[Block] | None:
+        """Take all blocks now, to give them later; None, with none taken, if `size` is too much."""
+        if size > self._room:
+            return None
+        file, starts = self.enter_context(self._new_file()), []
+        for start, values in blocks:
+            np.save(file, values)
+            starts.append(start)
+        file.seek(0)
+        return ((start, np.load(file)) for start in starts)
 
     def _new_file(self) -> IO[bytes]:
         return tempfile.TemporaryFile(dir=existing_folder(self._output))

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import FiniteFloat
 
 from multiled.datasets._core.columns import shown_columns
-from multiled.datasets._core.groups import group_numbers, linked_groups
+from multiled.datasets._core.groups import group_numbers, linked_groups, touching_groups
 from multiled.datasets._core.splits import VAL_FRACTION, draw_splits, fraction, split_by_region
 from multiled.datasets._fields.grid import Tiling
 from multiled.datasets._import.fields import Fields
@@ -42,7 +42,7 @@ def held_out_fractions(options: SplitOptions) -> dict[str, float]:
 
 
 class ImportSplits:
-    """An import's columns, and its splits."""
+    """An import's columns, and its splits. `labels` has a row for each sample."""
 
     def __init__(
         self,
@@ -51,25 +51,29 @@ class ImportSplits:
         labels: FieldLabels,
         options: SplitOptions,
         older: OlderStore | None,
+        table: str,
     ) -> None:
         self._options, self._older, self._labels = options, older, labels
-        group, own, given = options["group"], fields.columns(), labels.columns
+        group, given = options["group"], labels.columns
+        own = {name: values[tiling.fields] for name, values in fields.columns().items()}
         if taken := sorted(set(given) & {*own, "top", "left", "index"}):
             raise InputError(
-                f"{option('labels')} has a column named {taken[0]}, as the store's own is. Rename "
-                "it."
+                f"{option(table)} has a column named {taken[0]}, as the store's own is. Rename it."
             )
-        self._columns, self._tiling = {**own, **given}, tiling
-        place = "position" if "position" in own else "field"
+        self.columns = {**own, **given, "top": tiling.corners[:, 0], "left": tiling.corners[:, 1]}
+        self._tiling, place = tiling, "position" if "position" in own else "field"
         self.group = group or place
         if self.group not in (
             choices := dict.fromkeys(["source", "field", place, *shown_columns(given)])
         ):
             raise InputError(
-                f"{option('group', group)} is no column of {option('labels')}. There are: "
+                f"{option('group', group)} is no column of {option(table)}. There are: "
                 f"{', '.join(choices)}."
             )
         self.other_groups = older.other_groups(self.group, choices) if older else []
+        kept_whole = [self.columns[name] for name in (self.group, *self.other_groups)]
+        if any(divides_fields(column, tiling) for column in kept_whole):
+            self.other_groups.append(place)
         self.has_positions = place == "position"
         self.notes: list[str] = []
         self._draw([self.group, *self.other_groups])
@@ -78,22 +82,23 @@ class ImportSplits:
         """Take fields that are the same picture for one position, and draw the splits again."""
         if self._show_one_place or self._options["group"] == "field":
             return
-        known = self._columns["position" if self.has_positions else "field"]
-        places = linked_groups([known, twins.numbers()])
+        fields = self._tiling.fields
+        known = group_numbers(self.columns["position" if self.has_positions else "field"], "field")
+        places = linked_groups([known, twins.numbers()[fields]])
         if places.max() == known.max():
             return
         firsts = np.unique(places, return_index=True)[1][places]
-        field, names = int((known != known[firsts]).argmax()), self._columns["source"]
+        at, names = int((known != known[firsts]).argmax()), self.columns["source"]
         self.notes.append(
-            f"Field {field} ({names[field]}) is the same picture as field {firsts[field]} "
-            f"({names[firsts[field]]}). Such fields count as one position, and stay in one split."
+            f"Field {fields[at]} ({names[at]}) is the same picture as field {fields[firsts[at]]} "
+            f"({names[firsts[at]]}). Such fields count as one position, and stay in one split."
         )
         if "position" in self._labels.columns:
             raise InputError(f"{self.notes[0]} Rename the column position of {option('labels')}.")
-        self._columns["position"], self.has_positions = places, True
+        self.columns["position"], self.has_positions = places, True
         self.group = self._options["group"] or "position"
         if self.group != "position":
-            self.other_groups = [*self.other_groups, "position"]
+            self.other_groups = [*dict.fromkeys([*self.other_groups, "position"])]
         try:
             self._draw([self.group, *self.other_groups])
         except InputError as error:
@@ -104,42 +109,36 @@ class ImportSplits:
         fractions = held_out_fractions(self._options)
         classes = self._labels.values if self._labels.kind == "class" else None
         place = "position" if self.has_positions else "field"
-        kept_whole = {name: self._columns[name] for name in names}
-        groups = linked_groups([group_numbers(column, name) for name, column in kept_whole.items()])
-        self._show_one_place = not (self._columns[place].any() or groups.any())
-        by_region = self._show_one_place and len(tiling) > 1 and list(kept_whole) == [place]
-        of_tiles = np.repeat(groups, len(tiling))
-        classes = None if classes is None else np.repeat(classes, len(tiling))
+        kept_whole = {name: self.columns[name] for name in names}
+        is_one_place = not np.ptp(self.columns[place])
+        numbered = {name: group_numbers(column, name) for name, column in kept_whole.items()}
+        if is_one_place and place in names[1:]:  # its cells have groups of their own
+            numbered[place] = touching_groups(tiling.corners, tiling.size)
+        groups = linked_groups(list(numbered.values()))
+        self._show_one_place = is_one_place and not groups.any()
+        by_region = self._show_one_place and np.ptp(tiling.corners, 0).any() and names == [place]
         if older is not None and not by_region:
             fixed = older.fixed_splits(groups, kept_whole, fractions)
-            drawn = draw_splits(of_tiles, fractions, seed, classes=classes, fixed=fixed)
+            drawn = draw_splits(groups, fractions, seed, classes=classes, fixed=fixed)
             self.splits = {name: np.sort(rows) for name, rows in drawn.rows().items()}
-        elif self._show_one_place:
-            self.splits = splits_of_one_place(len(groups), tiling, fractions)
+        elif self._show_one_place and place not in names[1:]:
+            self.splits = splits_of_one_place(tiling, fractions)
         else:
-            self.splits = splits_of_groups(of_tiles, fractions, seed, classes)
-
-    def sample_columns(self) -> dict[str, Array]:
-        """Return each sample's origin, and the user's columns."""
-        count = len(self._columns["field"])
-        corners = zip(("top", "left"), self._tiling.corners.T, strict=True)
-        return {
-            **{
-                name: np.repeat(column, len(self._tiling)) for name, column in self._columns.items()
-            },
-            **{name: np.tile(values, count) for name, values in corners},
-        }
+            self.splits = splits_of_groups(groups, fractions, seed, classes)
 
 
-def splits_of_one_place(
-    fields: int, tiling: Tiling, fractions: Mapping[str, float]
-) -> dict[str, Array]:
+def divides_fields(column: Array, tiling: Tiling) -> bool:
+    """Whether some field's samples differ in a column, as only cells can."""
+    return bool((column != column[tiling.fields.searchsorted(tiling.fields)]).any())
+
+
+def splits_of_one_place(tiling: Tiling, fractions: Mapping[str, float]) -> dict[str, Array]:
     """Split fields that show one place by region, all alike. Untiled, they get no split."""
-    if len(tiling) == 1:
+    corners, places = np.unique(tiling.corners, axis=0, return_inverse=True)
+    if len(corners) == 1:
         return {}
-    starts = np.arange(fields)[:, None] * len(tiling)
-    regions = split_by_region(tiling.corners, tiling.size[0], fractions)
-    return {split: (starts + tiles).ravel() for split, tiles in regions.items()}
+    regions = split_by_region(corners, tiling.size[0], fractions)
+    return {split: np.flatnonzero(np.isin(places, own)) for split, own in regions.items()}
 
 
 def splits_of_groups(

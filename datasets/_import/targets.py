@@ -15,8 +15,8 @@ from multiled.datasets._formats.folders import image_files, of_the_best_kind
 from multiled.datasets._formats.frames import looked_up
 from multiled.datasets._formats.lookup import one_array, split_key
 from multiled.datasets._formats.tiff import PALETTE_PASSED_OVER
-from multiled.datasets._import.fields import Fields
-from multiled.datasets._import.pairing import paired_as_listed, paired_by_name
+from multiled.datasets._import.fields import Fields, Sources
+from multiled.datasets._import.pairing import NOUNS, paired_as_listed, paired_by_name
 from multiled.datasets._import.settings import Setting
 from multiled.datasets._import.sources import warn_of_caveats
 from multiled.datasets._import.stacks import is_grey
@@ -42,6 +42,7 @@ _MOST_LEVELS_IN_HALF = 1024
 class LabelOptions(TypedDict, total=False):
     labels: PathLike | None
     targets: PathLike | Sequence[PathLike] | None
+    cells: PathLike | Sequence[PathLike] | None
     label_kind: Annotated[LabelKind | None, Setting(str)]
     level: Annotated[int | Sequence[int] | None, Setting(list[Int64])]
 
@@ -53,15 +54,17 @@ class WantedLabels(NamedTuple):
     targets: list[PathLike]
     kind: str | None
     levels: list[int]
+    cells: list[PathLike]
 
     @classmethod
     def of(cls, options: LabelOptions) -> WantedLabels:
         labels, targets, kind = (
             options["labels"],
-            _listed(options["targets"]),
+            listed(options["targets"]),
             options["label_kind"],
         )
-        levels = sorted({as_level(level) for level in _listed(options["level"])})
+        cells = listed(options["cells"])
+        levels = sorted({as_level(level) for level in listed(options["level"])})
         if levels and not targets:
             raise InputError(
                 f"{option('level')} quantises {option('targets')}, and none were given"
@@ -73,7 +76,7 @@ class WantedLabels(NamedTuple):
                     f"{option('label_kind', kind)} describes {option('targets')}, and none were "
                     "given"
                 )
-            if kind not in PICTURE_KINDS and (targets or labels is None):
+            if kind not in PICTURE_KINDS and (targets or not (labels or cells)):
                 raise InputError(
                     f"{option('label_kind', kind)} describes {option('labels')}, given without "
                     f"{option('targets')}"
@@ -83,10 +86,10 @@ class WantedLabels(NamedTuple):
                     f"{option('level')} quantises images, and a mask is never rounded. Leave one "
                     "out."
                 )
-        return cls(labels, targets, kind, levels)
+        return cls(labels, targets, kind, levels, cells)
 
 
-def _listed(value: Any) -> list[Any]:
+def listed(value: Any) -> list[Any]:
     single = isinstance(value, str | os.PathLike | int | np.integer)
     return [] if value is None else [value] if single else list(value)
 
@@ -96,6 +99,18 @@ def _files_in(spec: PathLike) -> Sequence[PathLike]:
     if (path := as_path(spec)).is_dir():
         return of_the_best_kind(image_files(path))
     return matching_files(path)
+
+
+def paired_arrays(
+    specs: Sequence[PathLike], sources: Sources, what: str
+) -> tuple[list[FileArray], str]:
+    """Return the pictures of the option `what` in the sources' order, and how that is known."""
+    found = [_files_in(spec) for spec in specs]
+    if any(found):  # the user has not put these in order
+        specs = [one for spec, files in zip(specs, found, strict=True) for one in files or [spec]]
+    pair = paired_by_name if any(found) else paired_as_listed
+    order, how = pair([split_key(spec)[0] for spec in specs], sources, what)
+    return [one_array(specs[number]) for number in order], how
 
 
 class Targets:
@@ -109,17 +124,9 @@ class Targets:
         quantised_range: Sequence[float] | None,
         given: Collection[str],
     ) -> None:
-        specs: Sequence[PathLike] = wanted.targets
         kind, levels = wanted.kind, wanted.levels
         float_type, fill_nan = options["dtype"], options["fill_nan"]
-        found = [_files_in(spec) for spec in specs]
-        if any(found):  # the user has not put these in order
-            specs = [
-                one for spec, files in zip(specs, found, strict=True) for one in files or [spec]
-            ]
-        pair = paired_by_name if any(found) else paired_as_listed
-        order, self.pairing = pair([split_key(spec)[0] for spec in specs], fields)
-        self.arrays = [one_array(specs[number]) for number in order]
+        self.arrays, self.pairing = paired_arrays(wanted.targets, fields.sources, "targets")
         has_palette = any(array.description.palette is not None for array in self.arrays)
         self.kind = kind or ("mask" if has_palette and not levels else "image")
         if self.kind == "image":
@@ -127,7 +134,7 @@ class Targets:
         warn_of_caveats(self.arrays, but_for=PALETTE_PASSED_OVER)
 
         self._shape = _one_shape(self.arrays, fields.camera_frame)
-        _check_counts(self.arrays, fields)
+        check_counts(self.arrays, fields.sources, "targets")
         self._zoom = self._shape[-1] // fields.camera_frame[1]
         self._window = fields.crop.window(self._zoom)
         self._levels, self._float_type, self._fill_nan = levels, np.dtype(float_type), fill_nan
@@ -172,19 +179,26 @@ class Targets:
                     writer.put([sample], tiles)
 
     def _images(self) -> Iterator[tuple[FileArray, Array]]:
-        for array in self.arrays:
-            shape = _grey_shape(array)
-            parts = [slice(None)] if len(shape) == 2 else [slice(n, n + 1) for n in range(shape[0])]
-            with array.opened():
-                for part in parts:
-                    image = array.read(part).reshape(*self._shape, -1)
-                    image = image[(..., *self._window, slice(None))]
-                    if not is_grey(image):
-                        raise InputError(
-                            f"The target {array} is a colour image. Save it as grey, or, if its "
-                            "colours stand for classes, with a palette."
-                        )
-                    yield array, finite(image[..., 0], self._fill_nan, array)
+        for array, image in grey_images(self.arrays, "targets", self._window):
+            yield array, finite(image, self._fill_nan, array)
+
+
+def grey_images(
+    arrays: Sequence[FileArray], what: str, window: tuple[slice, ...] = np.s_[:, :]
+) -> Iterator[tuple[FileArray, Array]]:
+    """Yield a window of each field's picture, with its file."""
+    for array in arrays:
+        shape = _grey_shape(array)
+        parts = [slice(None)] if len(shape) == 2 else [slice(n, n + 1) for n in range(shape[0])]
+        with array.opened():
+            for part in parts:
+                image = array.read(part).reshape(*shape[len(shape) > 2 :], -1)
+                if not is_grey(image := image[..., window[0], window[1], :]):
+                    raise InputError(
+                        f"The {NOUNS[what]} {array} is a colour image. Save it as grey, or, if its "
+                        "colours stand for classes, with a palette."
+                    )
+                yield array, image[..., 0]
 
 
 def _grey_shape(array: FileArray) -> tuple[int, ...]:
@@ -207,17 +221,19 @@ def _one_shape(arrays: Sequence[FileArray], frame: tuple[int, ...]) -> tuple[int
     return shapes[0]
 
 
-def _check_counts(arrays: Sequence[FileArray], fields: Fields) -> None:
+def check_counts(arrays: Sequence[FileArray], sources: Sources, what: str) -> None:
     counts = [1 if len(shape) == 2 else shape[0] for shape in map(_grey_shape, arrays)]
-    if sum(counts) != fields.shape[0]:
+    if sum(counts) != sum(sources.counts):
         raise InputError(
-            f"{option('targets')} needs an image for each of the {fields.shape[0]} fields, got "
+            f"{option(what)} needs an image for each of the {sum(sources.counts)} fields, got "
             f"{sum(counts)} in {arrays[0]}{', ...' * (len(arrays) > 1)}. Pass a folder, an array "
-            f"of shape (N, H, W), or {option('targets')} once for each field."
+            f"of shape (N, H, W), or {option(what)} once for each field."
         )
-    if len(counts) == len(fields.counts):
+    if len(counts) == len(sources.counts):
         for array, count, name, needed in zip(
-            arrays, counts, fields.names, fields.counts, strict=True
+            arrays, counts, sources.names, sources.counts, strict=True
         ):
             if count != needed:
-                raise InputError(f"{array} has {count} targets, and {name} has {needed} fields")
+                raise InputError(
+                    f"{array} has {count} {NOUNS[what]}s, and {name} has {needed} fields"
+                )

@@ -56,7 +56,8 @@ class Twins:
         if block.channel == 0:
             self._sums = np.zeros((count, 2, 2, self._sets, self._bins**2))
         for first in range(min(self._sets, channels)):
-            picture = block.values[:, first :: self._sets].sum(axis=1, dtype=np.float64)
+            picture = block.values[:, first :: self._sets]
+            picture = picture[:, 0] if picture.shape[1] == 1 else _summed(picture, 1)
             for view, window in enumerate(self._windows):
                 sums = self._binned(picture[(..., *window)])
                 self._sums[:, view, :, (block.channel + first) % self._sets] += sums
@@ -68,7 +69,9 @@ class Twins:
         """Return (N, 2, bins): each bin's sum, and its sum with alternating signs."""
         count, bins = len(pictures), self._bins
         rows = pictures.reshape(count, bins, -1, pictures.shape[2])
-        even, odd = (rows[:, :, at::2].sum(axis=2).reshape(count, bins**2, -1) for at in (0, 1))
+        even, odd = (
+            _summed(rows[:, :, at::2], 2).reshape(count, bins**2, -1).astype(float) for at in (0, 1)
+        )
         signs = np.resize([1.0, -1.0], even.shape[2]) * self._allows_noise
         return np.stack([(even + odd).sum(axis=2), (even - odd) @ signs], axis=1)
 
@@ -98,3 +101,9 @@ class Twins:
         while (numbers != numbers[numbers]).any():
             numbers = numbers[numbers]
         return numbers
+
+
+def _summed(values: Array, axis: int) -> Array:
+    """A camera's counts add up exactly in 32 bits, and several times as quickly as in floats."""
+    fits = values.dtype.kind in "iu" and values.itemsize <= 2 and values.shape[axis] < 2**15
+    return np.asarray(values.sum(axis, dtype=np.int32 if fits else np.float64))

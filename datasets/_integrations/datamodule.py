@@ -26,7 +26,7 @@ from multiled.datasets._loading.loader import Loader
 from multiled.datasets._runtime.paths import PathLike, as_address
 from multiled.datasets._tasks.opening import TaskLoaders
 from multiled.datasets._tasks.options import Options
-from multiled.datasets._tasks.sources import TaskOrStores, shown_name
+from multiled.datasets._tasks.sources import TaskOrData, shown_name
 from multiled.transforms._base.errors import InputError
 
 # A checkpoint is read with weights_only=True, so it cannot hold a transform or a layout.
@@ -56,7 +56,7 @@ class LedDataModule(LightningDataModule):
 
     def __init__(
         self,
-        task: TaskOrStores,
+        task: TaskOrData,
         root: PathLike | None = None,
         *,
         batch_size: int,

@@ -45,11 +45,11 @@ class BatchMaker:
         batch_size: int,
         epoch_length: int,
         *,
-        device: torch.device | str | int | None,
-        pin_memory: bool,
-        register_memory: bool | None,
-        num_workers: int | None,
-        prefetch: int,
+        device: torch.device | str | int | None = None,
+        pin_memory: bool = False,
+        register_memory: bool | None = None,
+        num_workers: int | None = None,
+        prefetch: int = 2,
     ) -> None:
         self._recipe, self._batch_size, samples = recipe, batch_size, recipe.samples
         self._register_memory = register_memory

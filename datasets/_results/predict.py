@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, overload
 
@@ -16,6 +16,7 @@ from multiled.datasets._core.dataset import LedDataset
 from multiled.datasets._core.pipeline import Pipeline
 from multiled.datasets._fields.grid import Grid, Mosaic
 from multiled.datasets._results.export import write_fields
+from multiled.datasets._results.running import RunningModel
 from multiled.datasets._results.whole_fields import WholeFields
 from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._runtime.progress import progress_bar, remark
@@ -128,8 +129,7 @@ def predict(
                 f"The tiles of {fields.names[number]} leave gaps, where the model sees zeros and "
                 "the prediction is NaN. To avoid that, import with a stride of at most the tile."
             )
-        with tiled.evaluating():
-            return whole.blanked(tiled.run(whole.x, sizes[number], bar.update))
+        return whole.blanked(tiled.run(whole.x, sizes[number], bar.update))
 
     result: Tensor | list[Tensor] | Path
     with progress_bar(sum(sizes), "predict", progress) as bar:
@@ -150,28 +150,26 @@ def predict(
     return result
 
 
-def _rows_for_samples(model: _TiledModel, pipeline: Pipeline, progress: bool) -> Tensor | None:
+def _rows_for_samples(tiled: _TiledModel, pipeline: Pipeline, progress: bool) -> Tensor | None:
     """Return each sample's class scores or values; None unless labels and model are of those."""
     samples = pipeline.samples
     if samples.labels.public_kind not in ("class", "value"):
         return None
-    with model.evaluating():
-        if not model.gives_rows(pipeline.sample(0, 0)[0][0]):
-            return None
-        size = math.prod(samples.stacks.shape[1:]) * samples.stacks.dtype.itemsize
-        rows = []
-        with progress_bar(size * len(samples), "predict", progress) as bar:
-            for place in range(len(samples)):
-                rows.append(model.row(pipeline.sample(0, place)[0][0]))
-                bar.update(size)
-    return torch.stack(rows)
+    if not tiled.gives_rows(pipeline.sample(0, 0)[0][0]):
+        return None
+    size, rows = math.prod(samples.stacks.shape[1:]) * samples.stacks.dtype.itemsize, []
+    with progress_bar(size * len(samples), "predict", progress) as bar:
+        for row in tiled.model.outputs(pipeline, 1):
+            rows.append(row.to("cpu", copy=True))
+            bar.update(size)
+    return torch.cat(rows)
 
 
 class _TiledModel:
     """Runs a model on a field that may be too large for it, in tiles that overlap."""
 
     def __init__(self, model: Callable[[Tensor], Tensor], tile: int, overlap: int | None) -> None:
-        self._model, self._tile = model, whole_number("tile", tile, 1)
+        self.model, self._tile = RunningModel(model), whole_number("tile", tile, 1)
         self._overlap = tile // 4 if overlap is None else whole_number("overlap", overlap)
         # One pixel more, so that there is a line which both tiles must get right.
         step = tile - self._overlap - 1 if self._overlap else tile
@@ -180,25 +178,7 @@ class _TiledModel:
         grid = min(_POOLING_GRID, 1 << step.bit_length() - 1) if self._overlap else 1
         # The tiles fade across that line, so it gets a quarter of the overlap if the grid allows.
         self._step = max(1, (tile - math.ceil(1.25 * self._overlap)) // grid) * grid
-        owner = getattr(model, "__self__", model)  # of a method, such as model.forward
-        self._modules = list(owner.modules()) if isinstance(owner, nn.Module) else []
-        tensors = [t for top in self._modules[:1] for t in (*top.parameters(), *top.buffers())]
-        self._device = tensors[0].device if tensors else None
-        self._dtype = next((t.dtype for t in tensors if t.is_floating_point()), None)
         self.has_seams = False  # whether whole numbers of neighbouring tiles have disagreed
-
-    @contextlib.contextmanager
-    def evaluating(self) -> Iterator[None]:
-        """Put the model into evaluation mode, and each of its parts back into its own after."""
-        modes = [module.training for module in self._modules]
-        try:
-            for model in self._modules[:1]:
-                model.eval()
-            with torch.no_grad():
-                yield
-        finally:
-            for module, mode in zip(self._modules, modes, strict=True):
-                module.training = mode
 
     def run(self, x: Tensor, work: int, advance: Callable[[int], object]) -> Tensor:
         """Return the output for a (C, H, W) field. `advance` gets each tile's part of `work`.
@@ -265,28 +245,13 @@ class _TiledModel:
         if max(sample.shape[1:]) > self._tile:
             return False
         try:
-            found = self._batch_of_one(sample)
+            found = self.model(sample[None])
         except Exception:  # `run` tries other sizes, and raises it again if none will do
             return False
         return found.ndim in (1, 2) and len(found) == 1
 
-    def row(self, sample: Tensor) -> Tensor:
-        """Return the output of a model that `gives_rows`."""
-        return self._batch_of_one(sample)[0].to("cpu", copy=True)
-
-    def _batch_of_one(self, tile: Tensor) -> Tensor:
-        # A copy, since a model may overwrite its input, which the next tile shares.
-        batch = tile[None].to(self._device, self._dtype, copy=True).contiguous()
-        found = self._model(batch)
-        if not isinstance(found, Tensor):
-            raise InputError(
-                f"predict needs a model that returns one tensor, got {type(found).__name__}. Wrap "
-                "it in a module that returns the part that you want."
-            )
-        return found
-
     def _call(self, tile: Tensor) -> Tensor:
-        found = self._batch_of_one(tile)
+        found = self.model(tile[None])
         zoom = found.shape[-1] // tile.shape[-1] if found.ndim >= 3 else 0
         if not zoom or (len(found), *found.shape[-2:]) != (1, *(zoom * s for s in tile.shape[1:])):
             raise _not_a_picture(tile, found[0] if found.ndim else found)

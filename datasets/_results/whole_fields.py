@@ -11,10 +11,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias, overload
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import Subset
 
 from multiled.datasets._core.columns import column_values
-from multiled.datasets._core.dataset import LedDataset, pipeline_of, unwrapped
+from multiled.datasets._core.dataset import LedDataset, pipeline_of, unwrapped_alone
 from multiled.datasets._core.own_functions import Survey, survey
 from multiled.datasets._core.pipeline import Pipeline
 from multiled.datasets._core.sample_fields import (
@@ -116,11 +115,7 @@ class WholeFields:
     @classmethod
     def of(cls, dataset: object) -> WholeFields:
         """Return those of a data set or a ``Subset``. A concatenation would mix up fields."""
-        inner = dataset
-        while isinstance(inner, Subset):
-            inner = inner.dataset
-        pipeline_of(inner)  # which refuses all but a LedDataset
-        return cls(unwrapped(dataset))
+        return cls(unwrapped_alone(dataset))
 
     def __len__(self) -> int:
         return len(self.stored)

@@ -44,12 +44,17 @@ def part_of(field: Field, crop: Crop, samples: Samples) -> Field:
 
 
 class CroppedStore(InputStore):
-    """It has one sample for each field, whatever tiles the whole store has, and no splits."""
+    """It has one sample for each field, whatever tiles the whole store has, and no splits.
 
-    def __init__(self, whole: InputStore, crop: Crop) -> None:
+    With no `crop` it has all that the tiles show, which is what cells are looked for in.
+    """
+
+    def __init__(self, whole: InputStore, crop: Crop | None) -> None:
         vars(self).update(vars(whole))
-        old, self._crop, self._old_splits = whole.samples, crop, whole.store.splits
+        old, self._asked_by = whole.samples, option("cells" if crop is None else "crop")
         fields = tiled_fields(old) or each_alone(old)
+        crop = crop or Crop(0, 0, *np.min([field.size for field in fields], axis=0).tolist())
+        self._crop, self._old_splits = crop, whole.store.splits
         self._parts = [self._checked_part(field, old) for field in fields]
         self._tile, self._old_sizes = old.stacks.shape[2:], whole.store.fields.column("size")
         firsts = np.array([part.members[0] for part in self._parts])
@@ -87,8 +92,8 @@ class CroppedStore(InputStore):
             window[:] = True
         if not covered.all():
             raise InputError(
-                f"The tiles of {name} leave gaps within {option('crop')}. Import it again without "
-                f"{option('tile')}, or with a stride of at most the tile."
+                f"The tiles of {name} leave gaps, which {self._asked_by} cannot have. Import it "
+                f"again without {option('tile')}, or with a stride of at most the tile."
             )
         return part
 
@@ -102,8 +107,8 @@ class CroppedStore(InputStore):
             own, shared = values[self.rows_read], values[of_tiles]
             if name != QUALITY_COLUMN and not np.array_equal(own, shared, own.dtype.kind == "f"):
                 raise InputError(
-                    f"{option('crop')} joins the tiles of each field, and in {self.name} they "
-                    f"differ in the column {name!r}. Leave it out, or crop at the import."
+                    f"{self._asked_by} joins the tiles of each field, and in {self.name} they "
+                    f"differ in the column {name!r}. Leave it out, or give it to the import."
                 )
             columns[name] = Source(values[firsts], f"column {name!r}")
         return columns
@@ -136,8 +141,8 @@ class CroppedStore(InputStore):
             is_in[rows], touches[split] = True, np.zeros(len(tiles.parents), bool)
             for number, part in enumerate(self._parts):
                 grid = Grid(part.corners[is_in[part.members]], self._tile, part.size)
-                for new in tiles.tiles_of(np.array([number])).tolist():
-                    near, _ = grid.within(tiles.offsets[new].tolist(), tiles.tiling.size)
+                for new in tiles.tiling.tiles_of(np.array([number])).tolist():
+                    near, _ = grid.within(tiles.tiling.corners[new].tolist(), tiles.tiling.size)
                     touches[split][new] = len(near) > 0
         is_in_one = sum(touches.values()) == 1
         found = {split: np.flatnonzero(own & is_in_one) for split, own in touches.items()}

@@ -13,12 +13,15 @@ import numpy as np
 import torch
 
 from multiled.datasets._core.labels import plane_names
-from multiled.datasets._core.sample_fields import Field, by_alignment, whole_pictures
+from multiled.datasets._core.sample_fields import Field, by_alignment, tiled_fields, whole_pictures
 from multiled.datasets._core.samples import Samples
 from multiled.datasets._fields.grid import Tiling
 from multiled.datasets._fields.table import FieldTable
 from multiled.datasets._formats.lookup import one_array, split_key
+from multiled.datasets._formats.tables import heading
+from multiled.datasets._import.cells import tile_side
 from multiled.datasets._import.stacks import Crop
+from multiled.datasets._import.targets import listed
 from multiled.datasets._loading.destinations import checked_device
 from multiled.datasets._runtime.output_files import (
     check_output,
@@ -26,7 +29,7 @@ from multiled.datasets._runtime.output_files import (
     remove_unfinished,
     save_figure,
 )
-from multiled.datasets._runtime.paths import PathLike, as_path
+from multiled.datasets._runtime.paths import PathLike, as_path, matching_files
 from multiled.datasets._runtime.progress import progress_bar, remark
 from multiled.datasets._runtime.ranks import Ranks, cooperating_ranks
 from multiled.datasets._steps import sign
@@ -34,7 +37,8 @@ from multiled.datasets._steps.calibrate import with_shown_halves
 from multiled.datasets._steps.cropping import CroppedStore
 from multiled.datasets._steps.resuming import SolvedPatches
 from multiled.datasets._steps.retiling import Retiling, cut_into_tiles, split_anew_if_asked
-from multiled.datasets._steps.scores import Scores, label_of, solver_job
+from multiled.datasets._steps.scores import Scores, label_of, offset_in_field, solver_job
+from multiled.datasets._steps.stored_cells import cells_in_store
 from multiled.datasets._store import format as store_format
 from multiled.datasets._store.deriving import InputStore, write_derived
 from multiled.datasets._store.history import as_plain, new_step, sign_settled_by
@@ -46,6 +50,7 @@ from multiled.transforms._base.choices import Method
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import print_line, warn
 from multiled.transforms._base.option_names import in_python, option
+from multiled.transforms._geometry.alignment import seen_from
 from multiled.transforms._geometry.half_circles import halves_of
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._program.spec import NO_LABEL, PICTURE_KINDS
@@ -70,6 +75,7 @@ def reconstruct_store(
     half_turn: bool = False,
     plot: PathLike | None = None,
     crop: str | Sequence[int] | None = None,
+    cells: PathLike | Sequence[PathLike] | None = None,
     tile: int | None = None,
     stride: int | None = None,
     cover: bool = False,
@@ -103,8 +109,9 @@ def reconstruct_store(
     crop : (int, int, int, int) or str, optional
         Solve and keep only this part of each field: top, left, height and width, in pixels of the
         store's fields. Each field then gives one sample, unless `tile` is given.
-    tile, stride, cover
-        As in `import_data`.
+    cells, tile, stride, cover
+        As in `import_data`. Each field with a cell is solved whole, and a cell's label in the table
+        becomes its column ``label``.
     group, val_fraction, test_fraction, split_seed
         As in `import_data`. Without them, recorded splits are kept. A recorded test split is
         always kept, unless `test_fraction` is given.
@@ -132,6 +139,10 @@ def reconstruct_store(
     if isinstance(pupil, str | os.PathLike):
         inputs.append(split_key(pupil)[0])
         pupil = one_array(pupil, is_real=False).load()
+    if cell_specs := listed(cells):
+        tile = tile_side(tile, stride, cover)
+    cell_files = [*cell_specs, *(file for spec in cell_specs for file in matching_files(spec))]
+    inputs += [split_key(spec)[0] for spec in cell_files]
     check_output(output, force, inputs)
     if plot is not None:
         check_picture(plot, _PLOT_SIGNATURE, force, inputs, output)
@@ -140,7 +151,8 @@ def reconstruct_store(
     # The pictures show the halves' order only up to half a turn, whatever orientation was given.
     is_reordered = halves_of(whole.samples.layout) != halves_of(stored)
     settled_by = None if is_reordered else sign_settled_by(whole.history)
-    store = whole if crop is None else CroppedStore(whole, crop)
+    joins_tiles = bool(cell_specs) and _is_tiled(whole.samples)
+    store = CroppedStore(whole, crop) if crop or joins_tiles else whole
     samples, device = store.samples, _own_device(device)
 
     options = Options(method, upsample, iterations, fast, defocus, pupil, regularization)
@@ -148,16 +160,22 @@ def reconstruct_store(
     # All labels have one size, which must hold the detail of every field's own board.
     upsample = max(Solver(layout, options).method.upsample for layout, _ in days)
     solver = Solver(days[0][0], options._replace(upsample=upsample))
-    tiles = {"tile": tile, "stride": stride, "cover": cover}
+    names = [Path(spec).name for spec in cell_files] or None
+    tiles = {"cells": names, "tile": tile, "stride": stride, "cover": cover}
     splits = {
         "group": group,
         "val_fraction": val_fraction,
         "test_fraction": test_fraction,
         "split_seed": split_seed,
     }
-    tiling = Retiling(store, Tiling(samples.stacks.shape[2:], tile, stride, cover))
-    contents = _contents(store, output, solver, tiling, tiles, splits)
-    step = contents.history[-1]
+    found_cells = None
+    if cell_specs and tile:
+        found_cells = cells_in_store(store, cell_specs, tile, group and heading(group))
+        retiling = Retiling.of_cells(found_cells)
+    else:
+        retiling = Retiling.of_raster(store, tile, stride, cover)
+    contents = _contents(store, output, solver, retiling, tiles, splits)
+    step, tiling = contents.history[-1], retiling.tiling
     step["settings"] |= {"half_turn": bool(half_turn)} | ({"crop": [*crop]} if crop else {})
     # Now, and not only as the stacks are copied, which comes after all the solving.
     if isinstance(store, CroppedStore):
@@ -180,7 +198,9 @@ def reconstruct_store(
             "orientation": layout.orientation,
             "widest_cell": round(solver.method.widest_cell, 1),
         }
-        jobs, scores = _pictures(samples), Scores(table, layout, contents.shape[0])
+        jobs, scores = _pictures(samples), Scores(samples, table, contents.shape[0])
+        if found_cells:
+            jobs = [job for job in jobs if len(tiling.tiles_of(job[1].members))]
         _describe_geometry(contents, samples, table, solver)
         if ranks.rank == 0 and solved.folder.is_dir():
             remove_unfinished(output)
@@ -211,6 +231,8 @@ def reconstruct_store(
         if ranks.rank == 0:
             if plot is not None:
                 save_figure(scores.figure(), plot, _PLOT_SIGNATURE)
+            if found_cells:
+                print_line(found_cells.summary, sys.stderr)
             line = in_python(sign.sign_line(step["results"]))  # the command has it in its summary
             if line and settled_by in (sign.THICKER, sign.CONVENTION):
                 print_line(line, sys.stderr)
@@ -221,7 +243,17 @@ def reconstruct_store(
 def _pictures(samples: Samples) -> list[tuple[LedLayout, Field]]:
     """Return what is solved in one piece, each with the board as it lay for that."""
     days = by_alignment(samples, whole_pictures(samples))
-    return [(layout, picture) for layout, pictures in days for picture in pictures]
+    return [
+        (seen_from(layout, offset_in_field(samples, picture)), picture)
+        for layout, pictures in days
+        for picture in pictures
+    ]
+
+
+def _is_tiled(samples: Samples) -> bool:
+    return any(
+        len(field.members) > 1 or field.corners.any() for field in tiled_fields(samples) or ()
+    )
 
 
 def _signed_layout(
@@ -315,7 +347,7 @@ def _write_tiles(
     found: SolvedField,
     label: Array,
     sample_size: Sequence[int],
-    tiling: Retiling,
+    tiling: Tiling,
     writer: ArrayWriter,
     scores: Scores,
 ) -> None:

@@ -15,13 +15,18 @@ from multiled.datasets._core.labels import QUALITY_COLUMN
 from multiled.datasets._core.sample_fields import Field, FieldStacks, tile_places
 from multiled.datasets._core.samples import Samples
 from multiled.datasets._fields.findings import counts_exposures, findings_of
-from multiled.datasets._fields.table import DIVISORS_COLUMN, THINNER_COLUMN, FieldTable
+from multiled.datasets._fields.table import (
+    DIVISORS_COLUMN,
+    THINNER_COLUMN,
+    FieldTable,
+    missing_entries,
+)
 from multiled.datasets._steps.resuming import SolvedPatches
 from multiled.datasets._store.reader import Store
 from multiled.datasets._store.writer import StoreContents
 from multiled.transforms._base.arrays import Array, middle_window
 from multiled.transforms._base.messages import first_few, print_line, printable
-from multiled.transforms._geometry.alignment import alignment_of
+from multiled.transforms._geometry.alignment import alignment_of, seen_from
 from multiled.transforms._geometry.board_plot import new_figure
 from multiled.transforms._geometry.layout import LedLayout, as_plain_data
 from multiled.transforms.optics._fit.faults import Findings
@@ -77,6 +82,15 @@ def field_stacks(
     if samples.fields is not None and DIVISORS_COLUMN in samples.fields.columns:
         divisors = np.nan_to_num(samples.fields.entry(DIVISORS_COLUMN, picture.number), nan=1)
     return Stacks(FieldStacks(samples, [picture]), layout, device, recorded, divisors)
+
+
+def offset_in_field(samples: Samples, picture: Field) -> Array:
+    """Return how far the middle of a tile that is solved alone lies from that of its field."""
+    places = tile_places(samples.columns, samples.rows[picture.members[:1]])
+    if len(picture.members) > 1 or places is None or samples.fields is None:
+        return np.zeros(2)
+    size = samples.fields.entry("size", picture.number)
+    return np.asarray(places[1][0] + (picture.size - size) / 2)
 
 
 def field_sign(found: SolvedField) -> int:
@@ -145,10 +159,10 @@ def _pupil_phases(pupils: Array, layout: LedLayout) -> Array:
 class Scores:
     """Collects what is found in each field. `of_samples` is filled by whoever cuts the tiles."""
 
-    def __init__(self, fields: FieldTable, layout: LedLayout, samples: int) -> None:
-        self.of_samples = np.zeros(samples, np.float32)
-        self._fields, self._layout = fields, layout
-        self._alignments = fields.alignments(layout)
+    def __init__(self, samples: Samples, fields: FieldTable, tiles: int) -> None:
+        self.of_samples = np.zeros(tiles, np.float32)
+        self._samples, self._fields, self._layout = samples, fields, samples.layout
+        self._alignments = fields.alignments(samples.layout)
         self._columns: dict[str, Array] = {}
         self._verdicts: dict[int, Verdict] = {}
         self._error = self._energy = 0.0
@@ -162,10 +176,13 @@ class Scores:
             return
         self._verdicts[number] = found.verdict
         for name, value in _field_columns(found).items():
-            if name not in self._columns:
-                self._columns[name] = np.zeros((self._fields.num_fields, *value.shape), value.dtype)
+            if name not in self._columns:  # A field without cells is not solved.
+                self._columns[name] = missing_entries(value[None], self._fields.num_fields).astype(
+                    value.dtype
+                )
             self._columns[name][number] = value
-        for name, value in alignment_of(found.layout).items():
+        of_field = seen_from(found.layout, -offset_in_field(self._samples, picture))
+        for name, value in alignment_of(of_field).items():
             self._alignments[name][number] = value
         step = math.ceil(max(label.shape[1:]) / _DRAWN_SIDE)
         drawn = label[:, ::step, ::step].copy(), found.quality_map[::step, ::step].copy()
@@ -185,7 +202,7 @@ class Scores:
     def tell_the_user(self, way_to_other_sign: str, is_linear: bool) -> None:
         names = self._fields.names(np.array(list(self._verdicts)))
         warn_of_bad_labels(list(zip(names, self._verdicts.values(), strict=True)), is_linear)
-        if len(numbers := np.flatnonzero(self._columns[THINNER_COLUMN])):
+        if len(numbers := np.flatnonzero(self._columns[THINNER_COLUMN] == 1)):
             thinner = first_few(self._fields.names(numbers), 5)
             # No warning, since a specimen may well be thinner. But it is never kept quiet.
             print_line(
@@ -224,13 +241,14 @@ def quality_lines(path: Path) -> Iterator[str]:
     if np.isnan(qualities).all():
         yield "Quality: not known, since there are too few pictures to spare one"
         return
-    worst = np.argsort(qualities, kind="stable")[:_MOST_LISTED]
+    solved = np.unique(store.fields.of_sample.read())
+    worst = solved[np.argsort(qualities[solved], kind="stable")[:_MOST_LISTED]]
     for name, quality in zip(store.fields.names(worst), qualities[worst], strict=True):
         yield f"Quality: {quality:.2f} for {name}"
-    if others := len(qualities) - len(worst):
+    if others := len(solved) - len(worst):
         yield f"Quality: up to {np.nanmax(qualities):.2f} for the other {others} fields"
     tiles = store.samples_of_any_level().columns[QUALITY_COLUMN].read()
-    if len(tiles) > len(qualities):
+    if len(tiles) > len(solved):
         yield (
             f"Quality: {np.nanmin(tiles):.2f} to {np.nanmax(tiles):.2f} for the tiles, of which "
             f"{np.count_nonzero(tiles < LOW_QUALITY)} are below {LOW_QUALITY}"

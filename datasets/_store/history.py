@@ -14,7 +14,7 @@ from multiled.datasets._store.schema import Step
 
 # The steps that begin a store, and what such a store is then called.
 FIRST_STEPS = {"import": "imported", "prepare": "prepared", "simulate": "simulated"}
-_TILE_SETTINGS = ("tile", "stride", "cover")
+_TILE_SETTINGS = ("tile", "stride", "cover", "cells")
 SPLIT_SETTINGS = ("val_fraction", "test_fraction", "split_seed")
 
 

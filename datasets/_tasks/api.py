@@ -11,7 +11,7 @@ from multiled.datasets._loading.loader import Loader
 from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._tasks.opening import TaskData, TaskLoaders
 from multiled.datasets._tasks.options import DataOptions, Options
-from multiled.datasets._tasks.sources import TaskOrStores
+from multiled.datasets._tasks.sources import TaskOrData
 from multiled.transforms._base.choices import SplitOrAll
 from multiled.transforms._base.messages import warn
 from multiled.transforms._base.public_names import listing_options
@@ -30,7 +30,7 @@ DEFAULTS = {
 
 @listing_options(Options, DEFAULTS)
 def make_loaders(
-    task: TaskOrStores,
+    task: TaskOrData,
     root: PathLike | None = None,
     *,
     batch_size: int,
@@ -42,9 +42,10 @@ def make_loaders(
 
     Parameters
     ----------
-    task : str, path or list of those
+    task : str, path, list of those, or LedDataset
         A task's name, in any letter case, or the path or address of a store. A list of stores
-        is opened as `merge` would join them, without a copy.
+        is opened as `merge` would join them, without a copy. Of a data set or a ``Subset``, all
+        samples are split anew, and its own transforms run first.
     root : path, optional
         The data's folder; else ``$MULTILED_DATA``, else ``./data``.
     batch_size : int
@@ -135,7 +136,7 @@ def make_loaders(
 
 @listing_options(DataOptions, DEFAULTS)
 def get_dataset(
-    task: TaskOrStores,
+    task: TaskOrData,
     root: PathLike | None = None,
     *,
     split: SplitOrAll = "train",
@@ -145,9 +146,10 @@ def get_dataset(
 
     Parameters
     ----------
-    task : str, path or list of those
+    task : str, path, list of those, or LedDataset
         A task's name, in any letter case, or the path or address of a store. A list of stores
-        is opened as `merge` would join them, without a copy.
+        is opened as `merge` would join them, without a copy. Of a data set or a ``Subset``, all
+        samples are split anew, and its own transforms run first.
     root : path, optional
         The data's folder; else ``$MULTILED_DATA``, else ``./data``.
     split : {"train", "val", "test", "all"}

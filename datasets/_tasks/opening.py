@@ -23,7 +23,7 @@ from multiled.datasets._remote.array import RemoteArray
 from multiled.datasets._runtime.paths import PathLike
 from multiled.datasets._tasks.options import LoaderOptions, SplitOptions, take
 from multiled.datasets._tasks.quality import QualityFilter
-from multiled.datasets._tasks.sources import DataSource, TaskOrStores, resolve
+from multiled.datasets._tasks.sources import DatasetSource, DataSource, TaskOrData, resolve
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of, positive_number, whole_number
 from multiled.transforms._base.choices import ShiftMode
@@ -56,7 +56,7 @@ class TaskData:
 
     def __init__(
         self,
-        task: TaskOrStores,
+        task: TaskOrData,
         root: PathLike | None = None,
         choose_level: Callable[[DataSource], int | None] | None = None,
         /,
@@ -107,7 +107,8 @@ class TaskData:
         self.contents = self.source.open(choose_level(self.source) if choose_level else None)
         store = self.source.store
         self.all_samples, self.splits = self.contents.all_samples, self.contents.splits
-        if self.all_samples is not None and self.all_samples.simulated:
+        is_open = isinstance(self.source, DatasetSource)
+        if self.all_samples is not None and self.all_samples.simulated and not is_open:
             warn(f"{self.source} holds simulated data, not measurements.", SimulatedDataWarning)
         if rule.given or not self.splits:
             self.splits = self._drawn_splits(rule)
@@ -173,9 +174,8 @@ class TaskData:
         if self._led_order is not None:
             layout = with_order(layout, self._led_order)
         scale, drawn_by = self._scale or samples.scale, self._drawn_by or samples.drawn_by
-        return samples.replace(
-            layout=layout, scale=scale, drawn_by=drawn_by, trust_geometry=self._trust_geometry
-        )
+        trusts = self._trust_geometry or samples.trust_geometry
+        return samples.replace(layout=layout, scale=scale, drawn_by=drawn_by, trust_geometry=trusts)
 
     def dataset(self, split: str) -> LedDataset:
         """Return the split that a user names."""
@@ -210,14 +210,14 @@ class TaskData:
                 array.mark_split(samples.rows)
         if self._storage == "ram" and labels.classes is None:
             labels = Labels(stored(labels.source), labels.kind)
-        on_device = self._storage == "device"
+        on_device = self._storage == "device" or (self._storage == "auto" and samples.on_device)
         return samples.replace(stacks=stored(samples.stacks), labels=labels, on_device=on_device)
 
 
 class TaskLoaders:
     """A task, opened with all the options of `make_loaders`."""
 
-    def __init__(self, task: TaskOrStores, root: PathLike | None = None, **options: Any) -> None:
+    def __init__(self, task: TaskOrData, root: PathLike | None = None, **options: Any) -> None:
         whole_number("batch_size", options["batch_size"], 1)
         if options.get("device") is not None:
             checked_device(options["device"])

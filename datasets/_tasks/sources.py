@@ -11,6 +11,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from torch.utils.data import Dataset, Subset
+
+from multiled.datasets._core.dataset import LedDataset, unwrapped_alone
 from multiled.datasets._core.samples import Samples
 from multiled.datasets._remote.cache import checked_cache_size
 from multiled.datasets._runtime.paths import (
@@ -37,10 +40,12 @@ from multiled.datasets._tasks.task import (
     refuse_options,
     store_path,
 )
+from multiled.transforms._base.checks import spellings_of
 from multiled.transforms._base.errors import InputError, InputTypeError
 from multiled.transforms._base.messages import first_few
 
 TaskOrStores: TypeAlias = PathLike | Sequence[PathLike]
+TaskOrData: TypeAlias = TaskOrStores | LedDataset | Subset[Any]
 _MOST_NAMED = 3
 
 
@@ -99,11 +104,44 @@ class StoreSource:
         return self.prepared_from.extra_split(split) if self.prepared_from else None
 
 
-DataSource: TypeAlias = TaskSource | StoreSource
+class DatasetSource:
+    """A user's data set. Only its own samples are split, whatever splits they came from."""
+
+    store = default_level = None
+    name = "LedDataset"
+
+    def __init__(self, dataset: Dataset[Any], options: Mapping[str, Any]) -> None:
+        refuse_options(options.keys() - {"led_order"}, self)
+        self.pipeline = unwrapped_alone(dataset)
+
+    def __str__(self) -> str:
+        return "a LedDataset, which is open already"
+
+    def levels(self) -> list[int]:
+        return []
+
+    def open(self, level: int | None) -> TaskContents:
+        samples = self.pipeline.samples
+        # Its transforms come first, and the groups that drew it must stay whole in its parts too.
+        groups = [*filter(None, dict.fromkeys([samples.group, *samples.other_groups]))]
+        if samples.drawn_by and not spellings_of(samples.drawn_by, groups):
+            groups.append(samples.drawn_by)
+        samples = samples.replace(
+            own_transforms=self.pipeline.transforms,
+            group=next(iter(groups), None),
+            other_groups=tuple(groups[1:]),
+        )
+        return TaskContents(samples, {})
+
+    def extra_split(self, split: str) -> None:
+        return None
+
+
+DataSource: TypeAlias = TaskSource | StoreSource | DatasetSource
 
 
 def resolve(
-    name: TaskOrStores,
+    name: TaskOrData,
     root: PathLike | None,
     options: Mapping[str, Any],
     *,
@@ -119,6 +157,11 @@ def resolve(
     given = {option: value for option, value in options.items() if value is not None}
     if "level" in given:
         given["level"] = as_level(given["level"])
+    if isinstance(name, Dataset):
+        of_files = {"root": root, "download": download or None, "cache_size": cache_size}
+        return DatasetSource(
+            name, given | {key: own for key, own in of_files.items() if own is not None}
+        )
     if cache_size is not None and not has_address(name):
         given["cache_size"] = cache_size
     folder, names = data_root(root), _names(name)
@@ -143,8 +186,10 @@ def has_address(name: TaskOrStores) -> bool:
     return any(as_address(part) is not None for part in _names(name))
 
 
-def shown_name(name: TaskOrStores) -> str:
+def shown_name(name: TaskOrData) -> str:
     """Return what a user gave as a task, as it may be shown."""
+    if isinstance(name, Dataset):
+        return DatasetSource.name
     if isinstance(name, str | os.PathLike):
         return without_secrets(name)
     return first_few([without_secrets(part) for part in name], _MOST_NAMED, " + ")
@@ -156,8 +201,8 @@ def _names(names: TaskOrStores) -> Sequence[PathLike]:
     # A set or a glob has no fixed order, and the order decides the classes' numbers.
     if not isinstance(names, Sequence) or isinstance(names, bytes):
         raise InputTypeError(
-            "The task must be a name, a store, or a list of stores in a fixed order, as sorted() "
-            f"gives; got {type(names).__name__}."
+            "The task must be a name, a LedDataset, a store, or a list of stores in a fixed order, "
+            f"as sorted() gives; got {type(names).__name__}."
         )
     if not names:
         raise InputError("The list of stores is empty. If it comes from a pattern, check that.")

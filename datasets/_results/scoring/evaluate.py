@@ -1,48 +1,56 @@
-"""Scores a model's predictions."""
+"""Scores a model, or two beside each other."""
 
 from __future__ import annotations
 
-import dataclasses
+import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
-from torch.utils.data import ConcatDataset, Subset
+from torch import nn
+from torch.utils.data import Dataset, Subset
 
-from multiled.datasets._core.dataset import LedDataset, unwrapped
-from multiled.datasets._core.fingerprint import NoFingerprintError, verified_fingerprint
-from multiled.datasets._core.groups import column_groups, linked_groups
-from multiled.datasets._core.sample_fields import tile_places
-from multiled.datasets._core.samples import Samples
+from multiled.datasets._core.dataset import LedDataset, dataset_of, unwrapped_alone
+from multiled.datasets._core.fingerprint import NoFingerprintError, digest, verified_fingerprint
+from multiled.datasets._results.predict import predict
+from multiled.datasets._results.running import RunningModel
+from multiled.datasets._results.scoring.evaluation import Evaluation
+from multiled.datasets._results.scoring.folds import Folds, Groups
 from multiled.datasets._results.scoring.labels import ServedLabels
 from multiled.datasets._results.scoring.pictures import ImageScorer, MaskScorer, Planes
-from multiled.datasets._results.scoring.predictions import blocks_of
+from multiled.datasets._results.scoring.predictions import Blocks, blocks_of
 from multiled.datasets._results.scoring.scorers import ClassScorer, Scorer, ValueScorer
-from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import whole_number
 from multiled.transforms._base.errors import InputError, InputTypeError, OptionError
 from multiled.transforms._base.hashing import hashed
-from multiled.transforms._base.messages import counted, printable
-from multiled.transforms._base.option_names import subject
+from multiled.transforms._base.messages import warn
+from multiled.transforms._base.option_names import option, subject
 
 _RESAMPLES = 1000
-_FEW_GROUPS = 10
-_MOST_CLASSES_SHOWN = 20
+_BATCH_SIZE, _BATCH_VALUES = 64, 2**24
+_EQUAL_ENDS = (
+    "An interval with equal ends is too narrow: the resamples scored alike, as they do when a "
+    "model has made no mistake, but new specimens may not."
+)
+
+Scored: TypeAlias = LedDataset | Subset[Any] | Sequence[LedDataset | Subset[Any]]
 
 
 def evaluate(
     predictions: Any,
-    dataset: LedDataset | Subset[Any],
+    dataset: Scored,
     *,
+    per: str | None = None,
     planes: Planes = None,
     phase: Planes = None,
     group: str | None = None,
     whole_fields: bool | None = None,
+    batch_size: int | None = None,
     intervals: bool = True,
     seed: int = 0,
 ) -> Evaluation:
-    """Score predictions against a data set's labels, as its transforms leave them.
+    """Score a model, or its predictions, against a data set's labels as they are served.
 
     Classes get ``accuracy``, ``balanced_accuracy`` and ``auc``. Values get ``mae``, ``rmse`` and
     ``correlation``. Images get ``rmse``, ``psnr``, ``ssim`` and ``correlation``, and with levels
@@ -52,12 +60,16 @@ def evaluate(
 
     Parameters
     ----------
-    predictions : array, tensor, or iterable of them
-        A row for each sample in the data set's order; or batches in that order, which are taken
-        one at a time; or whole fields from `predict`, of which only the data set's pixels count.
-        Classes may be logits, probabilities or class numbers.
-    dataset : LedDataset, or a ``Subset`` of one
-        What was predicted.
+    predictions : torch.nn.Module, function, array, tensor, or iterable of batches
+        A model is run on every sample, on its own device and in evaluation mode. Otherwise it is a
+        row for each sample in the data set's order; or batches in that order, which are taken one
+        at a time; or whole fields from `predict`, of which only the data set's pixels count.
+        Classes may be logits, probabilities or class numbers. For folds, list one for each.
+    dataset : LedDataset, a ``Subset`` of one, or a list of those
+        What was predicted. A list holds folds that share no sample, which are scored together.
+    per : str, optional
+        A column, such as ``"patient"``, whose groups are each scored once, by the mean of their
+        samples' probabilities or values. Class numbers are taken as votes.
     planes : list of int or str, optional
         The planes of an image label that the predictions hold, if they do not hold all.
     phase : list of int or str, optional
@@ -68,7 +80,10 @@ def evaluate(
         The column whose groups, such as patients, are resampled for the intervals. By default
         these are the groups that the split keeps whole, or else the fields, or else the samples.
     whole_fields : bool, optional
-        Whether the predictions are whole fields. It is needed only for fields from a generator.
+        Whether the predictions are whole fields, which is needed only for fields from a generator.
+        With True, a model is run on whole fields, as by `predict`.
+    batch_size : int, optional
+        The samples that a model is given at once; by default up to 64, and fewer if they are large.
     intervals : bool
         Find the 95% intervals. Leaving them out is quicker, as after each epoch.
     seed : int
@@ -87,212 +102,212 @@ def evaluate(
     >>> dict(evaluate([[2.0, -1.0], [0.0, 1.0], [-1.0, 3.0], [0.0, 2.0]], dataset))
     {'accuracy': 0.75, 'balanced_accuracy': 0.75, 'auc': 1.0}
     """
-    _check_dataset(dataset)
-    pipeline, seed = unwrapped(dataset), whole_number("seed", seed, None)
-    labels, groups = ServedLabels(pipeline), Groups.of(pipeline.samples, group)
-    scorer = _scorer(labels, groups.of_sample, planes, phase)
-    for start, block in blocks_of(predictions, labels, whole_fields):
-        scorer.add(start, block, labels.read(start, start + len(block)))
-    scorer.finish()
-
-    with np.errstate(divide="ignore", invalid="ignore"):  # which give the undefined scores
-        scores = scorer.scores(np.ones(groups.number))
-        found = resampled_intervals(scorer, seed) if intervals and groups.number > 1 else {}
-    notes = [*scorer.notes, *[groups.note()] * bool(intervals)]
-    if any(low == high for low, high in found.values()):
-        notes.append(
-            "An interval with equal ends is too narrow: the resamples scored alike, as they do "
-            "when a model has made no mistake, but new specimens may not."
-        )
-    if any(map(math.isnan, scores.values())):
-        notes.append(
-            "A score is nan where it is not defined, as for a constant, a single class, or the "
-            "ssim of an image under 7 pixels wide."
-        )
-    if pipeline.samples.simulated:
-        notes.append("The data is simulated.")
-    confusion, classes = (
-        (scorer.confusion, scorer.class_names) if isinstance(scorer, ClassScorer) else (None, None)
-    )
-    try:
-        fingerprint = verified_fingerprint(pipeline, labels.survey)
-    except NoFingerprintError as error:
-        fingerprint, notes = None, [*notes, str(error)]
-    return Evaluation(scores, found, fingerprint, len(labels), notes, confusion, classes)
+    trial = _Trial(dataset, per, planes, phase, group, whole_fields, batch_size, intervals, seed)
+    return trial.evaluation(trial.scorer(predictions))[0]
 
 
-def _check_dataset(dataset: object) -> None:
-    while isinstance(dataset, Subset):
-        dataset = dataset.dataset
-    if isinstance(dataset, ConcatDataset):
-        raise InputTypeError(
-            "The parts of a ConcatDataset each number their own fields and groups. Score each "
-            "part, or join their stores with multiled merge."
-        )
-    if not isinstance(dataset, LedDataset):
-        raise InputTypeError(
-            f"evaluate takes the predictions and then a LedDataset, such as loader.dataset; got "
-            f"{type(dataset).__name__}"
-        )
+def compare(
+    a: Any,
+    b: Any,
+    dataset: Scored,
+    *,
+    per: str | None = None,
+    planes: Planes = None,
+    phase: Planes = None,
+    group: str | None = None,
+    whole_fields: bool | None = None,
+    batch_size: int | None = None,
+    intervals: bool = True,
+    seed: int = 0,
+) -> Evaluation:
+    """Give each score of `a` less that of `b`, with an interval from the same draws of groups.
+
+    Two models mostly fail on the same specimens. This interval allows for that, so it can exclude 0
+    although the models' own intervals overlap.
+
+    Parameters
+    ----------
+    a, b
+        Two models or their predictions, in any of the forms that `evaluate` takes.
+    dataset, per, planes, phase, group, whole_fields, batch_size, intervals, seed
+        As in `evaluate`.
+
+    Returns
+    -------
+    Evaluation
+        The differences. Its ``sides`` are the evaluations of `a` and of `b`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from multiled.datasets import LedDataset, compare
+    >>> dataset = LedDataset(np.ones((4, 1, 2, 2)), [0, 0, 1, 1])
+    >>> compare([0, 0, 1, 1], [0, 1, 1, 1], dataset)["accuracy"]
+    0.25
+    """
+    trial = _Trial(dataset, per, planes, phase, group, whole_fields, batch_size, intervals, seed)
+    scorers = trial.scorer(a), trial.scorer(b)
+    (first, first_draws), (second, second_draws) = map(trial.evaluation, scorers)
+    found = _intervals(list(map(_less, first_draws, second_draws)))
+    scores, notes = _less(first, second), [note for note in first.notes if note in second.notes]
+    notes = [note for note in notes if note != _EQUAL_ENDS]
+    for side, own, other in (("a", *scorers), ("b", *scorers[::-1])):
+        notes += [f"Of {side}: {note}" for note in own.notes if note not in other.notes]
+    if found:
+        notes.append("Where an interval holds 0, this data does not show which is better.")
+    sides = first, second
+    return Evaluation(scores, found, first.fingerprint, first.samples, notes, per=per, sides=sides)
 
 
-def _scorer(labels: ServedLabels, groups: Array, planes: Planes, phase: Planes) -> Scorer:
-    if labels.is_picture and len(labels.shape) not in (2, 3):
-        raise InputError(
-            f"An image or a mask is scored as (H, W) or (planes, H, W), and these labels have "
-            f"shape {labels.shape}. Reshape them."
+class _Trial:
+    """The labels, groups and draws that one model or several are scored on."""
+
+    def __init__(
+        self,
+        dataset: Scored,
+        per: str | None,
+        planes: Planes,
+        phase: Planes,
+        group: str | None,
+        whole_fields: bool | None,
+        batch_size: int | None,
+        intervals: bool,
+        seed: int,
+    ) -> None:
+        self._has_folds = isinstance(dataset, list | tuple) and bool(dataset)
+        parts: Any = dataset if self._has_folds else [dataset]
+        for part in parts:
+            if not isinstance(part, Dataset):
+                raise InputTypeError(
+                    "After the model or the predictions comes a LedDataset, such as "
+                    f"loader.dataset, or a list of those; got {type(part).__name__}"
+                )
+        self._per, self._planes, self._phase = per, planes, phase
+        self._whole_fields, self._seed = whole_fields, whole_number("seed", seed, None)
+        self._batch_size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
+        self._folds = Folds([ServedLabels(unwrapped_alone(part)) for part in parts])
+        self._groups = Groups.of(self._folds, group, per)
+        self._resamples = _RESAMPLES if intervals and self._groups.number > 1 else 0
+        self._notes = [self._groups.note()] * bool(intervals)
+        if leak := self._groups.divided_by(self._folds):
+            warn(f"{leak} Draw the folds with {option('group')}.")
+            self._notes.append(leak)
+
+    def scorer(self, predictions: Any) -> Scorer:
+        folds, scorer = self._folds, self._new_scorer()
+        for number, own in enumerate(self._for_each_fold(predictions)):
+            labels, first = folds.parts[number], int(folds.starts[number])
+            try:
+                for start, block in self._blocks(own, labels):
+                    scorer.add(first + start, block, labels.read(start, start + len(block)))
+            except InputError as error:
+                if self._has_folds:
+                    error.args = (f"In fold {number}: {error}",)
+                raise
+        scorer.finish()
+        return scorer
+
+    def _for_each_fold(self, predictions: Any) -> Sequence[Any]:
+        count, is_listed = (
+            len(self._folds.parts),
+            isinstance(predictions, list | tuple | nn.ModuleList),
         )
-    if labels.kind == "image":
-        return ImageScorer(labels, groups, planes, phase)
-    for name, given in (("planes", planes), ("phase", phase)):
-        if given is not None:
+        if not self._has_folds or (callable(predictions) and not is_listed):
+            return [predictions] * count
+        if not is_listed or len(predictions) != count:
+            given = f"{len(predictions)} of them" if is_listed else type(predictions).__name__
+            raise InputError(
+                f"For {count} folds, pass a list with each one's model or predictions; got {given}."
+            )
+        return list(predictions)
+
+    def _blocks(self, predictions: Any, labels: ServedLabels) -> Blocks:
+        if not callable(predictions):
+            return blocks_of(predictions, labels, self._whole_fields)
+        pipeline = labels.pipeline
+        if self._whole_fields:
+            return blocks_of(
+                predict(predictions, dataset_of(pipeline), progress=False), labels, True
+            )
+        fitting = _BATCH_VALUES // (len(pipeline.layout) * math.prod(pipeline.size))
+        size = self._batch_size or min(_BATCH_SIZE, max(1, fitting))
+        return blocks_of(RunningModel(predictions).outputs(pipeline, size), labels, False)
+
+    def _new_scorer(self) -> Scorer:
+        folds, labels, groups = self._folds, self._folds.first, self._groups.of_sample
+        if labels.is_picture and len(labels.shape) not in (2, 3):
+            raise InputError(
+                f"An image or a mask is scored as (H, W) or (planes, H, W), and these labels have "
+                f"shape {labels.shape}. Reshape them."
+            )
+        if labels.is_picture and self._per is not None:
             raise OptionError(
-                f"{subject(name)} applies to image labels, and the labels' kind is {labels.kind}. "
-                "Leave it out."
+                f"{subject('per')} averages classes and values, and pictures have no such mean. "
+                f"To resample by that column, pass {option('group', self._per)}."
             )
-    if labels.kind == "mask":
-        return MaskScorer(labels, groups)
-    return ClassScorer(labels, groups) if labels.kind == "class" else ValueScorer(labels, groups)
+        if labels.kind == "image":
+            return ImageScorer(folds, groups, self._planes, self._phase)
+        for name, given in (("planes", self._planes), ("phase", self._phase)):
+            if given is not None:
+                raise OptionError(
+                    f"{subject(name)} applies to image labels, and the labels' kind is "
+                    f"{labels.kind}. Leave it out."
+                )
+        if labels.kind == "mask":
+            return MaskScorer(folds, groups)
+        return (ClassScorer if labels.kind == "class" else ValueScorer)(folds, groups, self._per)
 
-
-class Groups(NamedTuple):
-    """The sets of samples that count as independent of each other."""
-
-    of_sample: Array  # numbered from 0
-    unit: str  # what one is, in words
-
-    @classmethod
-    def of(cls, samples: Samples, column: str | None) -> Groups:
-        """Divide no field, and no group of the column or, without one, of those that split it."""
-        recorded = [samples.drawn_by, samples.group, *samples.other_groups]
-        columns = [column] if column else [name for name in dict.fromkeys(recorded) if name]
-        # A sample that a subset repeats is no more evidence than one.
-        finest, unit = np.unique(samples.rows, return_inverse=True)[1], "sample"
-        if (places := tile_places(samples.columns, samples.rows)) is not None:
-            finest, unit = places[0], "field"
-        linked = linked_groups([finest, *(column_groups(samples, name) for name in columns)])
-        if linked.max() < finest.max():
-            unit = f"group of {' and '.join(repr(name) for name in columns if name != unit)}"
-        return cls(linked, unit)
-
-    @property
-    def number(self) -> int:
-        return int(self.of_sample.max()) + 1
-
-    def note(self) -> str:
-        if self.number == 1:
-            return (
-                f"There is no interval, since all of this is one {self.unit}, which cannot show "
-                "how the scores vary from one to the next."
+    def evaluation(self, scorer: Scorer) -> tuple[Evaluation, list[dict[str, float]]]:
+        """Return a model's scores, and those of each resample."""
+        count, drawn = self._groups.number, []
+        with np.errstate(divide="ignore", invalid="ignore"):  # which give the undefined scores
+            scores = scorer.scores(np.ones(count))
+            for number in range(self._resamples):
+                # Hashes, unlike numpy's generators, give the same draws in every release.
+                groups = hashed(self._seed, number, np.arange(count)) % np.uint64(count)
+                counts = np.bincount(groups.astype(np.int64), minlength=count)
+                drawn.append(scorer.scores(counts.astype(np.float64)))
+        found, notes = _intervals(drawn), [*scorer.notes, *self._notes]
+        if any(low == high for low, high in found.values()):
+            notes.append(_EQUAL_ENDS)
+        if any(map(math.isnan, scores.values())):
+            notes.append(
+                "A score is nan where it is not defined, as for a constant, a single class, or the "
+                "ssim of an image under 7 pixels wide."
             )
-        first, *rest = self.unit.split(" ", 1)
-        units = " ".join([f"{first}s", *rest])
-        caveat = " With so few, they tend to be too narrow." * (self.number < _FEW_GROUPS)
-        return f"The intervals come from resampling {self.number} {units}.{caveat}"
+        if any(part.samples.simulated for part in self._folds.parts):
+            notes.append("The data is simulated.")
+        fingerprint, why_not = self._fingerprint
+        confusion, classes = (
+            (scorer.confusion, scorer.class_names)
+            if isinstance(scorer, ClassScorer)
+            else (None, None)
+        )
+        described = fingerprint, len(scorer.groups), notes + why_not, confusion, classes, self._per
+        return Evaluation(scores, found, *described, None, scorer.drawing()), drawn
+
+    @functools.cached_property
+    def _fingerprint(self) -> tuple[str | None, list[str]]:
+        """That of the data, or else a note on why there is none."""
+        try:
+            found = [verified_fingerprint(own.pipeline, own.survey) for own in self._folds.parts]
+        except NoFingerprintError as error:
+            return None, [str(error)]
+        is_custom = any(own.endswith("-custom") for own in found)
+        return found[0] if len(found) == 1 else digest(sorted(found)) + "-custom" * is_custom, []
 
 
-def resampled_intervals(scorer: Scorer, seed: int) -> dict[str, tuple[float, float]]:
+def _less(first: Mapping[str, float], second: Mapping[str, float]) -> dict[str, float]:
+    return {name: first[name] - second[name] for name in first if name in second}
+
+
+def _intervals(resamples: Sequence[Mapping[str, float]]) -> dict[str, tuple[float, float]]:
     """Return each score's middle 95% over the resamples in which it is defined."""
-    count = scorer.num_groups
-    resamples = []
-    for number in range(_RESAMPLES):
-        # Hashes, unlike numpy's generators, give the same draws in every release.
-        drawn = hashed(seed, number, np.arange(count)) % np.uint64(count)
-        counts = np.bincount(drawn.astype(np.int64), minlength=count)
-        resamples.append(scorer.scores(counts.astype(np.float64)))
     intervals = {}
-    for name in resamples[0]:
+    for name in resamples[0] if resamples else ():
         values = np.array([scores[name] for scores in resamples])
         if len(values := values[~np.isnan(values)]):
             # With no interpolation, which an infinite PSNR would make NaN.
             low, high = np.quantile(values, [0.025, 0.975], method="nearest").tolist()
             intervals[name] = low, high
     return intervals
-
-
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Evaluation(Mapping[str, float]):
-    """A mapping from the names of scores to numbers, which prints as a table.
-
-    `evaluate` makes it.
-
-    Attributes
-    ----------
-    scores : dict
-        The same names and numbers. A score that is not defined is NaN.
-    intervals : dict
-        Each score's 95% interval, as (low, high). It is empty for a single field or group.
-    fingerprint : str or None
-        That of the data set. It has none if a function of your own is random.
-    samples : int
-        How many were scored.
-    notes : list of str
-        How the intervals were found or why there are none, and what was left out.
-    confusion : (K, K) int array, or None unless the labels are classes
-        A row for each true class, and a column for each predicted one.
-    classes : list of str, or None
-        The name of each of those rows.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from multiled.datasets import LedDataset, evaluate
-    >>> scores = evaluate([0, 1, 1], LedDataset(np.ones((3, 1, 2, 2)), [0, 0, 1]))
-    >>> scores["balanced_accuracy"], scores.confusion.tolist()
-    (0.75, [[1, 1], [0, 1]])
-    """
-
-    scores: dict[str, float]
-    intervals: dict[str, tuple[float, float]]
-    fingerprint: str | None
-    samples: int
-    notes: list[str]
-    confusion: Array | None = None
-    classes: list[str] | None = None
-
-    def __getitem__(self, name: str) -> float:
-        if name not in self.scores:
-            raise KeyError(f"There is no score {name!r}, only {', '.join(map(repr, self.scores))}")
-        return self.scores[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.scores)
-
-    def __len__(self) -> int:
-        return len(self.scores)
-
-    def as_dict(self) -> dict[str, Any]:
-        """Return all the attributes as plain data for JSON, with None for NaN and infinity."""
-
-        def plain(value: float) -> float | None:
-            return value if math.isfinite(value) else None
-
-        return dataclasses.asdict(self) | {
-            "scores": {name: plain(value) for name, value in self.items()},
-            "intervals": {name: list(map(plain, ends)) for name, ends in self.intervals.items()},
-            "confusion": None if self.confusion is None else self.confusion.tolist(),
-        }
-
-    def __repr__(self) -> str:
-        rows = [["score", "value", "95% interval" if self.intervals else ""]]
-        for name, value in self.items():
-            ends = " to ".join(f"{end:#.4g}" for end in self.intervals.get(name, ()))
-            rows.append([name, f"{value:#.4g}", ends])
-        title = f"{counted(self.samples, 'sample')}, fingerprint {self.fingerprint or 'none'}"
-        lines = [title, *_aligned(rows)]
-        if self.confusion is not None and self.classes is not None:
-            counts = zip(self.classes, self.confusion.tolist(), strict=True)
-            rows = [["true \\ predicted", *self.classes]]
-            rows += [[name, *map(str, row)] for name, row in counts]
-            lines += ["", *_aligned(rows)] * (len(self.classes) <= _MOST_CLASSES_SHOWN)
-        return "\n".join([*lines, *[""] * bool(self.notes), *map(printable, self.notes)])
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Return the lines of a table, with its names to the left and its numbers to the right."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-    return [
-        "  ".join([name.ljust(first), *map(str.rjust, numbers, widths)]).rstrip()
-        for name, *numbers in cells
-    ]

@@ -17,6 +17,7 @@ from multiled.datasets._results.whole_fields import MOVE_PIXELS, WholeFields
 from multiled.transforms import Normalize, Quantize, RandomCrop, RandomDihedral
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError
+from multiled.transforms._base.text import as_class
 from multiled.transforms._program.draws import Draws
 from multiled.transforms._program.image_labels import label_frame
 from multiled.transforms._program.spec import PICTURE_KINDS
@@ -40,7 +41,7 @@ class ServedLabels:
     """Reads a data set's labels, and no stack unless a transform needs one."""
 
     def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline, self.samples = pipeline, pipeline.samples
+        self.pipeline, self.samples = pipeline, pipeline.samples
         self.kind = self.samples.labels.public_kind
         if self.kind is None:
             raise InputError(
@@ -74,11 +75,13 @@ class ServedLabels:
         level = self.samples.level
         self.levels = None if level is None else Levels(level, 0.0, 1.0)
         self.turn = 2 * math.pi  # of a phase, in the labels' units
+        self._normalized: list[tuple[float, float]] = []
         for step in pipeline.transforms:
             if isinstance(step, Quantize):
                 self.levels = Levels(step.level, step.low, step.high)
             elif isinstance(step, Normalize) and step.label_mean is not None and step.label_std:
                 self.turn /= step.label_std
+                self._normalized.append((step.label_mean, step.label_std))
                 if self.levels is not None:
                     low, high = (
                         (end - step.label_mean) / step.label_std for end in self.levels[1:]
@@ -88,11 +91,22 @@ class ServedLabels:
     def __len__(self) -> int:
         return len(self.samples)
 
+    def traits(self) -> dict[str, object]:
+        """Return what gives the labels their meaning, by what a message calls it."""
+        return {
+            "kind": self.kind,
+            "shape": self.shape,
+            "classes": [as_class(name) for name in self.samples.class_names or ()],
+            "planes": list(self.survey.names),
+            "levels": self.levels and tuple(self.levels),
+            "mean and deviation that Normalize takes from them": self._normalized,
+        }
+
     def read(self, start: int, stop: int) -> Array:
         places = np.arange(start, min(stop, len(self)))
         if self._recipe.steps.later_steps:
-            return torch.cat([self._pipeline.sample(0, int(at))[1] for at in places]).numpy()
-        draws = Draws(self._pipeline.seed, 0, places, np.zeros_like(places))
+            return torch.cat([self.pipeline.sample(0, int(at))[1] for at in places]).numpy()
+        draws = Draws(self.pipeline.seed, 0, places, np.zeros_like(places))
         return self._recipe.labels(self._recipe.plan(draws)).numpy()
 
     def as_planes(self, pictures: Array) -> Array:
@@ -113,12 +127,12 @@ class ServedLabels:
 
     @functools.cached_property
     def fields(self) -> WholeFields:
-        return WholeFields(self._pipeline, self.survey)
+        return WholeFields(self.pipeline, self.survey)
 
     @functools.cached_property
     def lie_in_fields(self) -> bool:
         """Whether each label is the part of its field's label that its tile covers."""
-        fields, pipeline = self.fields, self._pipeline
+        fields, pipeline = self.fields, self.pipeline
         is_moved = any(isinstance(step, MOVE_PIXELS) for step in pipeline.transforms)
         if is_moved or pipeline.size != fields.tile or fields.has_clashes or not self.zoom:
             return False

@@ -10,7 +10,9 @@ from typing import TypeAlias
 import numpy as np
 
 from multiled.datasets._core.labels import part_of_field
+from multiled.datasets._results.scoring.folds import Folds
 from multiled.datasets._results.scoring.labels import ServedLabels
+from multiled.datasets._results.scoring.plots import Examples
 from multiled.datasets._results.scoring.scorers import (
     Scorer,
     correlation,
@@ -35,8 +37,9 @@ _WRAPPED_JUMP, _WRAPPED_SPAN = 0.8, 1.002
 
 
 class ImageScorer(Scorer):
-    def __init__(self, labels: ServedLabels, groups: Array, planes: Planes, phase: Planes) -> None:
-        super().__init__(labels, groups)
+    def __init__(self, folds: Folds, groups: Array, planes: Planes, phase: Planes) -> None:
+        super().__init__(folds, groups)
+        labels = self.labels
         self._levels = labels.levels
         _, count, *self._size = labels.as_planes(labels.read(0, 1)).shape
         names = labels.names(count)
@@ -52,6 +55,7 @@ class ImageScorer(Scorer):
         # A plane that a user's function has changed has no name, and may have been wrapped.
         self._stored_phases = {at for at in self._phases if part_of_field(names[at]) == "phase"}
         self._has_wrapped_label = False
+        self._examples = Examples(len(folds), self._names or [""], are_masks=False)
         self._ranges = self._survey_labels()
         self._sums = np.zeros((self.num_groups, 10, len(self._planes)))
         # For each plane, a first prediction and label. Sums of what is left keep their digits.
@@ -60,8 +64,8 @@ class ImageScorer(Scorer):
     def _survey_labels(self) -> Array:
         """Return each plane's range, and see that the labels are finite and on their levels."""
         labels, low, high = self.labels, np.array(np.inf), np.array(-np.inf)
-        for start in range(0, len(labels), labels.block):
-            block = labels.as_planes(labels.read(start, start + labels.block))[:, self._planes]
+        for start in range(0, len(self.folds), labels.block):
+            block = labels.as_planes(self.folds.read(start, start + labels.block))[:, self._planes]
             if len(bad := np.argwhere(~np.isfinite(block))):
                 raise InputError(
                     f"The label of sample {start + bad[0][0]} holds {block[tuple(bad[0])]}. Fill "
@@ -91,25 +95,34 @@ class ImageScorer(Scorer):
             raise wrong_shape(predicted, wanted)
         pairs = np.stack([self.labels.as_planes(predicted), true], axis=2).astype(np.float64)
         for place, sample in enumerate(pairs, start):
-            is_own = self.labels.own_pixels(place)
+            is_own = self.folds.own_pixels(place)
             for column, pair in enumerate(sample):
                 terms = self._terms(place, column, pair, is_own)
                 self._sums[self.groups[place], :, column] += terms
+            errors = np.square(sample[:, 0] - sample[:, 1]).mean(axis=(1, 2))
+            error = (errors / np.where(self._ranges, self._ranges, 1) ** 2).sum()
+            self._examples.offer(place, sample, error)
+
+    def drawing(self) -> Examples:
+        return self._examples
 
     def _terms(self, place: int, column: int, pair: Array, is_own: Array | None) -> list[float]:
-        """Return the sums over one plane of one sample, which `scores` takes apart."""
+        """Return the sums over one plane of one sample, which `scores` takes apart.
+
+        A predicted phase is left in `pair` as it was compared.
+        """
         found, label = pair
         if self._planes[column] in self._phases:
             # The constant and the turns come from the label, so they must not count as correlation.
             near_zero = [_centred(found), _centred(label)]
             is_stored = self._planes[column] in self._stored_phases
-            is_unwrapped = is_stored and self.labels.are_unwrapped[place]
+            is_unwrapped = is_stored and self.folds.are_unwrapped[place]
             if not is_unwrapped and _is_wrapped(label / (turn := self.labels.turn)):
                 self._has_wrapped_label = True
                 found = found - turn * _whole_turns((found - label) / turn)
                 moved = found - (found - label).mean()
                 near_zero = [_on_circle(phase, turn) for phase in (moved, label)]
-            found = _centred(found) + label.mean()
+            found = pair[0] = _centred(found) + label.mean()
         else:
             near_zero = list(pair - self._origins.setdefault(column, pair[:, :1, :1].copy()))
         is_right = np.zeros(label.shape, bool)
@@ -208,26 +221,32 @@ def _similarities(found: Array, label: Array, label_range: float, is_own: Array)
 
 
 class MaskScorer(Scorer):
-    def __init__(self, labels: ServedLabels, groups: Array) -> None:
-        super().__init__(labels, groups)
+    def __init__(self, folds: Folds, groups: Array) -> None:
+        super().__init__(folds, groups)
         self._most_channels, self._was_thresholded = 0, False
         # For each plane, class and group: its pixels in the labels, the predictions, and both.
         self._pixels: dict[tuple[int, int], Array] = collections.defaultdict(
             functools.partial(np.zeros, (3, self.num_groups))
         )
-        self._names = labels.names(labels.as_planes(labels.read(0, 1)).shape[1])
+        self._names = self.labels.names(self.labels.as_planes(folds.read(0, 1)).shape[1])
+        names = self._names if len(self._names) > 1 else [""]
+        self._examples = Examples(len(folds), names, are_masks=True)
 
     def add(self, start: int, predicted: Array, true: Array) -> None:
         true = self.labels.as_planes(true)
         pairs = np.stack([true, self._classes(predicted, true)], axis=2)
         for place, sample in enumerate(pairs, start):
-            is_own = self.labels.own_pixels(place)
+            is_own = self.folds.own_pixels(place)
+            self._examples.offer(place, sample[:, ::-1], (sample[:, 0] != sample[:, 1]).mean())
             for plane, (label, mask) in enumerate(
                 sample if is_own is None else sample[..., is_own]
             ):
                 for row, pixels in enumerate((label, mask, label[label == mask])):
                     for number, count in zip(*np.unique(pixels, return_counts=True), strict=True):
                         self._pixels[plane, int(number)][row, self.groups[place]] += count
+
+    def drawing(self) -> Examples:
+        return self._examples
 
     def _classes(self, predicted: Array, true: Array) -> Array:
         planes = self.labels.as_planes(predicted) if predicted.ndim in (3, 4) else predicted

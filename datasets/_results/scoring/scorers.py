@@ -8,10 +8,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from multiled.datasets._results.scoring.labels import ServedLabels
+from multiled.datasets._core.columns import column_values
+from multiled.datasets._results.scoring.folds import Folds
+from multiled.datasets._results.scoring.plots import Curves, Drawing, Pairs
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import counted, first_few
+from multiled.transforms._base.option_names import option
 
 # Probabilities in bfloat16 add up to 1 no better than this.
 _ROUNDING = 0.01
@@ -20,8 +23,9 @@ _ROUNDING = 0.01
 class Scorer(abc.ABC):
     """Keeps just enough of the predictions to score any resampling of the groups."""
 
-    def __init__(self, labels: ServedLabels, groups: Array) -> None:
-        self.labels, self.groups, self.num_groups = labels, groups, int(groups.max()) + 1
+    def __init__(self, folds: Folds, groups: Array) -> None:
+        self.folds, self.labels = folds, folds.first
+        self.groups, self.num_groups = groups, int(groups.max()) + 1  # of all that is scored
         self.notes: list[str] = []
 
     @abc.abstractmethod
@@ -34,6 +38,30 @@ class Scorer(abc.ABC):
     @abc.abstractmethod
     def scores(self, counts: Array) -> dict[str, float]:
         """Return the scores with each group counted so many times. Undefined ones are NaN."""
+
+    @abc.abstractmethod
+    def drawing(self) -> Drawing:
+        """Return what shows the result."""
+
+
+class _RowScorer(Scorer):
+    """Scores each sample's row of numbers, or one for each group of the column `per`."""
+
+    def __init__(self, folds: Folds, groups: Array, per: str | None) -> None:
+        super().__init__(folds, groups)
+        self._per, self._units = per, np.arange(len(folds))
+        if per is not None:
+            self._units = folds.column_groups(per)
+            self.groups = groups[np.unique(self._units, return_index=True)[1]]
+            self.notes.append(
+                f"Each group of {per!r} is scored once, from its samples ({len(folds)} in all)."
+            )
+
+    def _means(self, rows: Array, is_known: Array | bool = True) -> Array:
+        sums = np.zeros((2, len(self.groups), rows.shape[1]))
+        np.add.at(sums[0], self._units, np.where(is_known, rows, 0))
+        np.add.at(sums[1], self._units, is_known)
+        return np.asarray(sums[0] / np.where(sums[1], sums[1], np.nan))
 
 
 def wrong_shape(predicted: Array, wanted: str) -> InputError:
@@ -84,13 +112,13 @@ def correlation(count: Array, sums: Array) -> Array:
     return np.where(both_vary, found.clip(-1, 1), np.nan)
 
 
-class ClassScorer(Scorer):
+class ClassScorer(_RowScorer):
     """It keeps each sample's scores, since the area under the ROC curve needs their ranks."""
 
-    def __init__(self, labels: ServedLabels, groups: Array) -> None:
-        super().__init__(labels, groups)
+    def __init__(self, folds: Folds, groups: Array, per: str | None) -> None:
+        super().__init__(folds, groups, per)
         self._blocks: list[Array] = []
-        self._true = np.zeros(len(labels), np.int64)
+        self._true = np.zeros(len(folds), np.int64)
 
     def add(self, start: int, predicted: Array, true: Array) -> None:
         if true.size != len(true) or (true != true.astype(np.int64)).any():
@@ -104,21 +132,16 @@ class ClassScorer(Scorer):
         self._true[start : start + len(true)] = true.ravel()
 
     def finish(self) -> None:
-        given, samples = np.concatenate(self._blocks), self.labels.samples
-        names, known = samples.class_names, np.unique(self._true)
-        stored = samples.labels.classes
-        if stored is not None and np.array_equal(stored[samples.rows], self._true):
-            # The other splits may have classes that this one lacks.
-            known = np.arange(len(names)) if names else np.unique(stored)
-        else:  # a transform has renumbered them
-            names = None
-
+        given, (names, known) = np.concatenate(self._blocks), self.folds.known_classes(self._true)
+        if len({_add_up(own) for own in np.split(given, self.folds.starts[1:-1])}) > 1:
+            raise InputError("Some folds have probabilities and others logits. Give one kind.")
+        self._true = self._classes_of_units()
         if given.shape[1] == 1 and (given == given.round()).all():
-            predicted, ranked = given[:, 0].astype(np.int64), None
-            claimed = np.unique(predicted)
+            claimed, votes = np.unique(given[:, 0].astype(np.int64), return_inverse=True)
+            predicted, ranked = claimed[self._majority(votes)], None
             self.notes.append("There is no auc, which needs logits or probabilities.")
         else:
-            ranked = _ranking_scores(given, known)
+            ranked = self._ranking_scores(given, known)
             predicted, claimed = ranked.argmax(axis=1), np.arange(ranked.shape[1])
         if len(unknown := np.setdiff1d(claimed, known)):
             listed = first_few(list(map(str, unknown)), 5)
@@ -139,11 +162,68 @@ class ClassScorer(Scorer):
         np.add.at(self.confusion, (self._rows, columns), 1)
         # For each class that is scored against the rest: its samples, and all samples' ranks.
         scored = [1] if len(self.classes) == 2 else np.unique(self._true).tolist()
-        self._curves = [
-            (self._true == number, np.unique(ranked[:, number], return_inverse=True)[1])
+        self._curves = {
+            number: (self._true == number, np.unique(ranked[:, number], return_inverse=True)[1])
             for number in scored
             if ranked is not None
-        ]
+        }
+
+    def _classes_of_units(self) -> Array:
+        classes = self._true[np.unique(self._units, return_index=True)[1]]
+        if self._per and (differs := classes[self._units] != self._true).any():
+            samples = [part.samples for part in self.folds.parts]
+            names = [n for own in samples for n in column_values(own.columns, self._per, own.rows)]
+            raise InputError(
+                f"{option('per', self._per)} needs one class for each group, and the samples of "
+                f"{self._per} {names[differs.argmax()]} have several. Label each with its group's "
+                f"class, or score each sample and pass {option('group', self._per)}."
+            )
+        return np.asarray(classes)
+
+    def _majority(self, votes: Array) -> Array:
+        if self._per is None:
+            return votes
+        counts = np.zeros((len(self.groups), votes.max() + 1), np.int64)
+        np.add.at(counts, (self._units, votes), 1)
+        if ties := np.count_nonzero((counts == counts.max(1, keepdims=True)).sum(1) > 1):
+            self.notes.append(f"A tie of votes goes to the first class, as {ties} did.")
+        return np.asarray(counts.argmax(axis=1))
+
+    def _ranking_scores(self, given: Array, known: Array) -> Array:
+        """Return a row for each unit, which ranks as the mean probabilities of the classes do."""
+        from scipy.special import log_softmax, logsumexp
+
+        if known[0] < 0 or known[-1] >= max(2, given.shape[1]):
+            raise InputError(
+                f"The data set has the classes {known[0]} to {known[-1]}, and the predictions have "
+                f"{counted(given.shape[1], 'score')} for each sample. Give a logit or "
+                "probability for each class from 0 on, or whole class numbers."
+            )
+        if given.shape[1] == 1 and ((given >= 0) & (given <= 1)).all():  # that of class 1, of two
+            return np.hstack([1 - (means := self._means(given)), means])
+        if _add_up(given):
+            return self._means(given)
+        logits = np.hstack([0 * given, given]) if given.shape[1] == 1 else given
+        if self._per is not None:
+            each, logits = (
+                log_softmax(logits, axis=1),
+                np.full((len(self.groups), logits.shape[1]), -np.inf),
+            )
+            np.logaddexp.at(logits, self._units, each)
+        # The odds, since a confident model's probabilities would all round to 1.
+        others = [logsumexp(np.delete(logits, at, axis=1), axis=1) for at in range(logits.shape[1])]
+        return np.asarray(logits - np.stack(others, axis=1))
+
+    def drawing(self) -> Curves:
+        curves = {}
+        for number, (is_member, ranks) in self._curves.items():
+            if is_member.any() and not is_member.all():
+                above = [
+                    np.bincount(ranks, part)[::-1].cumsum() for part in (~is_member, is_member)
+                ]
+                name = self.class_names[np.searchsorted(self.classes, number)]
+                curves[name] = np.array([[0, *(counts / counts[-1])] for counts in above])
+        return Curves(curves, self.confusion, self.class_names)
 
     def scores(self, counts: Array) -> dict[str, float]:
         weights = counts[self.groups]
@@ -154,28 +234,14 @@ class ClassScorer(Scorer):
             "accuracy": float(right.sum() / present.sum()),
             "balanced_accuracy": mean_of_classes(right / present),
         }
-        areas = [_area(*curve, weights) for curve in self._curves]
+        areas = [_area(*curve, weights) for curve in self._curves.values()]
         return found | (means({"auc": np.array(areas)}) if areas else {})
 
 
-def _ranking_scores(given: Array, known: Array) -> Array:
-    """Return (N, K) numbers that rank as the probabilities of the classes do."""
-    from scipy.special import logsumexp
-
-    are_shares = bool(((given >= 0) & (given <= 1)).all())
-    if known[0] < 0 or known[-1] >= max(2, given.shape[1]):
-        raise InputError(
-            f"The data set has the classes {known[0]} to {known[-1]}, and the predictions have "
-            f"{counted(given.shape[1], 'score')} for each sample. Give a logit or "
-            "probability for each class from 0 on, or whole class numbers."
-        )
-    if given.shape[1] == 1:  # that of class 1, of two
-        return np.hstack([1 - given if are_shares else -given, given])
-    if are_shares and (abs(given.sum(axis=1) - 1) < _ROUNDING).all():
-        return given
-    # The odds, since a confident model's probabilities would all round to 1.
-    others = [logsumexp(np.delete(given, at, axis=1), axis=1) for at in range(given.shape[1])]
-    return np.asarray(given - np.stack(others, axis=1))
+def _add_up(given: Array) -> bool:
+    """Whether some rows are the probabilities of several classes."""
+    are_shares = given.shape[1] > 1 and ((given >= 0) & (given <= 1)).all()
+    return bool(are_shares and (abs(given.sum(axis=1) - 1) < _ROUNDING).all())
 
 
 def _area(is_member: Array, ranks: Array, weights: Array) -> float:
@@ -184,10 +250,10 @@ def _area(is_member: Array, ranks: Array, weights: Array) -> float:
     return float((members * (others.cumsum() - others / 2)).sum() / (members.sum() * others.sum()))
 
 
-class ValueScorer(Scorer):
-    def __init__(self, labels: ServedLabels, groups: Array) -> None:
-        super().__init__(labels, groups)
-        if len(labels.shape) > 1:
+class ValueScorer(_RowScorer):
+    def __init__(self, folds: Folds, groups: Array, per: str | None) -> None:
+        super().__init__(folds, groups, per)
+        if len((labels := self.labels).shape) > 1:
             raise InputError(
                 f"Values are scored as one number or one row of numbers for each sample, and these "
                 f'have shape {labels.shape}. If they are pictures, pass label_kind="image" or '
@@ -195,9 +261,7 @@ class ValueScorer(Scorer):
             )
         count = math.prod(labels.shape)
         self._names = labels.names(count)
-        self._sums = np.zeros((self.num_groups, 8, count))
-        # The first prediction and label that are there. Sums of what is left keep their digits.
-        self._origins = np.full((2, count), np.nan)
+        self._pairs = np.zeros((2, len(folds), count))
 
     def add(self, start: int, predicted: Array, true: Array) -> None:
         if predicted.ndim > 2 or predicted.size != true.size:
@@ -208,17 +272,23 @@ class ValueScorer(Scorer):
                 f"The label of sample {start + infinite[0][0]} is infinite. Make it NaN if it is "
                 "missing."
             )
-        is_known = ~np.isnan(pair[1])
-        firsts = np.where(is_known, pair, np.nan)[:, is_known.argmax(0), range(len(self._names))]
-        self._origins = np.where(np.isnan(self._origins), firsts, self._origins)
-        error = pair[0] - pair[1]
-        terms = [is_known, abs(error), error**2, *correlation_terms(*pair - self._origins[:, None])]
-        known_terms = np.where(is_known[:, None], np.stack(terms, axis=1), 0)
-        np.add.at(self._sums, self.groups[start : start + len(true)], known_terms)
+        self._pairs[:, start : start + len(true)] = pair
 
     def finish(self) -> None:
-        if missing := len(self.labels) * len(self._names) - int(self._sums[:, 0].sum()):
+        is_known = ~np.isnan(self._pairs[1])
+        if missing := np.count_nonzero(~is_known):
             self.notes.append(f"Missing labels are left out: {missing} in all.")
+        pair = self._pairs = np.stack([self._means(rows, is_known) for rows in self._pairs])
+        is_known, error = ~np.isnan(pair[1]), pair[0] - pair[1]
+        # From the first prediction and label that are there, so that the sums keep their digits.
+        origins = pair[:, is_known.argmax(0), range(len(self._names))]
+        terms = [is_known, abs(error), error**2, *correlation_terms(*pair - origins[:, None])]
+        self._sums = np.zeros((self.num_groups, len(terms), len(self._names)))
+        for number, term in enumerate(terms):
+            np.add.at(self._sums[:, number], self.groups, np.where(is_known, term, 0))
+
+    def drawing(self) -> Pairs:
+        return Pairs(self._pairs[0], self._pairs[1], self._names)
 
     def scores(self, counts: Array) -> dict[str, float]:
         sums = np.tensordot(counts, self._sums, 1)
