@@ -73,6 +73,10 @@ Cells = Annotated[
     list[str] | None,
     option("--cells", "PATH", "Cut a tile round each cell: a table of source, x and y, or masks."),
 ]
+About = Annotated[
+    str | None,
+    option("--about", "FILE.json", "Record a title, description, authors, licence and doi."),
+]
 Stride = Annotated[int | None, option("--stride", "N", "The step between tiles; else the tile.")]
 Group = Annotated[
     str | None,

@@ -121,6 +121,7 @@ def head(
             html.text(place.catalog.where_it_looked, html.FAINT),
             html.row(*controls),
             html.text(opened.description),
+            *map(html.facts, opened.about),
             html.news(place.news),
             html.alerts(opened.remarks),
         )

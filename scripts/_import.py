@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from multiled.scripts._common import (
+    About,
     Cells,
     Cover,
     Force,
@@ -172,6 +173,7 @@ def import_command(
     scale: Annotated[
         float | None, option("--scale", "S", "Record a factor that loaders multiply by.")
     ] = None,
+    about: About = None,
     force: Force = False,
 ) -> None:
     """Turn your own acquisition into a store."""

@@ -31,10 +31,15 @@ def info_command(
 
 def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     from multiled.datasets._fields.findings import summary_lines
+    from multiled.datasets._store.about import about_lines
 
     def pairs(values: dict[str, Any]) -> str:
         return ", ".join(f"{name} {value}" for name, value in values.items())
 
+    for about in facts["about"]:
+        yield from (
+            ("about" if name == "description" else name, text) for name, text in about_lines(about)
+        )
     yield "path", facts["path"]
     yield (
         "origin",

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from multiled.scripts._common import (
+    About,
     Cells,
     Cover,
     Force,
@@ -36,13 +37,14 @@ from multiled.scripts._common import (
 def merge_command(
     stores: Annotated[list[str], typer.Argument(metavar="STORE...", help="Two or more stores.")],
     output: Output,
+    about: About = None,
     force: Force = False,
 ) -> None:
     """Join stores, keeping each sample's split, label and columns."""
     from multiled.datasets import info, merge
     from multiled.transforms._base.messages import counted
 
-    facts = info(merge(expanded(stores), output, force=force))
+    facts = info(merge(expanded(stores), output, about=about, force=force))
     if facts["class_names"]:
         tell(
             f"Classes: {', '.join(f'{n} = {name}' for n, name in enumerate(facts['class_names']))}"
@@ -69,6 +71,7 @@ def calibrate_command(
     height: Height = None,
     wavelength: Wavelength = None,
     pixel_size: PixelSize = None,
+    about: About = None,
     force: Force = False,
 ) -> None:
     """Find the board's order, orientation, centre, rotation and scale from the pictures."""
@@ -130,6 +133,7 @@ def reconstruct_command(
     test_fraction: TestFraction = None,
     split_seed: SplitSeed = None,
     device: Annotated[str, option("--device", "NAME", "Such as cuda; else the CPU.")] = "cpu",
+    about: About = None,
     force: Force = False,
 ) -> None:
     """Write a store whose labels are the reconstructed amplitude and phase."""

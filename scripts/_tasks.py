@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from multiled.scripts._common import Force, Root, Target, option, say, tell
+from multiled.scripts._common import About, Force, Root, Target, option, say, tell
 
 
 def tasks_command(root: Root = None) -> None:
@@ -37,12 +37,13 @@ def prepare_command(
     task: Annotated[str, typer.Argument(metavar="TASK", help="A task's name.")],
     root: Root = None,
     target: Target = None,
+    about: About = None,
     force: Force = False,
 ) -> None:
     """Turn a task's own files into a store with identical batches."""
     from multiled.datasets import prepare
 
-    tell(f"Wrote {prepare(task, root, target=target, force=force)}")
+    tell(f"Wrote {prepare(task, root, target=target, about=about, force=force)}")
 
 
 def simulate_command(
@@ -75,6 +76,7 @@ def simulate_command(
     labels: Annotated[
         str | None, option("--labels", "FILE", "An array with a label for each of those.")
     ] = None,
+    about: About = None,
     force: Force = False,
 ) -> None:
     """Write simulated data for a task, from an optical model."""

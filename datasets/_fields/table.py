@@ -31,6 +31,8 @@ STEP_COLUMNS = ("imported_by", "labelled_by")
 THINNER_COLUMN = "seems_thinner"
 # What each channel was divided by with the camera's offset still in it, which the solver must know.
 DIVISORS_COLUMN = "offset_divided_by"
+# For the samples' columns time and depth, those that say what a step of 1 is: seconds, micrometres.
+SPACING_COLUMNS = {"time": "interval", "depth": "depth_step"}
 
 
 class FieldTable(NamedTuple):

@@ -1,4 +1,4 @@
-"""The exposure times and the pixel size that OME and Micro-Manager record."""
+"""The exposure times and the steps in space and time that OME, Micro-Manager and ImageJ record."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ _MICROMETRES = {
 _SECONDS = {
     **{"h": 3600, "min": 60, "s": 1, "ds": 0.1, "cs": 0.01, "ms": 1e-3, "ns": 1e-9, "ps": 1e-12},
     **dict.fromkeys(("\N{MICRO SIGN}s", "\N{GREEK SMALL LETTER MU}s", "us"), 1e-6),
+    **{"hour": 3600, "minute": 60, "second": 1, "millisecond": 1e-3, "microsecond": 1e-6},
+    **{"d": 86_400, "day": 86_400, "hr": 3600, "sec": 1, "msec": 1e-3},
 }
 # Micro-Manager's own key, an older spelling, and that of the engine which writes NDTiff. All in ms.
 _EXPOSURE_KEYS = ("Exposure-ms", "ExposureMs", "Exposure")
@@ -50,6 +52,25 @@ def pixel_sizes(sides: Sequence[tuple[Any, Any]], is_exported: bool = False) -> 
     return frozenset(float(f"{size:.12g}") for size in sizes if size > 0)
 
 
+def spacing(interval: tuple[Any, Any], depth_step: tuple[Any, Any]) -> CameraMetadata:
+    """Convert the steps in time and in depth, each with its unit."""
+    seconds, micrometres = (
+        float(f"{_positive(step) * units.get(str(unit), math.nan):.12g}")
+        for (step, unit), units in ((interval, _SECONDS), (depth_step, _MICROMETRES))
+    )
+    return CameraMetadata(
+        interval=seconds if seconds > 0 else None,
+        depth_step=micrometres if micrometres > 0 else None,
+    )
+
+
+def from_imagej(entries: Mapping[str, Any]) -> CameraMetadata:
+    """ImageJ leaves out a spacing of 1 and the unit sec, and spells out the micro sign."""
+    unit = str(entries.get("zunit", entries.get("unit"))).replace("\\u00B5", "u")
+    interval = entries.get("finterval"), entries.get("tunit", "sec")
+    return spacing(interval, (entries.get("spacing", 1), unit))
+
+
 def from_ome(
     pixels: Element, axes: str, shape: Sequence[int], is_exported: bool = False
 ) -> CameraMetadata:
@@ -58,9 +79,13 @@ def from_ome(
         (pixels.get(f"PhysicalSize{axis}"), pixels.get(f"PhysicalSize{axis}Unit", "um"))
         for axis in "YX"
     ]
-    sizes = pixel_sizes(sides, is_exported)
+    interval, depth_step = (
+        (pixels.get(name), pixels.get(f"{name}Unit", unit))
+        for name, unit in (("TimeIncrement", "s"), ("PhysicalSizeZ", "um"))
+    )
+    found = spacing(interval, depth_step)._replace(pixel_sizes=pixel_sizes(sides, is_exported))
     if is_exported or not (planes := pixels.findall("{*}Plane[@ExposureTime]")):
-        return CameraMetadata(None, sizes)
+        return found
     lengths = [size if axis in "CZT" else 1 for axis, size in zip(axes, shape, strict=True)]
     check_frame_count("The OME description", math.prod(lengths))
     times = np.full(lengths, math.nan)
@@ -69,7 +94,7 @@ def from_ome(
         if all(0 <= at < length for at, length in zip(place, lengths, strict=True)):
             unit = _SECONDS.get(plane.get("ExposureTimeUnit", "s"), math.nan)
             times[place] = _positive(plane.get("ExposureTime")) * unit
-    return CameraMetadata(if_any_known(times), sizes)
+    return found._replace(exposures=if_any_known(times))
 
 
 def from_micro_manager(tags: object) -> CameraMetadata:
@@ -92,4 +117,7 @@ def from_micro_manager(tags: object) -> CameraMetadata:
 
 def from_summary(summary: object) -> CameraMetadata:
     """Read Micro-Manager's summary, which speaks for no frame's exposure."""
-    return from_micro_manager(summary)._replace(exposures=None)
+    keys = summary if isinstance(summary, Mapping) else {}
+    interval = None if keys.get("CustomIntervals_ms") else keys.get("Interval_ms")
+    steps = spacing((interval, "ms"), (str(keys.get("z-step_um")).lstrip("-"), "um"))
+    return steps.completed(from_micro_manager(summary)._replace(exposures=None))

@@ -54,18 +54,24 @@ class CameraMetadata(NamedTuple):
     exposures: Array | None = None
     # In micrometres at the sample: each one that is given, for any frame and either direction.
     pixel_sizes: frozenset[float] = frozenset()
+    # The seconds from one time to the next, and the micrometres from one depth to the next.
+    interval: float | None = None
+    depth_step: float | None = None
 
     @classmethod
     def joined(cls, frames: Sequence[CameraMetadata], leading: tuple[int, ...]) -> CameraMetadata:
         """Put together that of single frames, which are in C order."""
         times = [math.nan if one.exposures is None else one.exposures.item() for one in frames]
         sizes = frozenset(size for frame in frames for size in frame.pixel_sizes)
-        return cls(if_any_known(np.reshape(times, leading)), sizes)
+        return frames[0]._replace(
+            exposures=if_any_known(np.reshape(times, leading)), pixel_sizes=sizes
+        )
 
     def completed(self, other: CameraMetadata) -> CameraMetadata:
         """Take from another source what this one lacks."""
         exposures = other.exposures if self.exposures is None else self.exposures
-        return CameraMetadata(exposures, self.pixel_sizes or other.pixel_sizes)
+        rest: list[Any] = [own or its for own, its in zip(self[1:], other[1:], strict=True)]
+        return CameraMetadata(exposures, *rest)
 
 
 def if_any_known(times: Array) -> Array | None:

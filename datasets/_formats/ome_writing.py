@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import json
+import math
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -27,21 +29,42 @@ CREATOR = "multiled"
 _WIDENED = {"bool": np.uint8, "float16": np.float32, "int64": np.int32, "uint64": np.uint32}
 _OME_SCHEMA = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
 _CHUNK_SIDE = 1024
+_ZARR_AXES = {"T": ("time", "second"), "C": ("channel", "")}
 _MICROMETRES_IN_A_CM = 10_000
+
+
+class Axis(NamedTuple):
+    length: int = 1
+    step: float | None = None  # in seconds or micrometres
 
 
 class Image(NamedTuple):
     name: str
-    planes: Array  # (C, H, W)
+    shape: tuple[int, ...]  # (C, H, W)
+    dtype: np.dtype[Any]
+    stacks: Iterator[Array]  # of that shape, for each time and within that for each depth
     plane_names: Sequence[str]
     pixel_size: float | None  # in micrometres
+    time: Axis = Axis()
+    depth: Axis = Axis()
+
+    def lengths(self, order: str) -> dict[str, int]:
+        """Return its axes' lengths in some order, less a time or a depth that does not vary."""
+        known = {"T": self.time.length, "Z": self.depth.length}
+        known |= dict(zip("CYX", self.shape, strict=True))
+        return {axis: known[axis] for axis in order if axis in "CYX" or known[axis] > 1}
+
+    def ome_steps(self) -> dict[str, float]:
+        """Return those that are known. OME's units are ours."""
+        steps = {f"PhysicalSize{axis}": self.pixel_size for axis in "XY"}
+        steps |= {"PhysicalSizeZ": self.depth.step, "TimeIncrement": self.time.step}
+        return {name: step for name, step in steps.items() if step}
 
 
 def write_images(
     path: Path, images: Iterator[Image], count: int, force: bool, inputs: Sequence[Path]
 ) -> None:
     """Write `count` images into one file. None is asked for until the path has been checked."""
-    images = map(_in_ome_type, images)
     if path.suffix.lower() in (".tif", ".tiff"):
         check_output(path, force, inputs)
         _write_tiff(path, images, count, force)
@@ -54,13 +77,12 @@ def write_images(
         )
 
 
-def _in_ome_type(image: Image) -> Image:
-    if (dtype := _WIDENED.get(image.planes.dtype.name)) is None:
-        return image
-    planes = image.planes.astype(dtype)
-    if image.planes.dtype.kind in "iu" and (planes != image.planes).any():
-        planes = image.planes.astype(np.float64)
-    return image._replace(planes=planes)
+def in_ome_type(planes: Array) -> Array:
+    if (dtype := _WIDENED.get(planes.dtype.name)) is None:
+        return planes
+    widened = planes.astype(dtype)
+    is_spoilt = planes.dtype.kind in "iu" and (widened != planes).any()
+    return planes.astype(np.float64) if is_spoilt else widened
 
 
 def _write_tiff(path: Path, images: Iterator[Image], count: int, force: bool) -> None:
@@ -79,13 +101,18 @@ def _write_tiff(path: Path, images: Iterator[Image], count: int, force: bool) ->
 
 def _add_to_tiff(tiff: Any, image: Image) -> None:
     names = {"Name": _encoded(image.name), "Channel": {"Name": [*map(_encoded, image.plane_names)]}}
-    scale, tags = {}, {}
+    tags, lengths = {}, image.lengths("TZCYX")
     if (size := image.pixel_size) is not None:
-        scale = {"PhysicalSizeX": size, "PhysicalSizeY": size}  # OME's unit is the micrometre
         # For the programs that read a TIFF, and not its OME-XML.
         tags = {"resolution": (_MICROMETRES_IN_A_CM / size,) * 2, "resolutionunit": "CENTIMETER"}
-    metadata = {"axes": "CYX", "Creator": CREATOR, **names, **scale}
-    tiff.write(image.planes, photometric="minisblack", metadata=metadata, **tags)
+    tiff.write(
+        itertools.chain.from_iterable(image.stacks),
+        shape=tuple(lengths.values()),
+        dtype=image.dtype,
+        photometric="minisblack",
+        metadata={"axes": "".join(lengths), "Creator": CREATOR, **names, **image.ome_steps()},
+        **tags,
+    )
 
 
 def _for_xml(name: str) -> str:
@@ -143,14 +170,14 @@ def _write_zarr(path: Path, images: Iterator[Image], count: int, force: bool) ->
 
 
 def _add_to_xml(xml: Element, number: int, image: Image) -> None:
-    dtype = image.planes.dtype.name
+    dtype = image.dtype.name
     facts = {
         "ID": f"Pixels:{number}",
         "DimensionOrder": "XYZCT",
         "Type": {"float32": "float", "float64": "double"}.get(dtype, dtype),
-        **dict(zip(("SizeC", "SizeY", "SizeX"), image.planes.shape, strict=True)),
         **{"SizeZ": 1, "SizeT": 1},
-        **{f"PhysicalSize{axis}": image.pixel_size for axis in "XY" if image.pixel_size},
+        **{f"Size{axis}": length for axis, length in image.lengths("TZCYX").items()},
+        **image.ome_steps(),
     }
     entry = SubElement(xml, "Image", ID=f"Image:{number}", Name=_for_xml(image.name))
     pixels = SubElement(entry, "Pixels", {key: str(value) for key, value in facts.items()})
@@ -160,21 +187,42 @@ def _add_to_xml(xml: Element, number: int, image: Image) -> None:
 
 
 def _add_to_zarr(tensorstore: Any, folder: Path, image: Image) -> None:
-    size, planes = image.pixel_size, image.planes
-    unit = {} if size is None else {"unit": "micrometer"}
-    scale = {"type": "scale", "scale": [1.0, size or 1.0, size or 1.0]}
+    lengths = image.lengths("TCZYX")
+    metadata = {
+        "shape": list(lengths.values()),
+        "dtype": image.dtype.str,
+        "chunks": [min(size, _CHUNK_SIDE) if axis in "YX" else 1 for axis, size in lengths.items()],
+        "dimension_separator": "/",
+        "fill_value": 0,
+    }
+    store = {"driver": "file", "path": f"{folder / '0'}/"}
+    spec = {"driver": "zarr", "kvstore": store, "metadata": metadata}
+    array = tensorstore.open(spec, create=True).result()
+    ranges = np.tile([math.inf, -math.inf], (image.shape[0], 1))
+    for time, depth in np.ndindex(image.time.length, image.depth.length):
+        planes = next(image.stacks)
+        place = tuple({"T": time, "Z": depth}.get(axis, slice(None)) for axis in lengths)
+        array[place].write(planes).result()
+        for span, plane in zip(ranges, planes, strict=True):
+            if (finite := plane[np.isfinite(plane)]).size:
+                span[:] = min(span[0], finite.min()), max(span[1], finite.max())
+
+    steps = {"T": image.time.step, "C": None, "Z": image.depth.step}
+    steps |= dict.fromkeys("YX", image.pixel_size)
+    axes = []
+    for axis in lengths:
+        kind, unit = _ZARR_AXES.get(axis, ("space", "micrometer"))
+        axes.append({"name": axis.lower(), "type": kind} | ({"unit": unit} if steps[axis] else {}))
+    scale = {"type": "scale", "scale": [steps[axis] or 1.0 for axis in lengths]}
     multiscale = {
         "version": "0.4",
         "name": image.name,
-        "axes": [
-            {"name": "c", "type": "channel"},
-            *({"name": name, "type": "space", **unit} for name in "yx"),
-        ],
+        "axes": axes,
         "datasets": [{"path": "0", "coordinateTransformations": [scale]}],
     }
     channels = [
-        {"label": name, "color": "FFFFFF", "active": number == 0, "window": _window(plane)}
-        for number, (name, plane) in enumerate(zip(image.plane_names, planes, strict=True))
+        {"label": name, "color": "FFFFFF", "active": number == 0, "window": _window(*span)}
+        for number, (name, span) in enumerate(zip(image.plane_names, ranges.tolist(), strict=True))
     ]
     _write_group(
         folder,
@@ -184,22 +232,11 @@ def _add_to_zarr(tensorstore: Any, folder: Path, image: Image) -> None:
             "_creator": {"name": CREATOR},
         },
     )
-    metadata = {
-        "shape": list(planes.shape),
-        "dtype": planes.dtype.str,
-        "chunks": [1, *(min(side, _CHUNK_SIDE) for side in planes.shape[1:])],
-        "dimension_separator": "/",
-        "fill_value": 0,
-    }
-    store = {"driver": "file", "path": f"{folder / '0'}/"}
-    spec = {"driver": "zarr", "kvstore": store, "metadata": metadata}
-    tensorstore.open(spec, create=True).result().write(planes).result()
 
 
-def _window(plane: Array) -> dict[str, float]:
+def _window(low: float, high: float) -> dict[str, float]:
     """Return the range of values that a viewer shows at first."""
-    finite = plane[np.isfinite(plane)]
-    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
+    low = low if math.isfinite(low) else 0.0
     high = high if high > low else low + 1
     return {"min": low, "max": high, "start": low, "end": high}
 

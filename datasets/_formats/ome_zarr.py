@@ -13,9 +13,8 @@ from xml.etree import ElementTree
 import numpy as np
 
 from multiled.datasets._arrays.stored_array import Index
-from multiled.datasets._formats.camera_metadata import from_ome, pixel_sizes
+from multiled.datasets._formats.camera_metadata import from_ome, pixel_sizes, spacing
 from multiled.datasets._formats.file_array import (
-    CameraMetadata,
     Description,
     FileArray,
     UnusableFileError,
@@ -128,7 +127,10 @@ def _image(root: Path, name: str, pixels: ElementTree.Element | None) -> FileArr
     is_named = "C" in axes and all(labels) and len(labels) == shape[letters.index("C")]
     sizes, chunks = ([lengths[axis] for axis in kept] for lengths in (shape, chunk))
     is_exported = attributes.get("_creator") == {"name": CREATOR}
-    camera = CameraMetadata(None, pixel_sizes(_pixel_sides(multiscale, letters), is_exported))
+    steps = _steps(multiscale, letters)
+    camera = spacing(steps.get("T", (0, "")), steps.get("Z", (0, "")))._replace(
+        pixel_sizes=pixel_sizes([steps[axis] for axis in "YX" if axis in steps], is_exported)
+    )
     if pixels is not None:
         camera = camera.completed(from_ome(pixels, axes, sizes, is_exported))
     description = Description(
@@ -149,19 +151,19 @@ def _image(root: Path, name: str, pixels: ElementTree.Element | None) -> FileArr
     )
 
 
-def _pixel_sides(multiscale: dict[str, Any], letters: list[str]) -> list[tuple[float, str]]:
-    """Return a pixel's sides that have a unit. The level's scale and the image's both apply."""
+def _steps(multiscale: dict[str, Any], letters: list[str]) -> dict[str, tuple[float, str]]:
+    """Return each axis's step, if it has a unit. The level's scale and the image's both apply."""
     scales = [
         step["scale"]
         for holder in (multiscale["datasets"][0], multiscale)
         for step in holder.get("coordinateTransformations") or ()
         if "scale" in step
     ]
-    return [
-        (math.prod(float(scale[number]) for scale in scales), axis["unit"])
+    return {
+        letters[number]: (math.prod(float(scale[number]) for scale in scales), axis["unit"])
         for number, axis in enumerate(multiscale.get("axes", ()))
-        if scales and letters[number] in "YX" and isinstance(axis, dict) and "unit" in axis
-    ]
+        if scales and letters[number] in "TZYX" and isinstance(axis, dict) and "unit" in axis
+    }
 
 
 def _letters(listed: Sequence[str | dict[str, str]]) -> list[str]:

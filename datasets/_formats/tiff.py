@@ -15,7 +15,12 @@ from xml.etree import ElementTree
 import numpy as np
 
 from multiled.datasets._formats import ndtiff
-from multiled.datasets._formats.camera_metadata import from_micro_manager, from_ome, from_summary
+from multiled.datasets._formats.camera_metadata import (
+    from_imagej,
+    from_micro_manager,
+    from_ome,
+    from_summary,
+)
 from multiled.datasets._formats.file_array import (
     AXIS_NAMES,
     CameraMetadata,
@@ -114,8 +119,12 @@ def _camera_metadata(tiff: Any, found: Sequence[_Series]) -> Iterator[CameraMeta
             if _MICRO_MANAGER_TAG in tiff.pages.first.tags and not series.has_one_page:
                 yield CameraMetadata.joined([*_of_pages(series)], series.leading).completed(summary)
             else:  # Micro-Manager has ImageJ save its single pages
-                info = None if series.leading else (tiff.imagej_metadata or {}).get("Info")
-                yield from_micro_manager(info)
+                entries = tiff.imagej_metadata or {}
+                yield (
+                    from_imagej(entries)
+                    if series.leading
+                    else from_micro_manager(entries.get("Info"))
+                )
         return
     images = ElementTree.fromstring(tiff.ome_metadata).findall("{*}Image/{*}Pixels")
     is_exported = _is_exported(tiff)

@@ -14,7 +14,7 @@ import numpy as np
 
 from multiled.datasets._arrays.conversions import HALF_MAX
 from multiled.datasets._core.fingerprint import digest
-from multiled.datasets._fields.table import NOT_KNOWN, FieldTable
+from multiled.datasets._fields.table import NOT_KNOWN, SPACING_COLUMNS, FieldTable
 from multiled.datasets._import.corrections import Corrections
 from multiled.datasets._import.stacks import SPECIMEN_AXES, Crop, Stack
 from multiled.datasets._import.values import finite
@@ -145,6 +145,10 @@ class Fields:
             "imported_by": np.zeros(count, np.int64),
             "labelled_by": np.full(count, 0 if has_labels else NOT_KNOWN),
         }
+        steps = self.per_field(np.array([stacks[0].spacing() for stacks in self.acquisitions]))
+        for name, values in zip(SPACING_COLUMNS.values(), steps.T, strict=True):
+            if not np.isnan(values).all():
+                columns[name] = values
         return FieldTable.of(of_sample, {**columns, **others})
 
     def _source_hashes(self) -> Array:

@@ -56,6 +56,7 @@ from multiled.datasets._import.values import ValueOptions, ValueRange, checked_v
 from multiled.datasets._runtime.output_files import check_output, check_room
 from multiled.datasets._runtime.paths import PathLike, as_path, distinct_paths, matching_files
 from multiled.datasets._runtime.progress import progress_bar
+from multiled.datasets._store.about import GivenAbout, read_about
 from multiled.datasets._store.deriving import Block
 from multiled.datasets._store.history import new_step
 from multiled.datasets._store.verify import refuse_damaged_stores
@@ -83,6 +84,7 @@ class ImportOptions(
     like: PathLike | None
     patterns: PathLike | None
     trust_geometry: bool
+    about: GivenAbout
 
 
 @listing_options(ImportOptions)
@@ -194,6 +196,8 @@ def import_data(
         spoil the contrast of any frame or target.
     scale : float, optional
         A factor to record, which loaders multiply by.
+    about : path or dict, optional
+        Whose the data is: a JSON file with any of title, description, authors, licence and doi.
     force : bool
         Replace the output if it exists.
     progress : bool
@@ -252,7 +256,7 @@ def _import(
     held_out_fractions(options)
     if wanted.cells:
         tile_side(options["tile"], options["stride"], options["cover"])
-    curve = checked_gamma(options["gamma"])
+    curve, about = checked_gamma(options["gamma"]), read_about(options["about"])
     files = _named_files(options, wanted)
     others = {split_key(spec)[0] for specs in files.values() for spec in specs}
     reader = SourceReader(options, others, scratch)
@@ -325,6 +329,7 @@ def _import(
         **{name: [Path(spec).name for spec in specs] for name, specs in files.items()},
         **corrections.record,
         **of_values,
+        "about": None,
         "exposure": listed,
         "gamma": curve,
         "bayer": reader.bayer,
@@ -333,7 +338,7 @@ def _import(
         "label_kind": labels.kind,
         "level": wanted.levels,
     }
-    step = new_step("import", paths, output, as_taken)
+    step = new_step("import", paths, output, as_taken, about)
     step["results"]["sources"] = list(map(_source_record, stacks))
     step["results"] |= exposures.results | pixel_size.results
     halves = halves_of(layout)

@@ -107,6 +107,19 @@ class Stack(NamedTuple):
         of_pixels = np.broadcast_to(padded, self.array.shape).transpose(self.frame_order)
         return np.asarray(of_pixels[pixel]).reshape(self.shape[:2])
 
+    def spacing(self) -> tuple[float, float]:
+        """Return the seconds between its times and the micrometres between its depths, or NaN."""
+        camera, times = self.array.description.camera, self.exposures()
+        interval = camera.interval if "T" in self.axes else None
+        # Micro-Manager records what was asked for, which may be less than the frames alone take.
+        if (
+            interval
+            and times is not None
+            and np.nansum(times) > 1.001 * interval * math.prod(self.sizes("NPT"))
+        ):
+            interval = None
+        return interval or math.nan, (camera.depth_step if "Z" in self.axes else None) or math.nan
+
     @property
     def frame_order(self) -> list[int]:
         """The array's axes in the order fields, LEDs, rows, columns, colour planes."""

@@ -67,7 +67,7 @@ class Acquisition(Task):
         sources = fetch_all(self.files, root / self.name, progress)
         with tempfile.TemporaryDirectory(prefix=".", dir=root) as folder, working_alone():
             raw, calibrated = Path(folder) / "raw.h5", Path(folder) / _CALIBRATED
-            import_data(sources, raw, progress=False, **self.importing)
+            import_data(sources, raw, about=self.about, progress=False, **self.importing)
             calibrate_store(raw, calibrated, progress=False)
             output = store_path(self.name, root)
             reconstruct_store(

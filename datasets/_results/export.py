@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -14,7 +13,8 @@ from torch.utils.data import Dataset, Subset
 from typing_extensions import Unpack
 
 from multiled.datasets._core.dataset import LedDataset
-from multiled.datasets._formats.ome_writing import Image, write_images
+from multiled.datasets._formats.ome_writing import Image, in_ome_type, write_images
+from multiled.datasets._results.series import Series, series_of
 from multiled.datasets._results.whole_fields import Part, WholeFields, zoom_of
 from multiled.datasets._runtime.paths import PathLike, as_path
 from multiled.datasets._runtime.progress import progress_bar
@@ -61,7 +61,8 @@ def export(
         A task's name, one or several stores, or a data set. Its fields are joined and transformed
         as in `predict`.
     output : path
-        An ``.ome.tif`` or ``.ome.zarr``. It gets an image for each field.
+        An ``.ome.tif`` or ``.ome.zarr``. It gets an image for each field, or for each time lapse
+        or focal stack.
     root : path, optional
         The data's folder; else ``$MULTILED_DATA``, else ``./data``.
     what : {"stacks", "labels"}, optional
@@ -104,7 +105,7 @@ def export(
     sizes = None
     if predictions is not None:
         whole, sizes = _as_whole_fields(predictions, fields, whole_fields)
-        pictures = iter(whole)
+        pictures: Callable[[int], Tensor] = whole.__getitem__
     elif what == "labels":
         _check_labels(fields)
         pictures = _transformed(fields, "labels")
@@ -113,16 +114,15 @@ def export(
         usual_names = (
             _channel_names(fields.pipeline.layout) if fields.survey.only_rescales else None
         )
-    work = iter(fields.stored_bytes())
+    work = fields.stored_bytes()
 
-    def counted(picture: Tensor) -> Tensor:
-        bar.update(next(work))
+    def counted(number: int) -> Tensor:
+        picture = pictures(number)
+        bar.update(work[number])
         return picture
 
-    with progress_bar(sum(fields.stored_bytes()), "export", options.get("progress", True)) as bar:
-        return write_fields(
-            map(counted, pictures), fields, output, names, usual_names, force, sizes
-        )
+    with progress_bar(sum(work), "export", options.get("progress", True)) as bar:
+        return write_fields(counted, fields, output, names, usual_names, force, sizes)
 
 
 def _opened(
@@ -155,7 +155,7 @@ def _check_labels(fields: WholeFields) -> None:
         )
 
 
-def _transformed(fields: WholeFields, part: Part) -> Iterator[Tensor]:
+def _transformed(fields: WholeFields, part: Part) -> Callable[[int], Tensor]:
     fields.require_fit(part, "Export the data set without it.")
     samples = fields.pipeline.samples
     dtype = (samples.stacks if part == "stacks" else samples.labels.source).dtype
@@ -169,7 +169,7 @@ def _transformed(fields: WholeFields, part: Part) -> Iterator[Tensor]:
             return torch.from_numpy(whole.picture(part).numpy().astype(dtype))
         return whole.blanked(whole.picture(part))
 
-    return map(picture, range(len(fields)))
+    return picture
 
 
 def _as_whole_fields(
@@ -212,7 +212,7 @@ def _as_whole_fields(
 
 
 def write_fields(
-    pictures: Iterator[Tensor],
+    picture_of: Callable[[int], Tensor],
     fields: WholeFields,
     output: PathLike,
     names: Sequence[str] | None,
@@ -226,34 +226,58 @@ def write_fields(
     The pictures show as much as `sizes` says, or else as much as the tiles do.
     """
 
-    def image(name: str, size: Array) -> Image:
-        picture = next(pictures).detach().cpu()
-        if picture.is_complex():
-            raise InputError(
-                "Viewers cannot show complex numbers. Give their amplitude and phase as two planes."
-            )
-        count = math.prod(picture.shape[:-2])
+    shown = fields.sizes[0] if sizes is None else sizes
+
+    def image(series: Series) -> Image:
+        number, *others = series.fields
+        first = [_planes(picture_of(number))]
+        shape, dtype = first[0].shape, first[0].dtype
+        count = shape[0]
         if names is not None and (isinstance(names, str) or len(names) != count):
             raise InputError(f"names must list a name for each of the {count} planes, got {names}")
         fitting = (some for some in (names, usual_names) if some is not None and len(some) == count)
-        planes = picture.float() if picture.dtype == torch.bfloat16 else picture
+
+        def stacks() -> Iterator[Array]:
+            yield first.pop()
+            for other in others:
+                planes = _planes(picture_of(other))
+                if planes.shape != shape or not np.can_cast(planes.dtype, dtype):
+                    raise InputError(
+                        f"The pictures of {series.name} make one image, so they need one shape and "
+                        f"type. One is {dtype} {shape}, and another {planes.dtype} {planes.shape}."
+                    )
+                yield planes.astype(dtype, copy=False)
+
         return Image(
-            name,
-            planes.reshape(count, *picture.shape[-2:]).numpy(),
+            series.name,
+            shape,
+            dtype,
+            stacks(),
             list(map(str, next(fitting, [f"plane {number}" for number in range(count)]))),
-            _pixel_size(fields, picture, size),
+            _pixel_size(fields, shape, shown[number]),
+            series.time,
+            series.depth,
         )
 
     path, samples = as_path(output), fields.pipeline.samples
     inputs = [
         view.stamp.path for view in samples.stacks.array.files + samples.labels.source.array.files
     ]
-    images = map(image, fields.names, fields.sizes[0] if sizes is None else sizes)
-    write_images(path, images, len(fields), force, inputs)
+    all_series = series_of(fields, shown)
+    write_images(path, map(image, all_series), len(all_series), force, inputs)
     return path
 
 
-def _pixel_size(fields: WholeFields, picture: Tensor, size: Array) -> float | None:
+def _planes(picture: Tensor) -> Array:
+    if picture.is_complex():
+        raise InputError(
+            "Viewers cannot show complex numbers. Give their amplitude and phase as two planes."
+        )
+    planes = picture.float() if picture.dtype == torch.bfloat16 else picture
+    return in_ome_type(planes.detach().cpu().reshape(-1, *picture.shape[-2:]).numpy())
+
+
+def _pixel_size(fields: WholeFields, shape: Sequence[int], size: Array) -> float | None:
     """Return the micrometres of a pixel of a picture of a field, if that is known."""
     if (stored := fields.pipeline.samples.layout.pixel_size) is None:
         return None
@@ -263,10 +287,10 @@ def _pixel_size(fields: WholeFields, picture: Tensor, size: Array) -> float | No
             "smaller, and may either crop or bin them."
         )
         return None
-    if (zoom := zoom_of(picture.shape, size)) is None:
+    if (zoom := zoom_of(shape, size)) is None:
         warn(
-            f"The pixel size is left out, since a transform has made {picture.shape[-2]} x "
-            f"{picture.shape[-1]} pixels of a field of {size[0]} x {size[1]}."
+            f"The pixel size is left out, since a transform has made {shape[-2]} x "
+            f"{shape[-1]} pixels of a field of {size[0]} x {size[1]}."
         )
         return None
     return stored / zoom

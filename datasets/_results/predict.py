@@ -133,13 +133,12 @@ def predict(
 
     result: Tensor | list[Tensor] | Path
     with progress_bar(sum(sizes), "predict", progress) as bar:
-        pictures = map(predicted, range(len(fields)))
         if output is not None:
             result = write_fields(
-                pictures, fields, output, names, fields.survey.plane_names(), force
+                predicted, fields, output, names, fields.survey.plane_names(), force
             )
         else:
-            found = list(pictures)
+            found = list(map(predicted, range(len(fields))))
             result = torch.stack(found) if len({picture.shape for picture in found}) == 1 else found
     if tiled.has_seams:
         warn(

@@ -129,6 +129,11 @@ class WholeFields:
         numbers, table = [field.number for field in self.stored], self._samples.fields
         return table.names(np.array(numbers)) if table else [f"field {at}" for at in numbers]
 
+    @property
+    def rows(self) -> Array:
+        """The stored row of each field's first tile, whose columns speak for the field."""
+        return self._samples.rows[[field.members[0] for field in self.stored]]
+
     def stored_bytes(self) -> list[int]:
         """Return the size of each field's stack, by which progress is measured."""
         stacks = self._samples.stacks

@@ -15,11 +15,14 @@ from multiled.datasets._core.samples import Samples
 from multiled.datasets._fields.table import field_middles
 from multiled.datasets._runtime.output_files import check_output, check_picture, save_figure
 from multiled.datasets._runtime.paths import PathLike, as_path
+from multiled.datasets._store.about import GivenAbout, read_about
 from multiled.datasets._store.deriving import InputStore, write_derived
 from multiled.datasets._store.history import new_step
 from multiled.datasets._store.reconstructed_labels import outdated_texts, replaced_values
 from multiled.transforms._base.arrays import Array
+from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import first_few, warn
+from multiled.transforms._base.option_names import option
 from multiled.transforms._geometry.alignment import alignment_of, seen_from
 from multiled.transforms._geometry.half_circles import halves_of
 from multiled.transforms._geometry.layout import LedLayout
@@ -45,6 +48,7 @@ def calibrate_store(
     height: float | None = None,
     wavelength: float | Sequence[float] | None = None,
     pixel_size: float | None = None,
+    about: GivenAbout = None,
     force: bool = False,
     progress: bool = True,
 ) -> Calibration:
@@ -67,6 +71,8 @@ def calibrate_store(
     na, pitch, height, wavelength, pixel_size : optional
         Optics to add to the store's, or to replace: pitch and height in mm, wavelength in nm, pixel
         size in micrometres.
+    about : path or dict, optional
+        Whose the data is: a JSON file with any of title, description, authors, licence and doi.
     force : bool
         Replace the output or the plot if it exists. An earlier plot of ours is always replaced.
     progress : bool
@@ -93,6 +99,8 @@ def calibrate_store(
     store = InputStore(as_path(source))
     output, plot = (None if given is None else as_path(given) for given in (output, plot))
     _check_outputs(store.path, output, plot, force)
+    if (told := read_about(about)) and output is None:
+        raise InputError(f"{option('about')} is kept in the new store. Name one as the output.")
     optics = {
         "na": na,
         "pitch": pitch,
@@ -110,7 +118,7 @@ def calibrate_store(
     found = found.half_turned() if half_turn else found
     if output is not None:
         contents = store.contents()
-        step = new_step("calibrate", [store.path], output, {**given, "half_turn": half_turn})
+        step = new_step("calibrate", [store.path], output, {**given, "half_turn": half_turn}, told)
         alignment = {name: value.tolist() for name, value in alignment_of(found.layout).items()}
         step["results"] = {
             "order": found.layout.order,

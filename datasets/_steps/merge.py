@@ -8,6 +8,7 @@ from pathlib import Path
 
 from multiled.datasets._runtime.output_files import check_output
 from multiled.datasets._runtime.paths import PathLike, as_path, distinct_paths
+from multiled.datasets._store.about import GivenAbout, read_about
 from multiled.datasets._store.deriving import InputStore, write_derived
 from multiled.datasets._store.joining.contents import joined_contents
 from multiled.datasets._store.writer import ArrayWriter
@@ -15,7 +16,12 @@ from multiled.transforms._base.errors import InputError
 
 
 def merge(
-    stores: Sequence[PathLike], output: PathLike, *, force: bool = False, progress: bool = True
+    stores: Sequence[PathLike],
+    output: PathLike,
+    *,
+    about: GivenAbout = None,
+    force: bool = False,
+    progress: bool = True,
 ) -> Path:
     """Write the samples of several stores to one.
 
@@ -33,6 +39,8 @@ def merge(
         Two or more, of one layout, scale and kind of label.
     output : path
         The store to write.
+    about : path or dict, optional
+        Whose the data is: a JSON file with any of title, description, authors, licence and doi.
     force : bool
         Replace the output if it exists.
     progress : bool
@@ -60,7 +68,7 @@ def merge(
         raise InputError(f"merge needs at least two stores, got {len(paths)}")
     check_output(output, force, paths)
     parts = [InputStore(path) for path in paths]
-    contents, classes = joined_contents(parts, output, progress)
+    contents, classes = joined_contents(parts, output, progress, read_about(about))
     write_classes = None
     if classes is not None:
         write_classes = functools.partial(ArrayWriter.put, start=[0], block=classes)

@@ -17,9 +17,11 @@ from multiled.datasets._core.splits import SPLITS
 from multiled.datasets._fields.table import STEP_COLUMNS, FieldTable
 from multiled.datasets._runtime.output_files import check_output
 from multiled.datasets._runtime.paths import PathLike
+from multiled.datasets._store.about import GivenAbout, read_about
 from multiled.datasets._store.deriving import blocks_of, contents_of
 from multiled.datasets._store.history import new_step
 from multiled.datasets._store.provenance import source_file_record
+from multiled.datasets._store.schema import About
 from multiled.datasets._store.verify import refuse_damaged_stores
 from multiled.datasets._store.writer import ArrayWriter, write_store
 from multiled.datasets._tasks.registry import require_task
@@ -36,6 +38,7 @@ def prepare(
     root: PathLike | None = None,
     *,
     target: str | None = None,
+    about: GivenAbout = None,
     force: bool = False,
     progress: bool = True,
 ) -> Path:
@@ -52,6 +55,8 @@ def prepare(
     target : str, optional
         Which labels, of a public set that has several. Any but the default get
         ``<task>-<target>.h5``.
+    about : path or dict, optional
+        Whose the data is: a JSON file with any of title, description, authors, licence and doi.
     force : bool
         Replace the output if it exists.
     progress : bool
@@ -76,11 +81,16 @@ def prepare(
         raise OptionError(
             f"The option {subject('target')} does not apply to {found}. Leave it out."
         )
-    return prepare_task(found, data_root(root), options, force, progress)
+    return prepare_task(found, data_root(root), options, force, progress, read_about(about))
 
 
 def prepare_task(
-    task: Task, root: Path, options: Mapping[str, Any], force: bool, progress: bool
+    task: Task,
+    root: Path,
+    options: Mapping[str, Any],
+    force: bool,
+    progress: bool,
+    about: About | None = None,
 ) -> Path:
     output = store_path(task.store_name(**options), root)
     check_output(output, force)
@@ -92,7 +102,7 @@ def prepare_task(
         opened = opened or {
             None: files.enter_context(task.opened_to_prepare(root, progress, **options))
         }
-        _write(task, root, opened, output, force, progress)
+        _write(task, root, opened, output, about, force, progress)
     return output
 
 
@@ -101,6 +111,7 @@ def _write(
     root: Path,
     opened: Mapping[int | None, TaskContents],
     output: Path,
+    about: About | None,
     force: bool,
     progress: bool,
 ) -> None:
@@ -137,7 +148,12 @@ def _write(
         if split in SPLITS
     }
     first = next(iter(opened.values()))
-    step = new_step("prepare", inputs, output, {"task": found.name, "target": first.target})
+    settings = {"task": found.name, "target": first.target}
+    own, told = found.about, about or {}
+    about = own | told
+    if "authors" in own:  # public data keeps its credit
+        about["authors"] = [*dict.fromkeys([*own["authors"], *told.get("authors", ())])]
+    step = new_step("prepare", inputs, output, settings, about)
     step["results"]["source_files"] = [source_file_record(path, root) for path in inputs]
     if first.left_out is not None:
         step["results"]["left_out"] = dict(first.left_out)

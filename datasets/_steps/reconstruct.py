@@ -40,9 +40,11 @@ from multiled.datasets._steps.retiling import Retiling, cut_into_tiles, split_an
 from multiled.datasets._steps.scores import Scores, label_of, offset_in_field, solver_job
 from multiled.datasets._steps.stored_cells import cells_in_store
 from multiled.datasets._store import format as store_format
+from multiled.datasets._store.about import GivenAbout, read_about
 from multiled.datasets._store.deriving import InputStore, write_derived
 from multiled.datasets._store.history import as_plain, new_step, sign_settled_by
 from multiled.datasets._store.reconstructed_labels import RECIPE_COLUMN, label_recipes
+from multiled.datasets._store.schema import About
 from multiled.datasets._store.verify import require_intact
 from multiled.datasets._store.writer import ArrayWriter, StoreContents
 from multiled.transforms._base.arrays import Array
@@ -84,6 +86,7 @@ def reconstruct_store(
     test_fraction: float | None = None,
     split_seed: int | None = None,
     device: torch.device | str = "cpu",
+    about: GivenAbout = None,
     force: bool = False,
     progress: bool = True,
 ) -> Path:
@@ -117,6 +120,8 @@ def reconstruct_store(
         always kept, unless `test_fraction` is given.
     device : torch.device or str
         Where to do the work.
+    about : path or dict, optional
+        Whose the data is: a JSON file with any of title, description, authors, licence and doi.
     force : bool
         Replace the output or the plot if it exists. An earlier plot of ours is always replaced.
     progress : bool
@@ -144,6 +149,7 @@ def reconstruct_store(
     cell_files = [*cell_specs, *(file for spec in cell_specs for file in matching_files(spec))]
     inputs += [split_key(spec)[0] for spec in cell_files]
     check_output(output, force, inputs)
+    told = read_about(about)
     if plot is not None:
         check_picture(plot, _PLOT_SIGNATURE, force, inputs, output)
     crop = None if crop is None else Crop.parse(crop)
@@ -174,7 +180,7 @@ def reconstruct_store(
         retiling = Retiling.of_cells(found_cells)
     else:
         retiling = Retiling.of_raster(store, tile, stride, cover)
-    contents = _contents(store, output, solver, retiling, tiles, splits)
+    contents = _contents(store, output, solver, retiling, tiles, splits, told)
     step, tiling = contents.history[-1], retiling.tiling
     step["settings"] |= {"half_turn": bool(half_turn)} | ({"crop": [*crop]} if crop else {})
     # Now, and not only as the stacks are copied, which comes after all the solving.
@@ -308,6 +314,7 @@ def _contents(
     tiling: Retiling,
     tiles: Mapping[str, Any],
     splits: Mapping[str, Any],
+    about: About | None,
 ) -> StoreContents:
     """Describe the new store, but for its geometry and what the solving finds."""
     contents, solved, version = store.contents(), solver.method.settings, SOLVER_VERSION
@@ -317,7 +324,7 @@ def _contents(
         contents.splits = store.splits_of(tiling)
     # With the defaults that splits were drawn with, which an import like this store takes over.
     options = {**solved, **tiles, **splits, **split_anew_if_asked(contents, store, tiling, splits)}
-    contents.history.append(new_step("reconstruct", [store.path], output, options, version))
+    contents.history.append(new_step("reconstruct", [store.path], output, options, about, version))
     return contents
 
 

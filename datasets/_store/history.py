@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from multiled.datasets._store.schema import Step
+from multiled.datasets._store.schema import About, Step
 
 # The steps that begin a store, and what such a store is then called.
 FIRST_STEPS = {"import": "imported", "prepare": "prepared", "simulate": "simulated"}
@@ -23,10 +23,11 @@ def new_step(
     inputs: Iterable[Path],
     output: Path | None,
     settings: Mapping[str, Any],
+    about: About | None,
     method_version: int = 1,
 ) -> Step:
     """Describe a step that is being taken. Files go by their names alone, as stores are shared."""
-    return Step(
+    step = Step(
         step=name,
         inputs=[path.name for path in inputs],
         output=None if output is None else output.name,
@@ -35,6 +36,9 @@ def new_step(
         method_version=method_version,
         multiled_version=_installed_version(),
     )
+    if about:
+        step["about"] = about
+    return step
 
 
 def first_steps(history: Sequence[Step]) -> list[int]:

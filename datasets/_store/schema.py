@@ -84,6 +84,14 @@ class Results(TypedDict, total=False):
     replaced: dict[str, Any]
 
 
+class About(TypedDict, total=False):
+    title: str
+    description: str
+    authors: list[str]
+    licence: str
+    doi: str
+
+
 class Step(TypedDict):
     step: str
     inputs: list[str]
@@ -92,6 +100,7 @@ class Step(TypedDict):
     results: Annotated[dict[str, Any], pydantic.GetPydanticSchema(lambda _, of: of(Results))]
     method_version: Int64
     multiled_version: str | None
+    about: NotRequired[About]
 
 
 class Metadata(pydantic.BaseModel, extra="allow", strict=True, defer_build=True):

@@ -91,7 +91,8 @@ def fetch_task(
         raise FileNotFoundError(f"We know of no public copy of {found}, so it cannot be downloaded")
     with only_one_at_a_time(root, found.name):
         if not is_ready():
-            size, licence, credit = found.offer
+            size, licence, credit, doi = found.offer
+            credit += f", doi:{doi}" if doi else ""
             print(f"{found.name}: {size}; licence: {licence}; credit: {credit}", file=sys.stderr)
             found.download(root, progress, **options)
 

@@ -21,9 +21,17 @@ from multiled.datasets._loading.destinations import checked_device
 from multiled.datasets._loading.loader import Loader
 from multiled.datasets._remote.array import RemoteArray
 from multiled.datasets._runtime.paths import PathLike
+from multiled.datasets._store.about import abouts_of
+from multiled.datasets._store.schema import About
 from multiled.datasets._tasks.options import LoaderOptions, SplitOptions, take
 from multiled.datasets._tasks.quality import QualityFilter
-from multiled.datasets._tasks.sources import DatasetSource, DataSource, TaskOrData, resolve
+from multiled.datasets._tasks.sources import (
+    DatasetSource,
+    DataSource,
+    TaskOrData,
+    TaskSource,
+    resolve,
+)
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import one_of, positive_number, whole_number
 from multiled.transforms._base.choices import ShiftMode
@@ -176,6 +184,13 @@ class TaskData:
         scale, drawn_by = self._scale or samples.scale, self._drawn_by or samples.drawn_by
         trusts = self._trust_geometry or samples.trust_geometry
         return samples.replace(layout=layout, scale=scale, drawn_by=drawn_by, trust_geometry=trusts)
+
+    @property
+    def about(self) -> list[About]:
+        """Whose the data is, as far as that is known."""
+        if isinstance(self.source, TaskSource):
+            return [*filter(None, [self.source.task.about])]
+        return abouts_of(self.source.store.history) if self.source.store else []
 
     def dataset(self, split: str) -> LedDataset:
         """Return the split that a user names."""

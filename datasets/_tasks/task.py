@@ -14,7 +14,7 @@ from multiled.datasets._core.dataset import LedDataset, pipeline_of
 from multiled.datasets._core.samples import Samples
 from multiled.datasets._core.splits import SPLITS
 from multiled.datasets._runtime.paths import PathLike, as_path
-from multiled.datasets._store.schema import Step
+from multiled.datasets._store.schema import About, Step
 from multiled.transforms._base.checks import one_of, whole_number
 from multiled.transforms._base.errors import InputError, OptionError
 from multiled.transforms._base.option_names import in_python, subject
@@ -28,6 +28,7 @@ class Offer(NamedTuple):
     size: str
     licence: str
     credit: str
+    doi: str | None = None
 
 
 class TaskContents(NamedTuple):
@@ -56,6 +57,17 @@ class Task(abc.ABC):
 
     def __str__(self) -> str:
         return f"the task {self.name!r}"
+
+    @property
+    def about(self) -> About:
+        """Whose a public set is; empty for any other."""
+        if (offer := self.offer) is None:
+            return {}
+        about = About(title=self.name, description=self.summary, authors=[offer.credit])
+        about["licence"] = offer.licence
+        if offer.doi:
+            about["doi"] = offer.doi
+        return about
 
     @abc.abstractmethod
     def open(self, root: Path, **options: Any) -> TaskContents:

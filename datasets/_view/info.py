@@ -51,7 +51,7 @@ def info(
         ``range`` is that of `x` before any scale, and ``suggested_scale`` brings large values to 1.
         Unless ``range_is_exact``, both come from a few samples. ``history`` lists the steps
         that made a store, ``origin`` sums them up, and ``findings`` has what the import found
-        wrong with its frames.
+        wrong with its frames. ``about`` lists the titles, authors and licences that it was given.
         ``poor_labels`` counts those of the samples in ``splits`` that are left out by default, for
         their low scores. ``fingerprints`` has each split's without them, at the default ``level``.
         It is None for a split of over 256 MiB that is not in a store, and under a random function
@@ -131,6 +131,7 @@ def info(
         "group": shown.group,
         "fields": _field_sizes(shown),
         "findings": findings.summary(shown.fields),
+        "about": data.about,
         "origin": origin,
         "history": store.history if store else [],
     }

@@ -54,7 +54,7 @@ class Bsccm(Task):
 
     def __init__(self, variant: str, summary: str, size: str) -> None:
         self.name, self._variant, self.summary = variant.lower(), variant, summary
-        self.offer = Offer(size, "CC0", "Pinkard et al., doi:10.5061/dryad.sxksn038s")
+        self.offer = Offer(size, "CC0", "Pinkard et al.", "10.5061/dryad.sxksn038s")
 
     def store_name(self, **options: Any) -> str:
         target = _target(options)

@@ -20,6 +20,7 @@ from multiled.datasets._formats.lookup import one_array, split_key
 from multiled.datasets._runtime.output_files import check_output
 from multiled.datasets._steps.simulation.scenes import recorded
 from multiled.datasets._store.history import new_step
+from multiled.datasets._store.schema import About
 from multiled.datasets._store.verify import refuse_damaged_stores
 from multiled.datasets._store.writer import StoreContents, write_store
 from multiled.transforms._base.checks import whole_number
@@ -38,6 +39,7 @@ def simulate_specimens(
     samples: int | None,
     size: int | None,
     seed: int,
+    about: About | None,
     force: bool,
     progress: bool,
 ) -> None:
@@ -76,7 +78,7 @@ def simulate_specimens(
 
     shape = (count, len(layout), *(side // upsample for side in fine))
     # Version 1 left the phase wrapped.
-    step = new_step("simulate", files, output, {"task": output.stem, "seed": seed}, 2)
+    step = new_step("simulate", files, output, {"task": output.stem, "seed": seed}, about, 2)
     contents = StoreContents(shape, np.dtype(np.float16), layout, [step], splits_cover_classes=True)
     if given is None:
         contents.label_kind, contents.label_planes = "image", plane_names(layout, "simulated")

@@ -19,6 +19,7 @@ from multiled.datasets._steps.simulation.digits import labels_beside, read_digit
 from multiled.datasets._steps.simulation.own_specimens import simulate_specimens
 from multiled.datasets._steps.simulation.scenes import SCENES, Scene, recorded
 from multiled.datasets._steps.simulation.specimens import Canvas, phase_relief
+from multiled.datasets._store.about import GivenAbout, read_about
 from multiled.datasets._store.history import new_step
 from multiled.datasets._store.reader import Store
 from multiled.datasets._store.writer import StoreContents, write_store
@@ -52,6 +53,7 @@ def simulate(
     layout: LedLayout | PathLike | None = None,
     specimens: Any = None,
     labels: Any = None,
+    about: GivenAbout = None,
     force: bool = False,
     progress: bool = True,
 ) -> Path:
@@ -79,6 +81,8 @@ def simulate(
         detail.
     labels : (N, ...) array, or a file of one, optional
         A class or a value for each specimen; else a label is its amplitude and unwrapped phase.
+    about : path or dict, optional
+        Whose the data is: a JSON file with any of title, description, authors, licence and doi.
     force : bool
         Replace the output if it exists.
     progress : bool
@@ -96,6 +100,7 @@ def simulate(
     [96, 28, 28]
     """
     refuse_address(task)
+    told = read_about(about)
     inputs = [] if source is None else [as_path(source), labels_beside(as_path(source))]
     if layout is not None and not isinstance(layout, LedLayout):
         inputs.append(as_path(layout))
@@ -110,7 +115,9 @@ def simulate(
             raise InputError(f"task names the store, and cannot be a path; got {task!r}")
         output, seed = store_path(task, data_root(root)), whole_number("seed", seed)
         check_output(output, force, inputs)
-        simulate_specimens(output, layout, specimens, labels, samples, size, seed, force, progress)
+        simulate_specimens(
+            output, layout, specimens, labels, samples, size, seed, told, force, progress
+        )
         return output
     if labels is not None:
         raise InputError(f"{option('labels')} describes {option('specimens')}, and none were given")
@@ -144,7 +151,7 @@ def simulate(
 
     half = np.dtype(np.float16)
     settings = {"task": task, "seed": seed, "digits": source and as_path(source).name}
-    step = new_step("simulate", inputs[:1], output, settings)
+    step = new_step("simulate", inputs[:1], output, settings, told)
     shape = (count, len(scene.layout), side, side)
     contents = StoreContents(shape, half, scene.layout, [step], divisor=scene.divisor)
     if scene.classes:

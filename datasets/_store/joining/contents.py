@@ -25,7 +25,7 @@ from multiled.datasets._store.joining.agreement import (
 )
 from multiled.datasets._store.joining.overlaps import check_no_leak
 from multiled.datasets._store.joining.tables import checked_groups, joined_columns, joined_fields
-from multiled.datasets._store.schema import Step, with_unknown_keys
+from multiled.datasets._store.schema import About, Step, with_unknown_keys
 from multiled.datasets._store.writer import StoreContents
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError
@@ -35,7 +35,7 @@ from multiled.transforms._geometry.layout import LedLayout
 
 
 def joined_contents(
-    parts: Sequence[StorePart], output: Path | None, progress: bool
+    parts: Sequence[StorePart], output: Path | None, progress: bool, about: About | None = None
 ) -> tuple[StoreContents, Array | None]:
     """Return all but the stacks and labels, and each sample's new class if classes have names.
 
@@ -48,7 +48,7 @@ def joined_contents(
         raise InputError(f"These have {count} samples, and the limit is {MAX_SAMPLES}")
 
     names = [Path(part.name) for part in parts]
-    contents, step = parts[0].contents(), new_step("merge", names, output, {})
+    contents, step = parts[0].contents(), new_step("merge", names, output, {}, about)
     contents.shape = (count, *contents.shape[1:])
     contents.dtype = _common_type(parts, store_format.STACKS)
     for level, (shape, _) in contents.labels.items():

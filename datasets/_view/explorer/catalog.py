@@ -12,6 +12,7 @@ from typing import NamedTuple
 from multiled.datasets._core.dataset import LedDataset, pipeline_of
 from multiled.datasets._runtime.paths import PathLike, as_path
 from multiled.datasets._steps.simulation.simulate import simulate
+from multiled.datasets._store.about import about_lines
 from multiled.datasets._store.history import summary
 from multiled.datasets._tasks import fluorescence, mnist
 from multiled.datasets._tasks.opening import TaskData, finest_level
@@ -68,6 +69,8 @@ class Opened:
     splits: dict[str, LedDataset] = dataclasses.field(default_factory=dict)
     spec: BatchSpec | None = None
     calibration_confidence: float | None = None
+    # For each record of whose the data is, its entries' names and texts.
+    about: list[list[tuple[str, str]]] = dataclasses.field(default_factory=list)
 
     def has_changed(self) -> bool:
         return self.entry.version() != self.version
@@ -140,6 +143,9 @@ def _read(opened: Opened, root: Path) -> None:
     store = data.source.store
     everything = data.dataset("all")
     opened.layout = everything.layout
+    opened.about = [
+        [(name, printable(text)) for name, text in about_lines(about)] for about in data.about
+    ]
     splits = {name: data.dataset(name) for name in data.splits if len(data.splits[name])}
     opened.splits = {"all": everything, **splits}
     if store and (found := summary(store.history).get("calibration")):

@@ -158,7 +158,7 @@ def test_a_split_gives_its_fields_whole_in_the_order_of_stitch():
     assert_array_equal(quiet(nn.Identity(), dataset), stitch([x for x, y in dataset], dataset))
     assert_array_equal(quiet(nn.Identity(), dataset.subset([1, 17])), fields[[0, 2]])
     assert_array_equal(quiet(nn.Identity(), torch.utils.data.Subset(dataset, [7])), fields[[1]])
-    with pytest.raises(InputError, match="got ConcatDataset"):
+    with pytest.raises(InputError, match="Take each part"):
         quiet(nn.Identity(), dataset + dataset)
 
 

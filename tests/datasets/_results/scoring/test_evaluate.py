@@ -571,7 +571,7 @@ def test_fields_are_resampled_and_one_has_no_interval():
         (np.float32(1), labelled([0, 1]), {}, "an array with a row for each sample"),
         (Loader(labelled([0, 1]), 2), labelled([0, 1]), {}, "only the model's output"),
         ([0, 1], Loader(labelled([0, 1]), 2), {}, "loader.dataset"),
-        ([0, 1], ConcatDataset([labelled([0]), labelled([1])]), {}, "Score each part"),
+        ([0, 1], ConcatDataset([labelled([0]), labelled([1])]), {}, "Take each part"),
         ([0, 1], labelled([0, 1]), {"planes": [0]}, "planes applies to image labels"),
         ([0, 1], labelled([0, 1]), {"whole_fields": True}, "only against images or masks"),
         ([0, 1], labelled([0, 1]), {"group": "patient"}, "no column 'patient'"),
