@@ -57,8 +57,7 @@ def train_behind(pattern, task, root, seed, epochs):
             optimizer.step()
             schedule.step()
 
-    model.eval()
-    return evaluate((model(x) for x, _ in val), val.dataset, intervals=False)["accuracy"], light
+    return evaluate(model, val.dataset, intervals=False)["accuracy"], light
 
 
 def main():
