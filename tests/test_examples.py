@@ -69,3 +69,12 @@ def test_the_torchrun_script_learns_and_goes_on_from_its_checkpoint(monkeypatch)
     first, second = (torchrun(script, "mnist", "--epochs", epochs).stdout for epochs in (2, 8))
     assert second.splitlines()[0] == first.splitlines()[1]
     assert int(re.search(r"epoch 7: (\d+) of 61 simulated", second)[1]) > 30
+
+
+@pytest.mark.slow
+def test_cell_study(example):
+    out = example("cell_study.py", "--patients", 8, "--epochs", 1)
+    a, b, difference = map(float, re.search(r"^accuracy +(\S+) +(\S+) +(\S+)", out, re.M).groups())
+    assert "8 groups of 'patient'" in out and difference == a - b and (8 * a).is_integer()
+    assert iio.imread("multiled-demo/simulated_cell_study/comparison.png").std() > 0
+    assert len((REPO / "examples/cell_study.py").read_text().splitlines()) < 80

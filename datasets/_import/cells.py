@@ -51,7 +51,7 @@ class Cells(NamedTuple):
 
 class _Found(NamedTuple):
     fields: Array
-    places: Array  # (cells, 2): rows and columns in the fields
+    places: Array  # (cells, 2): rows and columns in the whole frames
     labels: FieldLabels
 
 
@@ -86,7 +86,8 @@ def find_cells(
         table = read_table(path, sheet, _is_header, lambda _: None, "the columns source, x and y")
         found = _from_table(table, views, groups, kind, known_classes, has_other_labels)
 
-    corners = np.rint(found.places).astype(np.int64) - tile // 2
+    # Rounded first, so that a crop does not decide which way half a pixel goes.
+    corners = np.rint(found.places).astype(np.int64) - views.corners[found.fields] - tile // 2
     fits: Array = np.all((corners >= 0) & (corners + tile <= views.size), axis=1)
     if not 0 < (count := int(fits.sum())) <= MAX_SAMPLES:
         raise InputError(
@@ -149,7 +150,7 @@ def _from_table(
     names = [name for name in table.columns if name not in (*used, *axes, "#")]
     labels = labels_and_columns(table, names, label, groups, kind, known_classes)
     labels.columns |= {"x": given[:, 1], "y": given[:, 0]}
-    return _Found(fields, (given - (steps - 1) / 2) / steps - views.corners[fields], labels)
+    return _Found(fields, (given - (steps - 1) / 2) / steps, labels)
 
 
 def _fields_of_rows(table: Table, sources: Sources) -> tuple[Array, list[str]]:
@@ -203,7 +204,7 @@ def _from_masks(specs: Sequence[PathLike], views: Views) -> _Found:
         numbers, centres = _centres(array, mask)
         places = (centres + 0.5) / zoom - 0.5 + origin
         step = views.pixel_steps[field]
-        y, x = ((places + views.corners[field]) * step + (step - 1) / 2).T
+        y, x = (places * step + (step - 1) / 2).T
         parts.append((np.full(len(numbers), field), places, numbers, x, y))
     fields, places, numbers, x, y = map(np.concatenate, zip(*parts, strict=True))
     return _Found(fields, places, FieldLabels(columns={"cell": numbers, "x": x, "y": y}))
@@ -212,18 +213,18 @@ def _from_masks(specs: Sequence[PathLike], views: Views) -> _Found:
 def _scale_of_mask(
     array: FileArray, shape: Sequence[int], views: Views, field: int
 ) -> tuple[int, Array]:
-    """Return how much finer than the frames a mask is, and where it begins in its field."""
+    """Return how much finer than the frames a mask is, and where it begins in the whole frame."""
     frame, corner = tuple(views.frames[field].tolist()), views.corners[field]
     fitting = {
         (zoom, *origin.tolist())
-        for size, origin in ((frame, -corner), (views.size, 0 * corner))
+        for size, origin in ((frame, 0 * corner), (views.size, corner))
         if tuple(shape) == tuple((zoom := shape[-1] // size[1]) * side for side in size)
     }
     if len(fitting) == 1:
         zoom, *origin = fitting.pop()
         return zoom, np.array(origin)
     if tuple(shape) == frame:  # a finer picture of the crop could have that size only by chance
-        return 1, -corner
+        return 1, 0 * corner
     raise InputError(
         f"The mask {array} has the size {tuple(shape)}, and must have the frames' "
         f"{frame[0]} x {frame[1]}"

@@ -123,6 +123,12 @@ class ImportSplits:
             self.splits = {name: np.sort(rows) for name, rows in drawn.rows().items()}
         elif self._show_one_place and place not in names[1:]:
             self.splits = splits_of_one_place(tiling, fractions)
+        elif groups.max() < len(fractions) <= numbered[names[0]].max():
+            raise InputError(
+                f"The groups of {names[0]!r} cannot fill the splits, since they are tied to each "
+                f"other by {'cells that share pixels' if is_one_place else 'fields or other groups'}"
+                f". Split by something else, or pass {option('val_fraction', 0)}."
+            )
         else:
             self.splits = splits_of_groups(groups, fractions, seed, classes)
 
