@@ -12,7 +12,7 @@ from multiled.datasets._import.importer import import_data
 from multiled.datasets._integrations.drop_in import get_train_val_loader, load_progress, shift_data
 from multiled.datasets._loading.helpers import roundrobin, speed_check
 from multiled.datasets._loading.loader import Loader
-from multiled.datasets._remote.transfer import DownloadError
+from multiled.datasets._remote.link import DownloadError
 from multiled.datasets._results.export import export
 from multiled.datasets._results.predict import predict
 from multiled.datasets._results.scoring.evaluate import compare, evaluate

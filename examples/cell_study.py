@@ -11,8 +11,8 @@ from multiled.datasets import compare, import_data, make_loaders
 from multiled.transforms import LearnedIllumination, LedLayout
 from multiled.transforms.optics import Camera, render
 
-OPTICS = dict(na=0.2, pitch=4, height=50, wavelength=530, pixel_size=0.6, orientation="right-down")
-BOARD, FOLDS = LedLayout.grid(7, 7, **OPTICS), 4
+OPTICS = {"na": 0.2, "pitch": 4, "height": 50, "wavelength": 530, "pixel_size": 0.6}
+BOARD, FOLDS = LedLayout.grid(7, 7, orientation="right-down", **OPTICS), 4
 
 
 def simulate_slides(folder, patients):
@@ -35,7 +35,7 @@ def simulate_slides(folder, patients):
 def trained(train, is_learned, epochs):
     """Both lights start as the bright field, and have the same power and the same camera."""
     torch.manual_seed(0)
-    limits = dict(nonnegative=True, power_budget=1)
+    limits = {"nonnegative": True, "power_budget": 1}
     light = LearnedIllumination(train.dataset.layout, init="brightfield", **limits)
     layers = [light.requires_grad_(is_learned), Camera(photons=2000), nn.BatchNorm2d(1)]
     for before, after in ((1, 8), (8, 16), (16, 16)):
@@ -60,8 +60,9 @@ if __name__ == "__main__":
     folder.mkdir(parents=True, exist_ok=True)
 
     slides, store = simulate_slides(folder, options.patients), folder / "cells.h5"
-    cells = dict(cells=folder / "cells.csv", tile=16, group="patient", about={"title": "Simulated"})
-    import_data(slides, store, grid="7x7", order="raster", force=True, **OPTICS, **cells)
+    cells = {"cells": folder / "cells.csv", "tile": 16, "group": "patient"}
+    board = {"grid": "7x7", "order": "raster", "orientation": "right-down", **OPTICS}
+    import_data(slides, store, about={"title": "Simulated cells"}, force=True, **board, **cells)
     folds = [make_loaders(store, batch_size=64, folds=FOLDS, fold=fold) for fold in range(FOLDS)]
     learned, fixed = ([trained(f[0], way, options.epochs) for f in folds] for way in (True, False))
 

@@ -16,7 +16,7 @@ from multiled.datasets._core import planned_batches
 from multiled.datasets._engine import torch_executor
 from multiled.datasets._engine.kernel.call import KernelCall
 from multiled.datasets._engine.kernel.loading import kernel
-from multiled.datasets._remote import client, transfer
+from multiled.datasets._remote import link
 from multiled.datasets._tasks import registry
 from multiled.scripts import main
 
@@ -62,9 +62,9 @@ def same_torch_seed():
 
 @pytest.fixture
 def serve(monkeypatch):
-    """Return what starts a `Server` on loopback. Downloads then try again without waiting."""
+    """Return what starts a `Server` on loopback. Requests then try again without waiting."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(transfer, "_WAITS", (0, 0, 0))
+    monkeypatch.setattr(link, "_WAITS", (0,) * len(link._WAITS))
     with contextlib.ExitStack() as servers:
         yield lambda **options: servers.enter_context(Server(**options))
 
@@ -122,9 +122,7 @@ def cli(capsys):
 
 
 @pytest.fixture
-def published(serve, monkeypatch):
-    """Return a server, a store's address on it, and its file. Requests try again at once."""
-    pytest.importorskip("obstore")
-    monkeypatch.setattr(client, "_WAITS", (0,) * len(client._WAITS))
+def published(serve):
+    """Return a server, a store's address on it, and its file."""
     server, path = serve(), write_store("original")
     return server, publish(server, path), path

@@ -10,7 +10,8 @@ import zlib
 class Server(http.server.ThreadingHTTPServer):
     """`files` maps a path to its bytes. A path's `faults` come first, one to each request.
 
-    A fault is a status, a status with headers, ``("cut", bytes)``, or other bytes to send.
+    A fault is a status, a status with headers and perhaps a body, ``("cut", bytes)``, or other
+    bytes to send. `rule` may give one for any path, and `headers` those of each file.
     With a `certificate` it speaks TLS, and a cut is followed by a record that is damaged.
     `ranges` lists the bytes that were asked for, and `has_etags` makes it say when a file changes.
     """
@@ -25,7 +26,7 @@ class Server(http.server.ThreadingHTTPServer):
             context.load_cert_chain(certificate)
             self.socket = context.wrap_socket(self.socket, server_side=True)
         self.files, self.faults, self.requests, self.knows_ranges = {}, {}, [], True
-        self.ranges, self.has_etags = [], False
+        self.ranges, self.has_etags, self.rule, self.headers = [], False, lambda path: None, dict
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -43,11 +44,11 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         server = self.server
         server.requests.append((self.path, dict(self.headers)))
-        fault = (server.faults.get(self.path) or [None]).pop(0)
+        fault = (server.faults.get(self.path) or [server.rule(self.path)]).pop(0)
         body = fault if isinstance(fault, bytes) else server.files.get(self.path)
-        status, detail = fault if isinstance(fault, tuple) else (fault, {})
+        status, detail, *text = fault if isinstance(fault, tuple) else (fault, {})
         if isinstance(status, int) or body is None:
-            self._send(status or 404, detail, b"")
+            self._send(status or 404, detail, b"".join(text))
             return
         start, stop, headers = 0, len(body), {}
         if "Range" in self.headers and server.knows_ranges:
@@ -60,7 +61,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         server.ranges.append(range(start, stop))
         etag = {"ETag": f'"{zlib.crc32(body)}"'} if server.has_etags else {}
         cut = detail if status == "cut" else None
-        self._send(206 if headers else 200, headers | etag, body[start:stop], cut)
+        self._send(
+            206 if headers else 200, headers | etag | server.headers(), body[start:stop], cut
+        )
 
     def _send(self, status, headers, body, cut=None):
         self.send_response(status)

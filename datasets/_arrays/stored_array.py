@@ -184,3 +184,27 @@ def _runs(channels: Array, chunk_depth: int) -> Iterator[slice]:
     apart = (np.diff(channels) > 1) & (np.diff(channels // chunk_depth) > 0)
     edges = [0, *(np.flatnonzero(apart) + 1).tolist(), len(channels)] if len(channels) else []
     return itertools.starmap(slice, itertools.pairwise(edges))
+
+
+class Announcer:
+    """For work that reads rows one by one in a known order, and not through a loader.
+
+    Only arrays on a server are told. Their prefetches end when they are dropped.
+    """
+
+    def __init__(self, arrays: Sequence[StoredArray | None], rows: Array) -> None:
+        self._arrays = [array for array in arrays if array is not None and array.is_remote]
+        self._rows, self._open = rows, dict[int, list[Prefetch]]()
+        self._portion = min((array.samples_ahead for array in self._arrays), default=0)
+
+    def reach(self, start: int, stop: int) -> None:
+        """Say that some places in the order are about to be read."""
+        if size := self._portion:
+            self._open = {
+                number: self._open.get(number) or self._announce(number * size)
+                for number in range(start // size, (stop - 1) // size + 2)
+            }
+
+    def _announce(self, start: int) -> list[Prefetch]:
+        rows = self._rows[start : start + self._portion]
+        return [array.announce(Regions(rows)) for array in self._arrays if len(rows)]

@@ -95,7 +95,9 @@ def survey(pipeline: Pipeline, calls: int | None = None) -> Survey:
         hasher.update(repr([is_same or call.stack, call.label[:2], planes]).encode())
 
     def go_through() -> None:
+        announcer = pipeline.announcer()
         for sample in range(len(pipeline.samples) if places else 0):
+            announcer.reach(sample, sample + 1)
             first = chain(0, sample)
             for number, call in enumerate(first):
                 take_in(number, call)

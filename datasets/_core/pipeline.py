@@ -9,12 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from multiled.datasets._arrays.stored_array import Announcer
 from multiled.datasets._core.planned_batches import BatchJob, PlannedBatches, Recipe
 from multiled.datasets._core.samples import Samples
 from multiled.datasets._engine.kernel.loading import kernel
 from multiled.datasets._engine.program import compile_steps
 from multiled.datasets._runtime.buffers import Destination
 from multiled.datasets._runtime.threads import in_plain_modes
+from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.checks import whole_number
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._geometry.brightness import Brightness
@@ -34,6 +36,8 @@ class Pipeline:
     ) -> None:
         self.samples, self.seed = samples, whole_number("seed", seed, None)
         self.transforms = (*samples.own_transforms, *transforms)
+        # Those that a val split gets if these samples are split again.
+        self.transforms_for_val = self.transforms
         _, _, height, width = samples.stacks.shape
         labels = samples.labels
         stored = BatchSpec(samples.layout, (height, width), labels.kind, labels.shape, brightness)
@@ -73,6 +77,12 @@ class Pipeline:
         return Recipe(
             samples, steps, dtype, {name: samples.extra(name, fill_missing) for name in names}
         )
+
+    def announcer(self, order: Array | None = None, stacks: bool = True) -> Announcer:
+        """Return what fetches ahead of work that takes the samples one by one."""
+        samples, labels = self.samples, self.samples.labels
+        arrays = [samples.stacks.array] * stacks + [labels.source.array] * (labels.classes is None)
+        return Announcer(arrays, samples.rows if order is None else samples.rows[order])
 
     def sample(self, epoch: int, index: int) -> tuple[Tensor, Tensor]:
         """Return a batch of one, made in this thread."""

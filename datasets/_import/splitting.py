@@ -124,10 +124,10 @@ class ImportSplits:
         elif self._show_one_place and place not in names[1:]:
             self.splits = splits_of_one_place(tiling, fractions)
         elif groups.max() < len(fractions) <= numbered[names[0]].max():
+            ties = "cells that share pixels" if is_one_place else "fields or other groups"
             raise InputError(
                 f"The groups of {names[0]!r} cannot fill the splits, since they are tied to each "
-                f"other by {'cells that share pixels' if is_one_place else 'fields or other groups'}"
-                f". Split by something else, or pass {option('val_fraction', 0)}."
+                f"other by {ties}. Split by something else, or pass {option('val_fraction', 0)}."
             )
         else:
             self.splits = splits_of_groups(groups, fractions, seed, classes)

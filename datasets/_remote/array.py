@@ -17,7 +17,7 @@ from multiled.datasets._arrays.stored_array import Index, Prefetch, Regions, Sto
 from multiled.datasets._remote.cache import CACHE, CacheFile, CacheFullError
 from multiled.datasets._remote.client import Client
 from multiled.datasets._remote.fetches import CONCURRENT_REQUESTS, Fetch
-from multiled.datasets._remote.transfer import DownloadError
+from multiled.datasets._remote.link import DownloadError
 from multiled.datasets._runtime.forks import fork_count
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.messages import warn
@@ -34,7 +34,7 @@ RowFetch = Fetch[dict[int, Array]]
 
 
 class DamagedOnServerError(DamagedStoreError, DownloadError):
-    """From here, a damaged file cannot be told from one that was replaced, or spoilt on its way."""
+    """From here, a damaged file cannot be told from one that is spoilt on its way."""
 
 
 class RemoteDataset(NamedTuple):
@@ -43,6 +43,7 @@ class RemoteDataset(NamedTuple):
     client: Client
     key: str
     offset: int
+    checksums_offset: int | None
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     checksums: Array
@@ -59,7 +60,12 @@ class RemoteDataset(NamedTuple):
             values = np.frombuffer(self.client.read(start, stop), self.dtype)
             values = values.reshape(len(rows), *self.shape[1:])
             if not (damaged := self.damaged(rows.start, values)):
-                break
+                return values, damaged
+        if self.checksums_offset is not None:
+            expected = self.checksums[damaged[0] :][:1].tobytes()
+            at = self.checksums_offset + damaged[0] * len(expected)
+            if self.client.read(at, at + len(expected)) != expected:
+                raise self.client.changed_error()
         return values, damaged
 
     def damaged(self, first_row: int, values: Array) -> list[int]:
@@ -67,10 +73,8 @@ class RemoteDataset(NamedTuple):
         return list((first_row + np.flatnonzero(differs)).tolist())
 
     def error(self, row: int) -> DamagedStoreError:
-        cause = "in what was fetched, unless the file has changed on the server meanwhile"
-        return DamagedOnServerError(
-            str(self.client.address), f"{mismatch([self.key], [row])} {cause}"
-        )
+        cause = f"{mismatch([self.key], [row])} in what was fetched"
+        return DamagedOnServerError(str(self.client.address), cause)
 
 
 class RemoteArray(StoredArray):

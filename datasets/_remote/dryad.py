@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from multiled.datasets._remote import transfer
-from multiled.datasets._remote.transfer import DownloadError, RemoteFile, Token
+from multiled.datasets._remote.link import DownloadError, Link
+from multiled.datasets._remote.transfer import RemoteFile, Token
 
 HOST = "https://datadryad.org"
 TOKEN = Token("DRYAD_TOKEN", "A token lasts ten hours; get a new one at datadryad.org/account")
@@ -54,14 +55,14 @@ def _entries(version: int) -> list[Any]:
 
 
 def _page(listing: RemoteFile) -> Any:
-    def read() -> bytes:
-        with transfer.request(listing, accept="application/json") as response:
-            content = bytes(response.read(_MAX_PAGE_BYTES))
-            if response.length and len(content) < _MAX_PAGE_BYTES:
-                raise ConnectionError  # it broke off before the length that was promised
-            return content
+    def read(link: Link) -> Any:
+        # The second read raises if the first broke off.
+        return link.get(
+            lambda response: response.read(_MAX_PAGE_BYTES) + response.read(1),
+            lambda: {"Accept": "application/json"},
+        )
 
-    return json.loads(transfer.retried(listing, read))
+    return json.loads(transfer.from_host(listing, read))
 
 
 def _remote_file(entry: Any) -> RemoteFile:

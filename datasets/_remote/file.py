@@ -7,17 +7,18 @@ import io
 from collections.abc import Iterable
 from typing import Any
 
-from multiled.datasets._remote.client import Client
+from multiled.datasets._remote.client import REQUEST_BYTES, Client
 from multiled.datasets._remote.fetches import in_order
 
-_PAGE = 4096
-# How far a read runs ahead among the samples, and in the rest of the file.
+# The headers of a store's stacks and labels lie in its first four pages, and a page for each level.
+_HEAD, _FURTHER_HEAD = 2**14, 2**15
+# How far a read runs ahead among the samples, and in a rest that is too long to fetch at once.
 _SAMPLES_AHEAD, _METADATA_AHEAD = 2**25, 2**19
-_PIECE_BYTES, _MAX_KEPT_BYTES = 2**21, 2**27
+_MAX_KEPT_BYTES = 2**27
 
 
 class RemoteFile(io.RawIOBase):
-    """It fetches single pages until it is told where the samples lie, and then reads ahead.
+    """Once it is told where the samples lie, it fetches all that follows them in one request.
 
     h5py can turn an error into another, or pass over it, so the first is kept as `failure`.
     """
@@ -25,20 +26,23 @@ class RemoteFile(io.RawIOBase):
     def __init__(self, client: Client) -> None:
         self._client, self._position = client, 0
         self._samples: list[range] | None = None
-        self._kept = {0: client.read(0, _PAGE)}  # by where each piece starts, the oldest first
+        self._kept = {0: client.read(0, _HEAD)}  # by where each piece starts, the oldest first
         self.failure: Exception | None = None
 
     def set_samples(self, extents: Iterable[range]) -> None:
         """Say which bytes are samples, so that reading the rest never fetches them."""
         self._samples = list(extents)
 
-    def check_unchanged(self) -> None:
-        """Fetch the metadata once more, since a server need not say that a file has changed."""
+    def check_unchanged(self, always: bool) -> None:
+        """Fetch the metadata once more, if it could be a mixture of two files."""
         kept = {at: piece for at, piece in self._kept.items() if not self._is_sample(at)}
+        # The head only says where things lie, and whatever it points to has a checksum.
+        if not always and (len(kept) <= 2 or self._client.is_surely_unchanged):
+            return
         again = in_order(
             functools.partial(self._client.read, at, at + len(piece)) for at, piece in kept.items()
         )
-        if any(bytes(now) != bytes(then) for now, then in zip(again, kept.values(), strict=True)):
+        if any(now != then for now, then in zip(again, kept.values(), strict=True)):
             raise self._client.changed_error()
 
     def readable(self) -> bool:
@@ -75,14 +79,23 @@ class RemoteFile(io.RawIOBase):
         return any(position in extent for extent in self._samples or ())
 
     def _fetch(self, start: int, stop: int) -> None:
-        ahead = _SAMPLES_AHEAD if self._is_sample(start) else _METADATA_AHEAD
         borders = [end for extent in self._samples or () for end in (extent.start, extent.stop)]
-        later = [border for border in (*borders, *self._kept) if border > start]
-        stop = max(stop, start + (_PAGE if self._samples is None else ahead))
-        stop = min(stop, self._client.size, *later)
-        starts = range(start, stop, _PIECE_BYTES)
+        borders += [end for at, piece in self._kept.items() for end in (at, at + len(piece))]
+        low = max((border for border in borders if border <= start), default=0)
+        high = min([self._client.size, *(border for border in borders if border > start)])
+        if self._samples is None:
+            ahead = _FURTHER_HEAD
+            start = low if start - low < ahead else start
+        elif self._is_sample(start):
+            ahead = _SAMPLES_AHEAD
+        elif high - low <= _SAMPLES_AHEAD:
+            start, ahead = low, high - low
+        else:
+            ahead = _METADATA_AHEAD
+        stop = min(high, max(stop, start + ahead))
+        starts = range(start, stop, REQUEST_BYTES)
         pieces = in_order(
-            functools.partial(self._client.read, at, min(at + _PIECE_BYTES, stop)) for at in starts
+            functools.partial(self._client.read, at, min(at + REQUEST_BYTES, stop)) for at in starts
         )
         self._kept.update(zip(starts, pieces, strict=True))
         while sum(map(len, self._kept.values())) > _MAX_KEPT_BYTES:

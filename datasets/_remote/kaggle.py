@@ -10,7 +10,8 @@ from pathlib import Path
 
 from multiled.datasets._formats.numpy_files import npy_header
 from multiled.datasets._remote import transfer
-from multiled.datasets._remote.transfer import DownloadError, FileNotOfferedError, RemoteFile
+from multiled.datasets._remote.link import DownloadError, FileNotOfferedError
+from multiled.datasets._remote.transfer import RemoteFile
 from multiled.datasets._runtime.output_files import atomic_file, check_room
 from multiled.transforms._base.messages import first_few, print_line
 

@@ -7,22 +7,24 @@ from __future__ import annotations
 
 import contextlib
 import filecmp
+import functools
 import glob
 import hashlib
-import http.client
-import math
 import os
-import re
 import shutil
-import ssl
-import time
-import urllib.error
 import urllib.parse
-import urllib.request
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+from multiled.datasets._remote.connection import Fault, is_web_page
+from multiled.datasets._remote.link import (
+    DownloadError,
+    FileNotOfferedError,
+    Link,
+    Service,
+    range_of,
+)
 from multiled.datasets._runtime.output_files import check_room
 from multiled.datasets._runtime.paths import as_path
 from multiled.datasets._runtime.progress import progress_bar
@@ -31,34 +33,7 @@ from multiled.transforms._base.messages import first_few
 T = TypeVar("T")
 
 MIRROR = "MULTILED_MIRROR"
-# Seconds before each further try. A try that brings new bytes starts these again.
-_WAITS = (1, 3, 9)
-_MAX_WAIT, _TIMEOUT, _CHUNK = 60, 60, 2**20
-_RETRY_STATUSES = (408, 429, 500, 502, 503, 504)
-_CONNECTION_ERRORS = (
-    urllib.error.URLError,
-    http.client.HTTPException,
-    ssl.SSLError,
-    ConnectionError,
-    TimeoutError,
-)
-# Object stores answer 403 for a file that they lack.
-_NOT_FOUND_STATUSES = (403, 404, 410)
-
-
-class DownloadError(OSError):
-    """A file could not be fetched. The message never holds a token or a signed address.
-
-    Examples
-    --------
-    >>> from multiled.datasets import DownloadError
-    >>> issubclass(DownloadError, OSError)
-    True
-    """
-
-
-class FileNotOfferedError(DownloadError):
-    """The host or the mirror has no such file for us."""
+_CHUNK = 2**20
 
 
 class Token(NamedTuple):
@@ -123,7 +98,7 @@ def fetch(
         if isinstance(local := mirror(), Path):
             shutil.copyfile(find_in_folder(local, file, folder), partial)
         else:
-            retried(file, lambda: _resume_download(file, partial, progress), lambda: _size(partial))
+            from_host(file, lambda link: stream(link, partial, file.size, file.name, progress))
         if (fault := _fault(partial, file, check)) is None:
             partial.replace(folder / file.name)
             return
@@ -131,83 +106,25 @@ def fetch(
     raise DownloadError(f"{file.name} arrived from {_origin(file)}, but {fault}. It was not kept.")
 
 
-def retried(file: RemoteFile, attempt: Callable[[], T], reached: Callable[[], int] = int) -> T:
-    """Try again after what may pass by itself. `reached` says how far the work has come."""
-    failures, furthest = 0, reached()
-    while True:
-        status, wait = None, 0
-        try:
-            return attempt()
-        except urllib.error.HTTPError as error:
-            error.close()
-            status, wait = error.code, _seconds_to_wait(error)
-            cause = f"the server answered {status}{_advice_on(status, wait, file)}"
-            is_final = status not in _RETRY_STATUSES or wait > _MAX_WAIT
-        except _CONNECTION_ERRORS as error:
-            reason = error.reason if isinstance(error, urllib.error.URLError) else error
-            # Only its kind, since its text can quote a signed address.
-            cause = f"the connection failed ({type(reason).__name__})"
-            if is_final := isinstance(reason, ssl.SSLCertVerificationError):
-                cause = (
-                    "the server's certificate is not trusted. If your network has a certificate "
-                    "authority of its own, or this Python knows none, set $SSL_CERT_FILE to a file "
-                    "of the certificates to trust"
-                )
-        except ValueError:
-            cause, is_final = "an address or a header is malformed", True
-        if reached() > furthest:
-            failures, furthest = 0, reached()
-        if is_final or failures == len(_WAITS):
-            raise (FileNotOfferedError if status in _NOT_FOUND_STATUSES else DownloadError)(
-                f"{file.name} cannot be fetched from {_origin(file)}: {cause}. Running this again "
-                f"goes on where it stopped. Without internet, set ${MIRROR}."
-            )
-        time.sleep(max(wait, _WAITS[failures]))
-        failures += 1
+def from_host(file: RemoteFile, work: Callable[[Link], T]) -> T:
+    """Do some work with the link to a file. A mirror may also have the file by its bare name."""
 
+    def link(url: str, authorization: str | None = None, if_refused: str = "") -> Link:
+        return Link(
+            functools.partial(Service, url, authorization, if_refused),
+            f"{file.name} cannot be fetched from {_origin(file)}",
+            f"Running this again goes on where it stopped. Without internet, set ${MIRROR}.",
+        )
 
-def _seconds_to_wait(error: urllib.error.HTTPError) -> int:
-    """Return how long the server has asked us to wait, or 0."""
-    asked = error.headers.get("Retry-After", "")
-    if not asked and error.code == 429:
-        asked = error.headers.get("RateLimit-Reset", "")
-    if not re.fullmatch(r"[0-9]{1,12}", asked.strip()):
-        return 0
-    # Dryad gives the moment, in seconds since 1970. Other servers give the seconds until then.
-    return int(asked) if int(asked) < 10**9 else max(0, math.ceil(int(asked) - time.time()))
-
-
-def _advice_on(status: int, wait: int, file: RemoteFile) -> str:
-    if status in (401, 403) and file.token:
-        variable, advice = file.token
-        return f"; ${variable} may have expired, and is never sent to a mirror. {advice}"
-    if status != 429:
-        return ""
-    # Dryad counts requests by the hour, so that is enough where the server has not said.
-    minutes = math.ceil(wait / 60) or 60
-    duration = {1: "a minute", 60: "an hour"}.get(minutes, f"{minutes} minutes")
-    return f"; that is too many requests, so wait {duration}"
-
-
-def request(file: RemoteFile, start: int = 0, accept: str = "*/*") -> Any:
-    """Return the response for a file from a byte on. A mirror may also have it by its bare name."""
-    base = mirror()
-    paths = [file.path] if base is None else [file.path, urllib.parse.quote(file.name)]
-    for path in paths:
-        # A request that does not say what it accepts may be taken for a robot's.
-        headers = {"User-Agent": "multiled", "Accept": accept}
-        asked = urllib.request.Request(f"{base or file.host}/{path}", headers=headers)
-        if start:
-            asked.add_header("Range", f"bytes={start}-")
-        if base is None and file.token:
-            # Such a header does not follow a redirect, which leads to another host.
-            asked.add_unredirected_header("Authorization", f"Bearer {_secret(file.token)}")
-        try:
-            return urllib.request.urlopen(asked, timeout=_TIMEOUT)
-        except urllib.error.HTTPError as error:
-            if error.code != 404 or path is paths[-1]:
-                raise
-            error.close()
+    if (base := mirror()) is not None:
+        advice = f"${file.token.variable} is never sent to a mirror." if file.token else ""
+        with contextlib.suppress(FileNotOfferedError):
+            return work(link(f"{base}/{file.path}", None, advice))
+        return work(link(f"{base}/{urllib.parse.quote(file.name)}", None, advice))
+    if file.token is None:
+        return work(link(f"{file.host}/{file.path}"))
+    advice = f"${file.token.variable} may have expired. {file.token.advice}."
+    return work(link(f"{file.host}/{file.path}", f"Bearer {_secret(file.token)}", advice))
 
 
 def _secret(token: Token) -> str:
@@ -220,38 +137,48 @@ def _secret(token: Token) -> str:
     return value
 
 
-def _resume_download(file: RemoteFile, partial: Path, progress: bool) -> None:
-    start = _size(partial) if file.size else 0
-    if file.size is not None and start >= file.size:
-        return
-    with request(file, start) as response:
-        continues = response.headers.get("Content-Range", "").startswith(f"bytes {start}-")
-        promised = response.headers.get("Content-Length", "")
-        start = start if response.status == 206 and continues else 0
-        total = file.size or (int(promised) if promised.isdecimal() else 0)
-        if file.size is None:
-            check_room(partial, total)
+def stream(link: Link, partial: Path, size: int | None, title: str, progress: bool) -> None:
+    """Add the rest of a file to its beginning, in one request for as long as the connection holds.
+
+    A file whose size is not known could be another by now, so that starts again each time.
+    """
+
+    def begun() -> int:
+        return _size(partial) if size else 0
+
+    def write(response: Any) -> None:
+        start, total = range_of(response)
+        if start not in (0, begun()):
+            raise Fault("no ranges")
+        chunk = response.read1(_CHUNK)
+        if start == 0 and is_web_page(chunk):  # which must not take the place of what has arrived
+            raise Fault("web page")
+        if size is None:
+            check_room(partial, total or 0)
         with (
             partial.open("ab" if start else "wb") as out,
-            progress_bar(total, file.name, progress) as shown,
+            progress_bar(size or total or 0, title, progress) as shown,
         ):
             shown.update(start)
-            received = _copy(response, out, shown, None if file.size is None else file.size - start)
-    if promised.isdecimal() and received < min(int(promised), total - start):
-        raise ConnectionError
+            while chunk and (size is None or out.tell() <= size):
+                shown.update(out.write(chunk))
+                chunk = response.read1(_CHUNK)
+            out.flush()
+            os.fsync(out.fileno())
+        if _size(partial) < min(total or size or 0, size or total or 0):
+            raise Fault("connection")
 
-
-def _copy(response: Any, out: IO[bytes], shown: Any, most: int | None) -> int:
-    received = 0
-    while (most is None or received <= most) and (chunk := response.read1(_CHUNK)):
-        received += out.write(chunk)
-        shown.update(len(chunk))
-    return received
+    if size is None or begun() < size:
+        link.get(
+            write,
+            lambda: {"Range": f"bytes={begun()}-"} if begun() else {},
+            lambda: _size(partial),
+        )
 
 
 def _fault(path: Path, file: RemoteFile, check: Callable[[Path], object] | None) -> str | None:
     with path.open("rb") as opened:
-        if opened.read(200).lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        if is_web_page(opened.read(200)):
             return "it is a web page, such as a proxy's or a login's"
     if file.size not in (None, _size(path)):
         return f"it has {_size(path)} bytes, not {file.size}"

@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, overload
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from multiled.datasets._arrays.stored_array import Announcer
 from multiled.datasets._core.columns import column_values
 from multiled.datasets._core.dataset import LedDataset, pipeline_of, unwrapped_alone
 from multiled.datasets._core.own_functions import Survey, survey
@@ -148,11 +149,25 @@ class WholeFields:
         steps = self._on_tiles
         if part == "labels" and not self._on_fields:
             steps = [*steps, TakeChannels(np.zeros(1, np.int64))]
-        return self._through(self._on_fields, self._joined(self.stored[number], steps), number)
+        return self._through(self._on_fields, self._joined(number, steps), number)
 
-    def _joined(self, field: Field, steps: Sequence[Step]) -> WholeField:
-        pipeline, grid = self.pipeline.over(self._samples).with_steps(steps), self.grid(field)
-        tiles = (pipeline.sample(0, member) for member in field.members.tolist())
+    @functools.cached_property
+    def _reading(self) -> tuple[Announcer, Array]:
+        """What fetches the tiles of all fields in turn, and where each field begins among them."""
+        members = [field.members for field in self.stored]
+        announcer = self.pipeline.over(self._samples).announcer(np.concatenate(members))
+        return announcer, np.cumsum([0, *map(len, members)])
+
+    def _tiles(self, number: int, steps: Sequence[Step]) -> Iterator[tuple[Tensor, Tensor]]:
+        pipeline = self.pipeline.over(self._samples).with_steps(steps)
+        announcer, starts = self._reading
+        for place, member in enumerate(self.stored[number].members.tolist(), starts[number]):
+            announcer.reach(place, place + 1)
+            yield pipeline.sample(0, member)
+
+    def _joined(self, number: int, steps: Sequence[Step]) -> WholeField:
+        field, tiles = self.stored[number], self._tiles(number, steps)
+        grid = self.grid(field)
         (first_x,), (y,) = first = next(tiles)
         if field.size == self.tile:
             return WholeField(first_x, y, None)
@@ -190,7 +205,7 @@ class WholeFields:
             if gaps is not None and gaps.shape != x.shape[1:]:
                 raise InputError(
                     f"The tiles of {self.names[number]} leave gaps, and a transform changes its "
-                    "size. Leave the transform out, or import with a stride of at most the tile."
+                    "size. Leave the transform out, or import the whole fields."
                 )
         return WholeField(x, y, gaps)
 

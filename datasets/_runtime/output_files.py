@@ -83,10 +83,7 @@ def atomic_file(path: Path, force: bool) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        if force:
-            _replace(partial, path)
-        else:
-            _name_if_free(partial, path)
+        publish(partial, path, force)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
@@ -95,6 +92,12 @@ def atomic_file(path: Path, force: bool) -> Iterator[BinaryIO]:
         ) from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+def publish(partial: Path, path: Path, force: bool) -> None:
+    """Give a file that is complete and on disk its name."""
+    (_replace if force else _name_if_free)(partial, path)
+    partial.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager

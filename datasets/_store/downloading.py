@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import functools
+import email.message
+import email.utils
+import glob
 import re
 import urllib.parse
 from pathlib import Path
-from typing import BinaryIO
 
 from multiled.datasets._arrays.checked import DamagedStoreError, mismatch
-from multiled.datasets._remote.client import REQUEST_BYTES, Client
-from multiled.datasets._remote.fetches import in_order
-from multiled.datasets._remote.transfer import only_one_at_a_time
-from multiled.datasets._runtime.output_files import atomic_file, check_room
+from multiled.datasets._remote.client import Client
+from multiled.datasets._remote.transfer import only_one_at_a_time, stream
+from multiled.datasets._runtime.output_files import check_room, publish
 from multiled.datasets._runtime.paths import Address
-from multiled.datasets._runtime.progress import progress_bar
-from multiled.datasets._store.reader import as_store, open_store
+from multiled.datasets._store.reader import open_store
 from multiled.datasets._store.remote_store import (
     content_name,
     downloaded_copy,
@@ -27,14 +26,17 @@ from multiled.datasets._store.verify import verify_open_file
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.option_names import option
 
-_REQUESTS_AHEAD = 16
+_SUFFIXES = (".h5", ".hdf5")
+# A name may have 255 bytes, and the partial file's is 50 longer.
+_LONGEST_NAME_BYTES = 190
 
 
 def download_store(address: Address, root: Path, renew: bool, progress: bool) -> Path:
     """Return the store's file in a folder. It gets its name once all its checksums match."""
-    client, path = Client(address), root / _file_name(address)
+    client = Client(address)
     with open_remote_store(client) as opened:
         name = content_name(opened)
+    path = root / _file_name(client)
     with only_one_at_a_time(root, path.stem):
         if not renew and (known := downloaded_copy(name)) is not None and known.path == path:
             return path
@@ -44,19 +46,30 @@ def download_store(address: Address, root: Path, renew: bool, progress: bool) ->
                     f"{path} already exists, and differs from {address}. To replace it, download "
                     f"it with {option('renew', True)}. To keep it, name another folder as the root."
                 )
-            check_room(path, client.size)
-            with atomic_file(path, force=renew) as file:
-                _copy(client, file, path.name, progress)
-                _check_copy(client, file, name, progress)
+            publish(_checked_copy(client, path, name, progress), path, force=renew)
         remember_copy(name, path)
     return path
 
 
-def _file_name(address: Address) -> str:
-    last = address.path.rstrip("/").rpartition("/")[2]
-    name = last if address.scheme == "s3" else urllib.parse.unquote(last)
-    name = re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", name).strip(". ") or "store"
-    return name if name.lower().endswith((".h5", ".hdf5")) else f"{name}.h5"
+def _file_name(client: Client) -> str:
+    """Return the first name of a store's kind: the address's own, or one that the server gives."""
+    parts = client.address.path.strip("/").split("/")[::-1]
+    if client.address.scheme != "s3":
+        parts = list(map(urllib.parse.unquote, parts))
+    header = email.message.Message()
+    # Python reads a header as Latin-1, and servers write UTF-8.
+    header["Content-Disposition"] = client.disposition.encode("latin-1").decode(errors="replace")
+    offered = [
+        value for key, value in header.get_params([], "Content-Disposition") if key == "filename"
+    ]
+    redirected = urllib.parse.unquote(urllib.parse.urlsplit(client.link.target or "").path)
+    # The form that can hold any letter comes after the plain one.
+    names = [parts[0], *map(email.utils.collapse_rfc2231_value, offered[::-1]), *parts, redirected]
+    name = next((own for own in names if own.lower().endswith(_SUFFIXES)), f"{parts[0]}.h5")
+    stem, _, suffix = re.split(r"[/\\]", name)[-1].rpartition(".")
+    stem = "".join(char if char.isprintable() and char not in '<>:"|?*' else "_" for char in stem)
+    stem = stem.encode()[:_LONGEST_NAME_BYTES].decode(errors="ignore").strip(". ")
+    return f"{stem or 'store'}.{suffix}"
 
 
 def _is_intact_copy(path: Path, name: str, progress: bool) -> bool:
@@ -65,28 +78,26 @@ def _is_intact_copy(path: Path, name: str, progress: bool) -> bool:
     return False
 
 
-def _copy(client: Client, file: BinaryIO, title: str, progress: bool) -> None:
-    requests = (
-        functools.partial(client.read, start, min(start + REQUEST_BYTES, client.size))
-        for start in range(0, client.size, REQUEST_BYTES)
-    )
-    with progress_bar(client.size, title, progress) as shown:
-        for piece in in_order(requests, _REQUESTS_AHEAD):
-            shown.update(file.write(piece))
+def _checked_copy(client: Client, path: Path, name: str, progress: bool) -> Path:
+    """Return a hidden file with the whole store. It goes on from an earlier one of that content."""
+    partial = path.with_name(f".{path.name}.{name}.partial")
+    for other in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * len(name)}.partial"):
+        if other != partial:  # of a version that the server no longer has
+            other.unlink()
+    for _ in range(1 + partial.exists()):  # what an earlier run left may be what is wrong
+        check_room(path, client.size - (partial.stat().st_size if partial.exists() else 0))
+        stream(client.link, partial, client.size, path.name, progress)
+        if (error := _fault(client, partial, name, progress)) is None:
+            return partial
+        partial.unlink()
+    raise error or client.changed_error()
 
 
-def _check_copy(client: Client, file: BinaryIO, name: str, progress: bool) -> None:
-    import h5py
-
-    with contextlib.ExitStack() as stack:
-        try:
-            opened = stack.enter_context(
-                as_store(stack.enter_context(h5py.File(file, "r")), client.address)
-            )
-        except (OSError, InputError):  # it could be opened a moment ago
-            raise client.changed_error() from None
-        if content_name(opened) != name:
-            raise client.changed_error()
-        if not (found := verify_open_file(opened, "checksums", progress)):
+def _fault(client: Client, copy: Path, name: str, progress: bool) -> Exception | None:
+    with contextlib.suppress(InputError), open_store(copy) as opened:
+        if content_name(opened) == name and copy.stat().st_size == client.size:
+            if found := verify_open_file(opened, "checksums", progress):
+                return None
             cause = mismatch(found.damaged_parts, found.damaged_samples)
-            raise DamagedStoreError(client.address, cause)
+            return DamagedStoreError(client.address, cause)
+    return client.changed_error()  # since it could be opened a moment ago

@@ -19,7 +19,7 @@ from multiled.datasets._core.samples import Samples
 from multiled.datasets._fields.table import NOT_KNOWN, STEP_COLUMNS, FieldTable
 from multiled.datasets._formats.file_array import raise_if_system_error
 from multiled.datasets._formats.hdf5 import H5_ERRORS, dataset_array, open_hdf5
-from multiled.datasets._remote.transfer import DownloadError
+from multiled.datasets._remote.link import DownloadError
 from multiled.datasets._runtime.paths import Address, existing_file
 from multiled.datasets._store import format as store_format
 from multiled.datasets._store.older_versions import (

@@ -47,8 +47,8 @@ def open_remote_store(client: Client) -> Iterator[OpenFile]:
             file = h5py.File(raw, "r")
         except H5_ERRORS as error:
             raise InputError(
-                f"{client.address} is not a whole HDF5 file ({error}). Give the address of the "
-                "file itself, and not of a page about it. If this is that, copy it there again."
+                f"{client.address} is not a whole HDF5 file ({error}). If it is the address of "
+                "a store, copy that there again."
             ) from None
         with file:
             raw.set_samples(_sample_extents(file))
@@ -57,21 +57,25 @@ def open_remote_store(client: Client) -> Iterator[OpenFile]:
     except Exception:
         if raw.failure is not None:
             raise raw.failure from None
-        raw.check_unchanged()  # or a mixture of two files would be reported as damage
+        raw.check_unchanged(always=True)  # or a mixture of two files would be reported as damage
         raise
     if raw.failure is not None:
         raise raw.failure
-    raw.check_unchanged()
+    raw.check_unchanged(always=False)
 
 
 def _sample_extents(file: Any) -> list[range]:
-    """Return where the stacks and the labels lie. Any damage is for the reader to report."""
+    """Return where the stacks and any large labels lie. Any damage is for the reader to report."""
     extents = []
     with contextlib.suppress(*H5_ERRORS, AttributeError, TypeError, ValueError):
         keys = [store_format.STACKS, store_format.labels_path(None)]
         keys += map(store_format.labels_path, file.get("levels", ()))
-        extents = [_extent(file[key]) for key in keys if key in file]
+        extents = [_extent(file[key]) for key in keys if key in file and not _is_small(file, key)]
     return [extent for extent in extents if extent is not None]
+
+
+def _is_small(file: Any, key: str) -> bool:
+    return key != store_format.STACKS and file[key].nbytes <= _SMALL_LABEL_BYTES * len(file[key])
 
 
 def _extent(dataset: Any) -> range | None:
@@ -142,9 +146,12 @@ class RemoteStore(OpenStore):
         shape, dtype, checksums = dataset.shape, dataset.dtype, opened.checksums(key)
         if 0 in shape or dtype.kind not in "biuf":
             raise InputError(f"{key} holds no numbers")
-        offset = dataset.id.get_offset()
-        remote = RemoteDataset(self._client, key, offset, shape, dtype, checksums, self._verify)
-        if key != store_format.STACKS and remote.row_bytes <= _SMALL_LABEL_BYTES:
-            labels = MemoryArray(remote.fetch(range(shape[0]))[0], name)
+        if _is_small(opened.file, key):
+            labels = MemoryArray(dataset[...], name)
             return CheckedArray(labels, checksums, str(self.place), key, self._verify)
+        offsets = (
+            dataset.id.get_offset(),
+            opened.file[store_format.checksums_path(key)].id.get_offset(),
+        )
+        remote = RemoteDataset(self._client, key, *offsets, shape, dtype, checksums, self._verify)
         return RemoteArray(remote, name, cache_folder(), self._cache_size)

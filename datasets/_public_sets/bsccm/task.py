@@ -29,6 +29,7 @@ from multiled.datasets._public_sets.bsccm.files import (
 )
 from multiled.datasets._public_sets.bsccm.images import CellImages
 from multiled.datasets._remote import dryad, transfer
+from multiled.datasets._remote.link import DownloadError
 from multiled.datasets._steps.prepare import prepare_task
 from multiled.datasets._tasks.task import Offer, Task, TaskContents, how_to_download, store_path
 from multiled.transforms._base.arrays import Array
@@ -97,7 +98,7 @@ class Bsccm(Task):
     def download(self, root: Path, progress: bool, **options: Any) -> None:
         folder = self._parts_folder(root)
         if not (parts := dryad.files_of(_DRYAD_VERSION, part_names(self._variant), folder)):
-            raise transfer.DownloadError(f"There is no part of {self._variant} to fetch")
+            raise DownloadError(f"There is no part of {self._variant} to fetch")
         transfer.fetch_all(parts, folder, progress)
         if dome.find_design(root) is None:
             transfer.fetch_all([dome.DESIGN], root, progress)
@@ -111,7 +112,7 @@ class Bsccm(Task):
                 transfer.fetch(part, folder, progress)
             if self._pack_unless_damaged(root, progress, options):
                 return
-        raise transfer.DownloadError(
+        raise DownloadError(
             f"The parts of {self._variant} in {folder} make no whole archive: one is damaged or "
             "truncated where it comes from, or the last are missing. If that is a mirror, mend it "
             "and run this again."

@@ -63,6 +63,7 @@ class ServedLabels:
                 "train_transform."
             )
         self._recipe = pipeline.recipe(torch.float32, (), None)
+        self._announcer = pipeline.announcer(stacks=bool(self._recipe.steps.later_steps))
         self.shape = self.read(0, 1).shape[1:]
         self.block = max(1, _BLOCK_VALUES // max(1, math.prod(self.shape)))
 
@@ -105,9 +106,14 @@ class ServedLabels:
     def read(self, start: int, stop: int) -> Array:
         places = np.arange(start, min(stop, len(self)))
         if self._recipe.steps.later_steps:
-            return torch.cat([self.pipeline.sample(0, int(at))[1] for at in places]).numpy()
+            return torch.cat(list(map(self._of_whole_sample, places.tolist()))).numpy()
+        self._announcer.reach(start, start + len(places))
         draws = Draws(self.pipeline.seed, 0, places, np.zeros_like(places))
         return self._recipe.labels(self._recipe.plan(draws)).numpy()
+
+    def _of_whole_sample(self, place: int) -> torch.Tensor:
+        self._announcer.reach(place, place + 1)
+        return self.pipeline.sample(0, place)[1]
 
     def as_planes(self, pictures: Array) -> Array:
         """Return a batch in the labels' arrangement as (B, planes, H, W)."""

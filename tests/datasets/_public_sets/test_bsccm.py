@@ -285,7 +285,7 @@ def test_errors_hold_no_token_or_signed_address_and_a_mirror_gets_no_token(like_
     host, storage = like_dryad
     storage.faults["/0?signature=hidden"] = [403]
     with pytest.raises(
-        DownloadError, match=r"403; \$DRYAD_TOKEN may have expired.*ten hours"
+        DownloadError, match=r"\(403\). \$DRYAD_TOKEN may have expired.*ten hours"
     ) as caught:
         download("bsccmnist", "b")
     assert "secret" not in str(caught.value) and "hidden" not in str(caught.value)

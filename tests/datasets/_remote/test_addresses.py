@@ -38,7 +38,8 @@ from multiled.datasets import (
     make_loaders,
     verify,
 )
-from multiled.datasets._remote import array, client, services
+from multiled.datasets._remote import array, connection, link
+from multiled.datasets._remote import file as remote_file
 from multiled.transforms import RandomCrop
 
 TRAIN, VAL = list(range(32)), list(range(32, COUNT))
@@ -117,18 +118,18 @@ def test_faults_that_may_pass_are_tried_again(published):
     server, address, path = published
     server.faults["/cells.h5"] = [503, ("cut", 10)]
     dataset = get_dataset(address)
-    server.faults["/cells.h5"] = [500, 502, 429, ("cut", 10), bytes(len(path.read_bytes()))]
+    server.faults["/cells.h5"] = [500, 502, 408, ("cut", 10), bytes(len(path.read_bytes()))]
     assert_holds(Loader(dataset, 8), path, TRAIN)
     assert server.faults["/cells.h5"] == []
 
 
 def test_a_server_that_stays_silent_is_given_up(published, monkeypatch):
-    monkeypatch.setitem(services._TIMEOUTS, "read_timeout", "30ms")
+    monkeypatch.setattr(connection, "_READ_SECONDS", 0.03)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         with pytest.raises(DownloadError, match="did not answer in time"):
             info(f"http://127.0.0.1:{silent.getsockname()[1]}/cells.h5")
         silent.setblocking(False)
-        for _ in range(1 + client._WAITS_AT_FIRST):
+        for _ in range(1 + link._WAITS_AT_FIRST):
             silent.accept()[0].close()
 
 
@@ -137,9 +138,12 @@ def test_a_server_that_stays_silent_is_given_up(published, monkeypatch):
     [
         ([403], r"refused access \(403\)", 1),
         ([404], r"no such file \(404\)", 1),
-        ([503] * 9, "kept answering 503", 5),
-        ([None, None, 403], r"refused access \(403\)", 3),  # while h5py reads
-        ([b"<html>Sign in</html>"] * 2, "not of a page about it", 2),
+        ([503] * 9, "kept answering 503", 9),
+        ([None, 403], r"refused access \(403\)", 2),  # while h5py reads
+        ([b"<html>Sign in</html>"], "it is a web page", 1),
+        ([(202, {})], r"empty reply \(202\).*ndownloader.figshare.com", 1),
+        ([(302, {"Location": f"?signature={SECRET}"})] * 20, "redirected without end", 11),
+        ([(302, {"Location": f"file:///{SECRET}"})], "malformed", 1),
         (None, "does not serve ranges", 1),
     ],
 )
@@ -161,7 +165,7 @@ def test_a_query_and_a_password_are_sent_and_never_shown(published, cli):
     address = address.replace("//", f"//me:{SECRET}%40@")
     train, _, _ = make_loaders(address, batch_size=4, shuffle=False)
     assert_holds(train, path, TRAIN)
-    assert {one["authorization"] for _, one in server.requests} == {"Basic bWU6czNjcjN0QA=="}
+    assert {one["Authorization"] for _, one in server.requests} == {"Basic bWU6czNjcjN0QA=="}
     shown = [train, train.dataset, train.state_dict(), info(address), cache_files()]
     for command in ("info", "verify", "download"):
         status, *said = cli(command, address)
@@ -290,11 +294,12 @@ def test_commands_that_need_a_file_say_how_to_get_it(published, cli, command):
         (f"http://me:{SECRET}/x@127.0.0.1/a.h5", "no valid host"),
         (f"s3://me:{SECRET}@bucket/a.h5", "s3://BUCKET/KEY"),
         ("s3://bucket", "s3://BUCKET/KEY"),
-        ("http://127.0.0.1/a.h5", "the extra named remote"),
+        ("s3://bucket/a/../b.h5", "between slashes"),
+        ("s3://bucket/a.h5", "the extra named remote"),
     ],
 )
 def test_an_address_that_cannot_be_used(address, words, monkeypatch):
-    monkeypatch.setitem(sys.modules, "obstore", None)  # so no request can be made
+    monkeypatch.setitem(sys.modules, "botocore", None)  # so no request can be made
     with pytest.raises(InputError, match=words) as caught:
         get_dataset(address)
     assert SECRET not in str(caught.value)
@@ -358,11 +363,12 @@ def test_a_file_that_changes_is_never_mixed(published, has_etags):
     assert_holds(Loader(get_dataset(address), 4), other, TRAIN)  # a later run, with the same cache
 
 
-def test_a_file_that_changes_while_it_is_opened(published):
+def test_a_file_that_changes_while_it_is_opened(published, monkeypatch):
     server, address, path = published
-    other = write_store("other", seed=1)
-    publish(server, other)
-    server.faults["/cells.h5"] = [path.read_bytes()] * 8
+    # The tables of the one and the checksums of the other would each look right.
+    monkeypatch.setattr(remote_file, "REQUEST_BYTES", 2**14)
+    publish(server, write_store("other", seed=1))
+    server.faults["/cells.h5"] = [path.read_bytes()] * 3
     with pytest.raises(DownloadError, match="has changed on the server"):
         get_dataset(address)
 

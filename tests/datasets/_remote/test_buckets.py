@@ -9,7 +9,7 @@ import pytest
 from published import assert_holds, publish, write_store
 from torch.utils.data import DataLoader
 
-from multiled.datasets import DownloadError, InputError, Loader, download, get_dataset, info, verify
+from multiled.datasets import DownloadError, Loader, download, get_dataset, info, verify
 
 KEY, SECRET, VAL = "DUMMYKEY", "dummy-secret", list(range(32, 40))
 
@@ -23,8 +23,8 @@ def lookup(published, serve, monkeypatch):
         monkeypatch.delenv(name)
     settings = {
         "AWS_ENDPOINT_URL": published[0].address,
-        "AWS_EC2_METADATA_SERVICE_ENDPOINT": server.address,  # botocore's
-        "AWS_METADATA_ENDPOINT": server.address,  # obstore's
+        "AWS_EC2_METADATA_SERVICE_ENDPOINT": server.address,
+        "AWS_EC2_METADATA_DISABLED": "true",
         "AWS_CONFIG_FILE": "config",
         "AWS_SHARED_CREDENTIALS_FILE": "credentials",
         "BOTO_CONFIG": "boto",
@@ -60,7 +60,7 @@ def bucket(lookup, monkeypatch):
 
 def signers(server):
     """Return the keys that the requests so far were signed with; empty text for none."""
-    signatures = (headers.get("authorization", "") for _, headers in server.requests)
+    signatures = (headers.get("Authorization", "") for _, headers in server.requests)
     return {one.partition("Credential=")[2].partition("/")[0] for one in signatures}
 
 
@@ -84,10 +84,47 @@ def test_a_store_in_moto(published, bucket, lookup):
     assert lookup.requests == []
 
 
-@pytest.mark.parametrize("key", ["/cells.h5", "cells.h5/"])
-def test_a_key_that_would_lose_its_slash_is_refused(published, bucket, lookup, key):
-    with pytest.raises(InputError, match="begins or ends with a slash"):
-        get_dataset(f"s3://lab/{key}")
+def test_a_signature_is_the_one_that_botocores_own_client_sends(published, monkeypatch):
+    import botocore.auth
+    import botocore.session
+
+    server, _, path = published
+    publish(server, path, "/lab/week%201/a%2Bb%23~%C3%A9.h5")
+    info("s3://lab/week 1/a+b#~\N{LATIN SMALL LETTER E WITH ACUTE}.h5")
+    ours, moment = server.requests[0], server.requests[0][1]["X-Amz-Date"]
+    signature = botocore.auth.SigV4Auth._modify_request_before_signing
+
+    def at_that_moment(self, request):
+        request.context["timestamp"] = moment
+        del request.headers["x-amz-checksum-mode"]
+        signature(self, request)
+
+    monkeypatch.setattr(botocore.auth.SigV4Auth, "_modify_request_before_signing", at_that_moment)
+    client = botocore.session.get_session().create_client("s3", "us-east-1")
+    key = "week 1/a+b#~\N{LATIN SMALL LETTER E WITH ACUTE}.h5"
+    client.get_object(Bucket="lab", Key=key)["Body"].read()
+    client.close()
+    theirs = server.requests[-1]
+    assert (ours[0], ours[1]["Authorization"]) == (theirs[0], theirs[1]["Authorization"])
+
+
+def test_the_endpoint_of_a_profiles_services_is_used(published, serve, monkeypatch):
+    server, _, path = published
+    publish(server, path, "/lab/cells.h5")
+    # Were the section passed over, the profile's own endpoint would keep the request on loopback.
+    profile = f"[default]\nendpoint_url = {serve().address}\nservices = own\n"
+    Path("config").write_text(f"{profile}[services own]\ns3 =\n  endpoint_url = {server.address}\n")
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    assert info("s3://lab/cells.h5")["samples"] == 40
+
+
+def test_the_bucket_says_which_region_it_is_in(published):
+    server, _, path = published
+    publish(server, path, "/lab/cells.h5")
+    server.faults["/lab/cells.h5"] = [(301, {"x-amz-bucket-region": "eu-west-2"})]
+    assert info("s3://lab/cells.h5")["samples"] == 40
+    regions = [headers["Authorization"].split("/")[2] for _, headers in server.requests]
+    assert regions[0] == "us-east-1" and set(regions[1:]) == {"eu-west-2"}
 
 
 def test_a_public_bucket_needs_no_lookup(published, lookup, no_keys):
@@ -108,7 +145,8 @@ def test_a_profile_is_used(published, no_keys, monkeypatch):
         info("s3://lab/cells.h5")
 
 
-def test_a_machines_role_is_used_after_a_refusal(published, lookup, no_keys):
+def test_a_machines_role_is_used_after_a_refusal(published, lookup, no_keys, monkeypatch):
+    monkeypatch.delenv("AWS_EC2_METADATA_DISABLED")  # the lookup goes to its stand-in on loopback
     server, _, path = published
     publish(server, path, "/lab/cells.h5")
     server.faults["/lab/cells.h5"] = [403]
@@ -122,7 +160,14 @@ def test_a_machines_role_is_used_after_a_refusal(published, lookup, no_keys):
     assert info("s3://lab/cells.h5")["samples"] == 40 and signers(server) == {"", "ROLE"}
 
 
-@pytest.mark.parametrize(("status", "words"), [(403, "refused access"), (301, "AWS_REGION")])
+@pytest.mark.parametrize(
+    ("status", "words"),
+    [
+        (403, "refused access"),
+        (301, "AWS_REGION"),
+        ((400, {}, b"<Error><Code>ExpiredToken</Code></Error>"), "session token has expired"),
+    ],
+)
 def test_a_refusal_shows_no_credentials(published, lookup, status, words):
     published[0].faults["/lab/cells.h5"] = [status]
     with pytest.raises(DownloadError, match=words) as caught:

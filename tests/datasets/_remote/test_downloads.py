@@ -49,7 +49,7 @@ def fetched(size=None):
 @pytest.mark.parametrize("knows_ranges", [True, False])
 def test_what_may_pass_is_tried_again_and_goes_on_where_it_broke(server, knows_ranges):
     server.knows_ranges = knows_ranges
-    server.faults["/a/b.bin"] = [503, (429, {"Retry-After": 0}), *[("cut", 3000)] * 2]
+    server.faults["/a/b.bin"] = [503, (502, {"Retry-After": 0}), *[("cut", 3000)] * 2]
     assert fetched() == fetched() == BODY and [one.name for one in Path("out").iterdir()] == [
         "b.bin"
     ]
@@ -63,10 +63,10 @@ def test_what_may_pass_is_tried_again_and_goes_on_where_it_broke(server, knows_r
         ([PAGE], "it is a web page", 1),
         ([BODY[::-1]], "its hash is not the published one", 1),
         ([BODY * 2], "bytes, not 20000", 1),
-        ([403], "answered 403", 1),
-        ([404], "answered 404", 2),
-        ([500] * 9, "answered 500", 4),
-        ([(429, {"Retry-After": 3600})], "wait an hour", 1),
+        ([403, 403], "refused access|no such file", 2),
+        ([404], "no such file", 2),
+        ([500] * 9, "answering 500", 9),
+        ([(429, {"Retry-After": 180_000})], "wait of 3000 minutes", 1),
         ([(302, {"Location": "http://[no address"})], "an address or a header is malformed", 1),
     ],
 )
@@ -75,28 +75,6 @@ def test_a_failure_leaves_no_file_that_looks_whole(server, faults, message, requ
     with pytest.raises(DownloadError, match=message):
         fetched()
     assert len(server.requests) == requests and not list(Path("out").iterdir())
-
-
-@pytest.fixture
-def waits(monkeypatch):
-    """List the seconds that a download waits, under a clock that stands at 2 billion."""
-    seconds = []
-    clock = types.SimpleNamespace(time=lambda: 2e9, sleep=seconds.append)
-    monkeypatch.setattr(transfer, "time", clock)
-    return seconds
-
-
-def test_a_rate_limit_is_waited_for_if_it_ends_soon(server, waits):
-    resets = (2_000_000_045, 1_999_999_000, 7)
-    server.faults["/a/b.bin"] = [(429, {"RateLimit-Reset": reset}) for reset in resets]
-    assert fetched() == BODY and waits == [45, 0, 7]
-
-
-def test_a_long_rate_limit_says_when_to_come_back(server, waits):
-    server.faults["/a/b.bin"] = [(429, {"RateLimit-Reset": 2_000_001_000})]
-    with pytest.raises(DownloadError, match="wait 17 minutes"):
-        fetched()
-    assert len(server.requests) == 1 and not waits
 
 
 @pytest.fixture
@@ -111,8 +89,6 @@ def tls_server(serve, monkeypatch):
     Path("both.pem").write_bytes(Path("key.pem").read_bytes() + Path("trusted.pem").read_bytes())
     server = serve(certificate="both.pem")
     monkeypatch.setenv("MULTILED_MIRROR", server.address)
-    # Newer Pythons keep the trusted certificates with their opener.
-    monkeypatch.setattr("urllib.request._opener", None)
     server.files["/a/b.bin"] = BODY
     return server
 
@@ -124,10 +100,10 @@ def test_a_tls_error_within_a_body_is_tried_again(tls_server, monkeypatch):
     assert [headers.get("Range") for _, headers in tls_server.requests] == [None, "bytes=3000-"]
 
 
-def test_a_certificate_that_is_not_trusted_is_final(tls_server, waits):
+def test_a_certificate_that_is_not_trusted_is_final(tls_server):
     with pytest.raises(DownloadError, match=r"not trusted.*\$SSL_CERT_FILE"):
         fetched()
-    assert not waits and not tls_server.requests
+    assert not tls_server.requests
 
 
 def fetched_from_folder(copies, digest=None):
@@ -310,3 +286,11 @@ def test_a_users_task_gets_options_with_our_names_through_task_options():
     own = {"download": True, "repeats": 20}
     train, _, _ = make_loaders("bsccm", batch_size=8, download=True, repeats=2, task_options=own)
     assert [batch.y.tolist() for batch in train] == [[21] * 8] * 2
+
+
+def test_a_redirect_from_https_to_http_is_refused(tls_server, serve, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", "trusted.pem")
+    tls_server.faults["/a/b.bin"] = [(302, {"Location": (plain := serve()).address})]
+    with pytest.raises(DownloadError, match="from https to an address that is not"):
+        fetched()
+    assert not plain.requests

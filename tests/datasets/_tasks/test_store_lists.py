@@ -341,7 +341,6 @@ def test_a_prepared_store_whose_sources_changed_is_refused_as_it_is_alone():
 
 @pytest.mark.parametrize("cache_size", [None, 0])
 def test_addresses_among_paths(weeks, serve, cache_size, monkeypatch):
-    pytest.importorskip("obstore")
     server, (first, *others) = serve(), weeks[0]
     stores = [first, *(publish(server, one, f"/{one.name}") for one in others)]
     train = make_loaders(stores, batch_size=5, cache_size=cache_size)[0]

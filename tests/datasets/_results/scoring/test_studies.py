@@ -35,7 +35,7 @@ def cohort(labels=TRUTH):
 
 
 def by_patient(rows):
-    return np.array([rows[PATIENT == number].mean(axis=0) for number in range(30)])
+    return np.array([rows[number == PATIENT].mean(axis=0) for number in range(30)])
 
 
 def folds(data, count=3, **options):
