@@ -130,5 +130,5 @@ def check_tiles_apart(train: Samples, val: Samples) -> None:
             raise InputError(
                 f"This split would leak: {count} of val's tiles overlap tiles of train. Use the "
                 f"recorded splits, or import again with a {option_of_another_command('stride')} as "
-                "large as the tile."
+                f"large as the tile, or for cells with this {option_of_another_command('group')}."
             )

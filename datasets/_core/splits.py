@@ -128,7 +128,10 @@ def draw_splits(
     in_turn = groups[(by_stratum := np.concatenate(pieces))[_group_edges(by_stratum, groups)[:-1]]]
     if not isinstance(parts, Mapping):
         if len(sizes) < parts:
-            raise InputError(f"folds={parts} needs as many samples or groups, got {len(sizes)}")
+            raise InputError(
+                f"folds={parts} needs as many samples or groups, got {len(sizes)}. The tiles or "
+                "cells of one field or position count as one."
+            )
         _deal(part_of, in_turn, sizes, [1 / parts] * parts, [0] * parts)
         if classes is not None:
             cover_classes(part_of, groups, classes, in_turn, range(parts))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -41,12 +42,14 @@ class Views(NamedTuple):
     corners: Array
     frames: Array
     pixel_steps: Array  # the camera's pixels from one of the frame's to the next: 2 in a mosaic
+    columns: Mapping[str, Array]  # with the time and the depth, if the sources have such axes
 
 
 class Cells(NamedTuple):
     tiling: Tiling
     labels: FieldLabels  # with a row for each tile
     summary: str
+    results: dict[str, int]  # for the history
 
 
 class _Found(NamedTuple):
@@ -103,7 +106,7 @@ def find_cells(
     if empty := len(views.corners) - len(np.unique(found.fields[kept])):
         summary += f"; none in {counted(empty, 'field')}"
     tiling = Tiling(found.fields[kept], corners[kept], (tile, tile), views.size)
-    return Cells(tiling, found.labels.take(kept), summary)
+    return Cells(tiling, found.labels.take(kept), summary, {"cells_left_out": len(fits) - count})
 
 
 def _is_header(headings: Sequence[str]) -> bool:
@@ -118,7 +121,14 @@ def _from_table(
     known_classes: Sequence[str],
     has_other_labels: bool,
 ) -> _Found:
-    fields, used = _fields_of_rows(table, views.sources)
+    names = SourceNames(views.sources)
+    titles = {cell.partition(":")[0] for cell in table.columns.get("label", ())}
+    if titles and all(Path(title).suffix.lower() in FORMATS and title in names for title in titles):
+        raise InputError(
+            f"The column label of {table.path} has the pictures' names, as Fiji writes it. Give "
+            "those alone in a column named source, and make sure that x and y are in pixels."
+        )
+    fields, used = _fields_of_rows(table, names, views.sources)
     axes = sorted((name for name in table.columns if _IN_PIXELS.fullmatch(name)), reverse=True)
     if len(axes) > 2:
         raise InputError(f"{table.path} has the columns {', '.join(axes)}. Keep one x and one y.")
@@ -147,15 +157,15 @@ def _from_table(
     label = "label" if "label" in table.columns and not has_other_labels else None
     if label and kind is None:
         _refuse_numbers_of_cells(table, fields)
-    names = [name for name in table.columns if name not in (*used, *axes, "#")]
-    labels = labels_and_columns(table, names, label, groups, kind, known_classes)
+    others = [name for name in table.columns if name not in (*used, *axes, "#")]
+    labels = labels_and_columns(table, others, label, groups, kind, known_classes)
     labels.columns |= {"x": given[:, 1], "y": given[:, 0]}
     return _Found(fields, (given - (steps - 1) / 2) / steps, labels)
 
 
-def _fields_of_rows(table: Table, sources: Sources) -> tuple[Array, list[str]]:
+def _fields_of_rows(table: Table, names: SourceNames, sources: Sources) -> tuple[Array, list[str]]:
     """Return each row's field, and the columns that tell it."""
-    names, counts = SourceNames(sources), np.array(sources.counts)
+    counts = np.array(sources.counts)
     if (source := names.column_of(table)) is not None:
         owners = names.of_rows(table, source)
     elif len({paths[0] for paths in sources.paths}) == 1:
@@ -196,7 +206,7 @@ def _refuse_numbers_of_cells(table: Table, fields: Array) -> None:
 
 
 def _from_masks(specs: Sequence[PathLike], views: Views) -> _Found:
-    arrays, _ = paired_arrays(specs, views.sources, "cells")
+    arrays, _ = paired_arrays(specs, views.sources, "cells", views.columns)
     check_counts(arrays, views.sources, "cells")
     parts = []
     for field, (array, mask) in enumerate(grey_images(arrays, "cells")):

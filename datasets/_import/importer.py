@@ -17,7 +17,7 @@ from multiled.datasets._fields.table import FieldTable
 from multiled.datasets._formats.file_array import MAX_SAMPLES, FileArray
 from multiled.datasets._formats.lookup import split_key
 from multiled.datasets._formats.tables import heading
-from multiled.datasets._import.cells import Views, find_cells, tile_side, with_cell_columns
+from multiled.datasets._import.cells import Cells, Views, find_cells, tile_side, with_cell_columns
 from multiled.datasets._import.corrections import (
     CorrectionOptions,
     Corrections,
@@ -287,7 +287,7 @@ def _import(
     fields = Fields(acquisitions, corrections, of_values["fill_nan"], weights, exported_scale)
     raster = Raster(fields.shape[2:], options["tile"], options["stride"], options["cover"])
     _check_limits(fields, 1 if wanted.cells else len(raster))
-    tiling, known, cell_notes = _samples(wanted, options["group"], fields, raster, older, given)
+    tiling, known, cells = _samples(wanted, options["group"], fields, raster, older, given)
     shape = (len(tiling), fields.shape[1], *tiling.size)
     check_room(output, math.prod(shape))
     layout = geometry.layout(acquisitions, fields.probe, pixel_size.from_files)
@@ -340,7 +340,7 @@ def _import(
     }
     step = new_step("import", paths, output, as_taken, about)
     step["results"]["sources"] = list(map(_source_record, stacks))
-    step["results"] |= exposures.results | pixel_size.results
+    step["results"] |= exposures.results | pixel_size.results | (cells.results if cells else {})
     halves = halves_of(layout)
     layout, table, notes = checked_board(
         layout, table, fields.probe, older, bool(options["trust_geometry"])
@@ -370,7 +370,10 @@ def _import(
         notes.append(
             f"Any offset of the camera is divided too. {option('dark')} takes it off first."
         )
-    margin, notes = (0, 0) if wanted.cells else raster.margin, [*notes, *cell_notes, *splits.notes]
+    margin, notes = (
+        (0, 0) if wanted.cells else raster.margin,
+        [*notes, *([cells.summary] if cells else ()), *splits.notes],
+    )
     return report(output, contents, fields, margin, values, images, notes)
 
 
@@ -433,18 +436,25 @@ def _samples(
     raster: Raster,
     older: OlderStore | None,
     given: Collection[str],
-) -> tuple[Tiling, FieldLabels, list[str]]:
-    """Return where the samples lie, what the tables say of each, and what to tell of that."""
+) -> tuple[Tiling, FieldLabels, Cells | None]:
+    """Return where the samples lie, what the tables say of each, and any cells."""
     groups, classes = ([group, *older.groups], older.class_names or ()) if older else ([group], ())
-    is_labelled, own, notes = bool(wanted.targets), FieldLabels(), []
+    is_labelled, own, cells = bool(wanted.targets), FieldLabels(), None
     if wanted.cells:
         count, step = fields.shape[0], fields.acquisitions[0][0].pixel_step
         corners, frames = (np.tile(at, (count, 1)) for at in (fields.crop[:2], fields.camera_frame))
-        views = Views(fields.sources, fields.shape[2:], corners, frames, np.full(count, step))
-        tiling, own, summary = find_cells(
+        views = Views(
+            fields.sources,
+            fields.shape[2:],
+            corners,
+            frames,
+            np.full(count, step),
+            fields.columns(),
+        )
+        cells = find_cells(
             wanted.cells, views, raster.size[0], groups, wanted.kind, classes, is_labelled
         )
-        notes.append(summary)
+        tiling, own = cells.tiling, cells.labels
     else:
         tiling = raster.of_fields(fields.shape[0])
     if wanted.table is not None:
@@ -465,7 +475,7 @@ def _samples(
             f"{option('label_kind')} describes the labels, and {wanted.table or wanted.cells[0]} "
             "has none"
         )
-    return tiling, own, notes
+    return tiling, own, cells
 
 
 def _check_limits(fields: Fields, tiles: int) -> None:

@@ -111,7 +111,7 @@ class SourceNames:
             found[cell] = matches = tuple(sorted(self._by_name.get(known, ())))
             if not matches:
                 raise InputError(
-                    f"{table.at(row)}, has a label for {cell!r}, which is no source (those are "
+                    f"{table.at(row)}, names {cell!r}, which is no source (those are "
                     f"{first_few(names, 5)}). Correct or remove the row."
                 )
             if len({self._sources.paths[match][0] for match in matches}) > 1:

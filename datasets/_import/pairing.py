@@ -52,14 +52,29 @@ def paired_as_listed(files: Sequence[Path], sources: Sources, what: str) -> tupl
         return [found[0] for found in matches], "by name"
     if _names_contradict(matches, order):
         raise _unpaired(files, sources, matches, what)
-    if (named := _by_what_varies(files, sources)) and named != order:
-        at = next(at for at in order if named[at] != at)
+    named = _by_what_varies(files, sources) or order
+    at = next((at for at in order if named[at] != at), _named_after_another(files, sources))
+    if at is not None:
         raise InputError(
             f"As listed, the source {sources.names[at]} would get the {NOUNS[what]} "
             f"{files[at].name}, which their names contradict. List the {NOUNS[what]}s in the "
             "sources' order."
         )
     return order, "as listed"
+
+
+def _named_after_another(files: Sequence[Path], sources: Sources) -> int | None:
+    """Return a file that holds another source's name and not its own, whatever their folders."""
+
+    def spaced(path: Path) -> str:
+        return f" {' '.join(_tokens(spellings_of_source(path)[-1].name))} "
+
+    names = [spaced(paths[0]) for paths in sources.paths]
+    distinct = set(names)
+    for at, (text, own) in enumerate(zip(map(spaced, files), names, strict=True)):
+        if len(distinct) < len(names) and own not in text and any(map(text.__contains__, distinct)):
+            return at
+    return None
 
 
 def _tokens(name: str) -> tuple[str, ...]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Annotated, Any, NamedTuple, TypedDict
 
 import numpy as np
@@ -12,7 +14,7 @@ import torch
 from multiled.datasets._fields.grid import Tiling
 from multiled.datasets._formats.file_array import FileArray, check_frame_size
 from multiled.datasets._formats.folders import image_files, of_the_best_kind
-from multiled.datasets._formats.frames import looked_up
+from multiled.datasets._formats.frames import looked_up, stacked_frames
 from multiled.datasets._formats.lookup import one_array, split_key
 from multiled.datasets._formats.tiff import PALETTE_PASSED_OVER
 from multiled.datasets._import.fields import Fields, Sources
@@ -90,7 +92,7 @@ class WantedLabels(NamedTuple):
 
 
 def listed(value: Any) -> list[Any]:
-    single = isinstance(value, str | os.PathLike | int | np.integer)
+    single = isinstance(value, str | os.PathLike | int | np.integer) or hasattr(value, "columns")
     return [] if value is None else [value] if single else list(value)
 
 
@@ -102,15 +104,45 @@ def _files_in(spec: PathLike) -> Sequence[PathLike]:
 
 
 def paired_arrays(
-    specs: Sequence[PathLike], sources: Sources, what: str
+    specs: Sequence[PathLike], sources: Sources, what: str, columns: Mapping[str, Array]
 ) -> tuple[list[FileArray], str]:
-    """Return the pictures of the option `what` in the sources' order, and how that is known."""
+    """Return the pictures of the option `what` in the sources' order, and how that is known.
+
+    `columns` may have each field's time and depth.
+    """
     found = [_files_in(spec) for spec in specs]
     if any(found):  # the user has not put these in order
         specs = [one for spec, files in zip(specs, found, strict=True) for one in files or [spec]]
     pair = paired_by_name if any(found) else paired_as_listed
     order, how = pair([split_key(spec)[0] for spec in specs], sources, what)
-    return [one_array(specs[number]) for number in order], how
+    arrays = [one_array(specs[number]) for number in order]
+    if len(arrays) == len(sources.counts) and {"time", "depth"} <= columns.keys():
+        places = np.column_stack([columns["time"], columns["depth"]])
+        of_sources = np.split(places, np.cumsum(sources.counts)[:-1])
+        arrays = list(map(_in_order_of_fields, arrays, of_sources))
+    return arrays, how
+
+
+def _in_order_of_fields(array: FileArray, places: Array) -> FileArray:
+    """Return the pictures of a file with times and depths as its source's fields come."""
+    axes = next(iter(array.description.axes), "")
+    if axes[:2] not in ("TZ", "ZT") or places.dtype.kind != "i":
+        return array
+    places = (places - places.min(axis=0))[:, :: 1 if axes[0] == "T" else -1]
+    if sorted(places.tolist()) != list(map(list, np.ndindex(array.shape[:2]))):
+        raise InputError(
+            f"{array} has the axes {axes} of shape {array.shape}, and its source has other numbers "
+            "of times and depths"
+        )
+
+    @contextlib.contextmanager
+    def open_frames() -> Iterator[Callable[[int], Array]]:
+        with array.opened():
+            yield lambda field: array.read(*(slice(at, at + 1) for at in places[field]))[0, 0]
+
+    description = dataclasses.replace(array.description, axes=(f"N{axes[2:]}",), axis_values={})
+    shape = (len(places),), array.shape[2:]
+    return stacked_frames(array.path, array.key, *shape, array.dtype, open_frames, description)
 
 
 class Targets:
@@ -126,7 +158,9 @@ class Targets:
     ) -> None:
         kind, levels = wanted.kind, wanted.levels
         float_type, fill_nan = options["dtype"], options["fill_nan"]
-        self.arrays, self.pairing = paired_arrays(wanted.targets, fields.sources, "targets")
+        self.arrays, self.pairing = paired_arrays(
+            wanted.targets, fields.sources, "targets", fields.columns()
+        )
         has_palette = any(array.description.palette is not None for array in self.arrays)
         self.kind = kind or ("mask" if has_palette and not levels else "image")
         if self.kind == "image":

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import gc
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from multiled.datasets._remote.client import REQUEST_BYTES, Client
@@ -15,6 +17,21 @@ _HEAD, _FURTHER_HEAD = 2**14, 2**15
 # How far a read runs ahead among the samples, and in a rest that is too long to fetch at once.
 _SAMPLES_AHEAD, _METADATA_AHEAD = 2**25, 2**19
 _MAX_KEPT_BYTES = 2**27
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """h5py holds its lock as it reads. A thread that collected an h5py object would wait for that.
+
+    If it were a thread that we wait for, neither would ever go on.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class RemoteFile(io.RawIOBase):
@@ -70,7 +87,8 @@ class RemoteFile(io.RawIOBase):
                 if at <= position < at + len(piece):
                     return memoryview(piece)[position - at :]
             try:
-                self._fetch(position, min(stop, position + _SAMPLES_AHEAD))
+                with _without_collections():
+                    self._fetch(position, min(stop, position + _SAMPLES_AHEAD))
             except Exception as error:
                 self.failure = error
         raise self.failure

@@ -127,7 +127,7 @@ def predict(
         if whole.gaps is not None:
             warn(
                 f"The tiles of {fields.names[number]} leave gaps, where the model sees zeros and "
-                "the prediction is NaN. To avoid that, import with a stride of at most the tile."
+                "the prediction is NaN. To avoid that, import the whole fields."
             )
         return whole.blanked(tiled.run(whole.x, sizes[number], bar.update))
 

@@ -240,7 +240,7 @@ class WholeFields:
         # Turns and noise would hide what the functions do, and keep the number of channels.
         steps = [s for s in self._on_fields if isinstance(s, (*_PIXEL_BY_PIXEL, PerSample))]
         field = self.stored[number]
-        joined, grid = self._joined(field, self._on_tiles), self.grid(field)
+        joined, grid = self._joined(number, self._on_tiles), self.grid(field)
 
         def made(x: Tensor, y: Tensor) -> Tensor:
             found = self._through(steps, WholeField(x.clone(), y.clone(), None), number)

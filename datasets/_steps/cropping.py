@@ -93,7 +93,7 @@ class CroppedStore(InputStore):
         if not covered.all():
             raise InputError(
                 f"The tiles of {name} leave gaps, which {self._asked_by} cannot have. Import it "
-                f"again without {option('tile')}, or with a stride of at most the tile."
+                f"again without {option('tile')} and {option('cells')}."
             )
         return part
 

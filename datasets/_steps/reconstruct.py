@@ -183,6 +183,7 @@ def reconstruct_store(
     contents = _contents(store, output, solver, retiling, tiles, splits, told)
     step, tiling = contents.history[-1], retiling.tiling
     step["settings"] |= {"half_turn": bool(half_turn)} | ({"crop": [*crop]} if crop else {})
+    step["results"] |= found_cells.results if found_cells else {}
     # Now, and not only as the stacks are copied, which comes after all the solving.
     if isinstance(store, CroppedStore):
         whole.samples.stacks.array.verify(store.rows_read)
@@ -238,7 +239,7 @@ def reconstruct_store(
             if plot is not None:
                 save_figure(scores.figure(), plot, _PLOT_SIGNATURE)
             if found_cells:
-                print_line(found_cells.summary, sys.stderr)
+                remark(found_cells.summary, progress)
             line = in_python(sign.sign_line(step["results"]))  # the command has it in its summary
             if line and settled_by in (sign.THICKER, sign.CONVENTION):
                 print_line(line, sys.stderr)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from multiled.datasets._core.columns import column_values
-from multiled.datasets._fields.table import NOT_KNOWN
+from multiled.datasets._fields.table import NOT_KNOWN, SPACING_COLUMNS
 from multiled.datasets._import.cells import Cells, Views, find_cells
 from multiled.datasets._import.fields import Sources
 from multiled.datasets._runtime.paths import PathLike
@@ -36,7 +36,11 @@ def cells_in_store(
     )
     importers = of_samples("imported_by", 0 * numbers)
     steps = np.array([2 if step["settings"].get("bayer") else 1 for step in store.history])
-    views = Views(_sources(store, importers), size, corners, frames, steps[importers])
+    columns, rows = store.samples.columns, store.samples.rows
+    along = {
+        name: column_values(columns, name, rows) for name in SPACING_COLUMNS if name in columns
+    }
+    views = Views(_sources(store, importers), size, corners, frames, steps[importers], along)
     return find_cells(specs, views, tile, [group])
 
 
@@ -48,14 +52,17 @@ def _sources(store: InputStore, importers: Array) -> Sources:
         else [otherwise] * len(rows)
         for name, otherwise in (("source", store.name), ("position_name", ""))
     )
-    is_merged, found = bool(np.ptp(importers)), list[tuple[Any, ...]]()
-    for (importer, file, position), fields in itertools.groupby(
-        zip(importers.tolist(), files, positions, strict=True)
-    ):
-        # Two days' files may have one name, and then the store that each came with tells which.
-        part = str(store.history[importer]["output"] or importer) if is_merged else ""
-        name = Path(part, file or store.name)
-        found.append(
-            (name.as_posix(), position or None, len([*fields]), [f"{importer}" / name], [])
+    runs = [
+        (importer, file or store.name, position or None, len([*fields]))
+        for (importer, file, position), fields in itertools.groupby(
+            zip(importers.tolist(), files, positions, strict=True)
         )
+    ]
+    parts_with = collections.Counter(file for _, file in {run[:2] for run in runs})
+    found = []
+    for importer, file, position, count in runs:
+        # Two days' files may have one name, and then the store that each came with tells which.
+        full = Path(str(store.history[importer]["output"] or importer), file)
+        name = full.as_posix() if parts_with[file] > 1 else file
+        found.append((name, position, count, [f"{importer}" / full], list[Path]()))
     return Sources(*zip(*found, strict=True))

@@ -12,7 +12,7 @@ from multiled.datasets._arrays.conversions import check_scale
 from multiled.datasets._arrays.source import Source
 from multiled.datasets._arrays.storage import STORAGES, stored_as
 from multiled.datasets._core.dataset import LedDataset, dataset_of
-from multiled.datasets._core.groups import column_groups
+from multiled.datasets._core.groups import column_groups, shows_one_place
 from multiled.datasets._core.labels import Labels
 from multiled.datasets._core.pipeline import Pipeline
 from multiled.datasets._core.samples import Samples, check_alike, joined
@@ -116,6 +116,10 @@ class TaskData:
         store = self.source.store
         self.all_samples, self.splits = self.contents.all_samples, self.contents.splits
         is_open = isinstance(self.source, DatasetSource)
+        if isinstance(self.source, DatasetSource):
+            earlier = self.source.pipeline
+            self._transforms = [*earlier.transforms_for_val, *self._transforms]
+            self._train_transforms = [*earlier.transforms, *self._train_transforms]
         if self.all_samples is not None and self.all_samples.simulated and not is_open:
             warn(f"{self.source} holds simulated data, not measurements.", SimulatedDataWarning)
         if rule.given or not self.splits:
@@ -170,6 +174,8 @@ class TaskData:
             remedy = "Change val_fraction"
             if sum(map(len, self.splits.values())) == 1:
                 remedy = f"Import again in tiles, as with {option_of_another_command('tile', 32)}"
+            elif self.all_samples and self.all_samples.group and shows_one_place(self.all_samples):
+                remedy = "All show one field, which stays whole. Open its store's own splits"
             raise InputError(
                 f"The {split} split of {self.source.name!r} is empty: there are too few samples or "
                 f'groups. {remedy}, or use get_dataset(..., split="all").'
@@ -211,7 +217,9 @@ class TaskData:
             probe = functools.partial(_probe, self.contents.splits, self.all_samples or samples)
             self._brightness = Brightness(probe, samples.layout)
         transforms = self._train_transforms if split == "train" else self._transforms
-        return Pipeline(samples, transforms, self._brightness, self._seed)
+        pipeline = Pipeline(samples, transforms, self._brightness, self._seed)
+        pipeline.transforms_for_val = (*samples.own_transforms, *self._transforms)
+        return pipeline
 
     def _stored(self, samples: Samples) -> Samples:
         def stored(source: Source) -> Source:

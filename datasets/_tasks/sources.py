@@ -122,12 +122,12 @@ class DatasetSource:
 
     def open(self, level: int | None) -> TaskContents:
         samples = self.pipeline.samples
-        # Its transforms come first, and the groups that drew it must stay whole in its parts too.
+        # The groups that drew it must stay whole in its parts too.
         groups = [*filter(None, dict.fromkeys([samples.group, *samples.other_groups]))]
         if samples.drawn_by and not spellings_of(samples.drawn_by, groups):
             groups.append(samples.drawn_by)
         samples = samples.replace(
-            own_transforms=self.pipeline.transforms,
+            own_transforms=(),
             group=next(iter(groups), None),
             other_groups=tuple(groups[1:]),
         )

@@ -45,10 +45,11 @@ class Curves(NamedTuple):
         return figure
 
     def draw(self, axes: Any, side: str = "") -> None:
-        for name, (false, true) in self.curves.items():
+        for number, (name, (false, true)) in enumerate(self.curves.items()):
             area = (np.diff(false) * (true[1:] + true[:-1])).sum() / 2
             label = f"{side}class {_text(name)}, auc {area:.3f}"
-            axes.plot(false, true, "--" if side.startswith("b") else "-", label=label)
+            color = f"C{number}" if len(self.curves) > 1 else None
+            axes.plot(false, true, "--" if side.startswith("b") else "-", color=color, label=label)
         axes.plot([0, 1], [0, 1], ":", color="gray")
         axes.set(title="ROC", xlabel="false positive rate", ylabel="true positive rate", aspect=1)
         if 0 < len(self.curves) <= _MOST_NAMED:

@@ -9,7 +9,15 @@ import tifffile
 from numpy.testing import assert_array_equal
 from support import counts, items, noise
 
-from multiled.datasets import InputError, get_dataset, import_data, make_loaders, merge, verify
+from multiled.datasets import (
+    InputError,
+    get_dataset,
+    import_data,
+    info,
+    make_loaders,
+    merge,
+    verify,
+)
 from multiled.datasets._import import cutting, fields
 
 FIELDS = counts(4, 3, 60, 80)
@@ -62,6 +70,7 @@ def test_cells_at_the_edge_are_counted_and_those_outside_are_refused():
     rows = [("p0", 7, 30), ("p0", 8, 30), ("p1", 72, 52), ("p1", 73, 30), ("p1", 30, 59.4)]
     report = imported(table(rows))
     assert "Cells: 2; left out 3 too near the edge; none in 2 fields" in str(report)
+    assert info(report)["history"][0]["results"]["cells_left_out"] == 3
     assert_array_equal(items(everything(report))[0], cut(FIELDS, [(0, 8, 30), (1, 72, 52)]))
     for place in ((30, 70), (-1, 30), (80, 30)):
         with pytest.raises(InputError, match=r"line 7.*outside the frame"):
@@ -198,3 +207,40 @@ def test_a_table_with_no_source_labels_the_rows_of_one_array():
 def test_groups_that_all_touch_are_refused():
     with pytest.raises(InputError, match="tied to each other by cells that share pixels"):
         imported(table([(20, 20, "a"), (35, 20, "b")], "x,y,well"), FIELDS[:1], group="well")
+
+
+def test_the_titles_in_fijis_label_column_are_no_classes():
+    with pytest.raises(InputError, match="as Fiji writes it"):
+        imported(table([("p0", "p0.npy:0020-0020", 20, 20)], "source,Label,X,Y"))
+
+
+@pytest.mark.parametrize("order", ["TZ", "ZT"])
+def test_targets_and_masks_with_times_and_depths_go_by_those(order):
+    frames, targets, masks = counts(3, 2, 2, 30, 40), noise(3, 2, 30, 40), np.zeros((3, 2, 30, 40))
+    for time, depth in np.ndindex(3, 2):
+        masks[time, depth, 10 + time, 10 + depth] = 1
+    source = frames if order == "TZ" else frames.swapaxes(0, 1)
+    files = {"run": (source, f"{order}CYX"), "y": (targets, "TZYX"), "masks": (masks, "TZYX")}
+    for name, (values, axes) in files.items():
+        tifffile.imwrite(
+            f"{name}.ome.tif", values, photometric="minisblack", metadata={"axes": axes}
+        )
+    options = {"targets": "y.ome.tif", "cells": "masks.ome.tif", "tile": 8, "dtype": "float32"}
+    data = everything(import_data("run.ome.tif", "s.h5", val_fraction=0, **options))
+    assert len(data) == 6
+    for (x, y), time, depth in zip(data, data.columns["time"], data.columns["depth"], strict=True):
+        window = np.s_[time, depth, ..., 6 + time : 14 + time, 6 + depth : 14 + depth]
+        assert_array_equal(x, frames[window])
+        assert_array_equal(y, targets[window])
+
+
+def test_listed_masks_must_not_be_named_after_other_sources_in_whatever_folder():
+    sources = [Path(day, f"{name}.npy") for day in ("mon", "tue") for name in ("left", "right")]
+    for source, field in zip(sources, FIELDS, strict=True):
+        source.parent.mkdir(exist_ok=True)
+        np.save(source, field)
+    masks = [f"{name}_mask_{number}.npy" for number in (7, 9) for name in ("right", "left")]
+    for mask in masks:
+        np.save(mask, np.pad([[1]], ((29, 30), (39, 40))))
+    with pytest.raises(InputError, match="their names contradict"):
+        import_data(sources, "s.h5", axes="CYX", cells=masks, tile=8)

@@ -154,7 +154,7 @@ def test_a_csv_without_a_header_and_one_with_values():
     [
         (
             CSV + "s99.npy,sick,9,1\n",
-            r"labels\.csv, line 8, has a label for 's99\.npy', which is no source",
+            r"labels\.csv, line 8, names 's99\.npy', which is no source",
         ),
         (CSV.replace("s9.npy,sick,00,1.5\n", ""), r"no row for the source s9\.npy"),
         (CSV + "s8,sick,00,0.5\n", "line 8, disagrees with line 2"),

@@ -45,15 +45,15 @@ def write_masks():
 
 
 def merged():
-    first = imported((0, 1), "first.h5")
+    first = imported((1, 0), "first.h5")
     return merge([first, imported((2,), "second.h5", like=first)], "raw.h5")
 
 
 @pytest.mark.parametrize(
     ("store", "cells", "crop"),
     [
-        (imported, write_masks, (7, 5, 40, 50)),
-        (merged, write_table, None),
+        (imported, write_table, (7, 5, 40, 50)),
+        (merged, write_masks, None),
         (functools.partial(imported, tile=24, cover=True), write_table, None),
     ],
 )

@@ -181,3 +181,12 @@ def test_a_fold_is_divided_again_with_its_groups_whole_and_without_its_val():
 def test_a_sample_that_a_subset_repeats_stays_in_one_split():
     train, val, _ = make_loaders(cohort().subset([*range(10)] * 3), batch_size=4)
     assert not set(train.dataset.indices) & set(val.dataset.indices)
+
+
+def test_the_augmentation_of_a_fold_stays_out_of_the_val_that_is_drawn_from_it():
+    x = counts(12, 1, 4, 4).astype("f4")
+    changes = {"transform": lambda x, y: (2 * x, y), "train_transform": lambda x, y: (x + 1, y)}
+    outer = get_dataset(LedDataset(x, np.arange(12) % 2), folds=3, fold=0, **changes)
+    train, val, _ = make_loaders(outer.subset(range(6)), batch_size=8, folds=2, shuffle=False)
+    assert_array_equal(next(iter(train)).x, 2 * x[train.dataset.indices] + 1)
+    assert_array_equal(next(iter(val)).x, 2 * x[val.dataset.indices])
