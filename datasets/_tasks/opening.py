@@ -118,8 +118,8 @@ class TaskData:
         is_open = isinstance(self.source, DatasetSource)
         if isinstance(self.source, DatasetSource):
             earlier = self.source.pipeline
-            self._transforms = [*earlier.transforms_for_val, *self._transforms]
-            self._train_transforms = [*earlier.transforms, *self._train_transforms]
+            self._transforms = (*earlier.transforms_for_val, *self._transforms)
+            self._train_transforms = (*earlier.transforms, *self._train_transforms)
         if self.all_samples is not None and self.all_samples.simulated and not is_open:
             warn(f"{self.source} holds simulated data, not measurements.", SimulatedDataWarning)
         if rule.given or not self.splits:

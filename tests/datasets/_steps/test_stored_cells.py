@@ -45,7 +45,7 @@ def write_masks():
 
 
 def merged():
-    first = imported((1, 0), "first.h5")
+    first = imported((1, 0), "first.h5", val_fraction=0)
     return merge([first, imported((2,), "second.h5", like=first)], "raw.h5")
 
 
