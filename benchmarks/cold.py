@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from timing import evict
+from timing import evict, quickest_read
 
 from multiled.datasets import LedDataset, Loader
 from multiled.transforms import RandomCrop, SelectLeds
@@ -18,6 +18,7 @@ from multiled.transforms import RandomCrop, SelectLeds
 
 class ColdEpoch(NamedTuple):
     samples_per_second: float
+    bare_rate: float  # if the same pages are only read
     bytes_read: int
     bytes_needed: int  # the pages that hold what was delivered
 
@@ -64,9 +65,14 @@ class ColdWork:
             corners += batch.x[:, 0, 0, 0].tolist()
         rate, read = len(samples) / (time.perf_counter() - start), _bytes_read() - before
         tops = list(map(int, corners)) if self.crop else [0] * len(samples)
-        return ColdEpoch(rate, read, self._bytes_needed(mapped, samples, tops))
+        is_needed = self._pages_needed(mapped, samples, tops)
+        del mapped, dataset, loader
+        gc.collect()
+        edges = np.flatnonzero(np.diff(is_needed, prepend=False, append=False)) * mmap.PAGESIZE
+        bare = len(samples) / quickest_read(self.path, edges.reshape(-1, 2).tolist())
+        return ColdEpoch(rate, bare, read, int(is_needed.sum()) * mmap.PAGESIZE)
 
-    def _bytes_needed(self, mapped: np.memmap, samples: list[int], tops: list[int]) -> int:
+    def _pages_needed(self, mapped: np.memmap, samples: list[int], tops: list[int]) -> np.ndarray:
         """Count whole rows, of which there are several in a page."""
         is_needed = np.zeros(self.path.stat().st_size // mmap.PAGESIZE + 1, bool)
         sample_bytes, plane_bytes, row_bytes, _ = mapped.strides
@@ -76,7 +82,7 @@ class ColdWork:
                 first += top * row_bytes
                 last = first + (self.crop or self.shape[2]) * row_bytes - 1
                 is_needed[first // mmap.PAGESIZE : last // mmap.PAGESIZE + 1] = True
-        return int(is_needed.sum()) * mmap.PAGESIZE
+        return is_needed
 
 
 def _bytes_read() -> int:

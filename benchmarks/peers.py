@@ -19,18 +19,14 @@ import numpy as np
 import references
 from contenders import Contender
 from processes import Process, Subject, rates_in_turns
-from timing import disk_rate, evict, files_in, header, machine, number, row, warm
+from timing import disk_rates, evict, files_in, header, machine, number, row, warm
 from workloads import Workload
 
-from multiled.datasets import LedDataset, prepare
+from multiled.datasets import LedDataset
 
 
 def open_files(work: Workload, folder: Path, workers: None):
     return references.multiled(work)
-
-
-def write_store(work: Workload, folder: Path) -> None:
-    prepare(work.task, work.root, progress=False).rename(folder / f"{work.task}.h5")
 
 
 def open_store(work: Workload, folder: Path, workers: None):
@@ -41,7 +37,7 @@ def open_usual(work: Workload, folder: Path, workers: int):
     return references.usual_script(work, workers)
 
 
-STORE = Contender("multiled, store", write_store, open_store, (None,))
+STORE = Contender("multiled, store", references.write_store, open_store, (None,))
 OURS = [Contender("multiled, `.npy`", None, open_files, (None,)), STORE]
 OTHERS = [Contender("usual script", None, open_usual, (0, 1)), *contenders.PEERS]
 
@@ -78,13 +74,14 @@ def cold_against_the_disk(store: Path, subject: Subject, rounds: int) -> None:
     """The disk's rate wanders, so the two take turns, and it is credited with its best."""
     ours, disk = [], []
     for _ in range(rounds):
-        disk.append(disk_rate(store))
+        disk.append(disk_rates(store))
         evict([store])
         with Process(subject) as process:
             ours.append(store.stat().st_size / process.ask("first_epoch")[1])
-    rate, best = statistics.median(ours) / 1e6, max(disk) / 1e6
+    rate, (direct, cached) = statistics.median(ours) / 1e6, np.max(disk, axis=0) / 1e6
     print(
-        f"Cold, from opening: {number(rate)} MB/s, {rate / best:.0%} of the disk's {number(best)}."
+        f"Cold, from opening: {number(rate)} MB/s, {rate / max(direct, cached):.0%} of the disk's "
+        f"best. That is {number(direct)} past the page cache, and {number(cached)} through it."
     )
 
 

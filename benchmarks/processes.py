@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-_COMMITS = {"0.2.0": "f72b2c2", "0.3.0": "1b22550"}
+_LAST_RELEASE = "1b22550"
 _TURN_SECONDS = 0.3
 
 
@@ -28,11 +28,11 @@ class Subject:
     code: Path | None = None  # a folder with another version of multiled, from `unpack_release`
 
 
-def unpack_release(folder: Path, version: str = "0.2.0") -> Path:
-    """Return a folder from which `import multiled` finds the release. It needs the git history."""
-    command = ["git", "archive", _COMMITS[version], "datasets", "transforms", "scripts"]
+def unpack_release(folder: Path) -> Path:
+    """Return a folder from which `import multiled` finds the last release, in git's history."""
+    command = ["git", "archive", _LAST_RELEASE, "datasets", "transforms", "scripts"]
     archive = subprocess.check_output(command, cwd=Path(__file__).resolve().parents[1])
-    package = folder / version / "multiled"
+    package = folder / "release" / "multiled"
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(package, filter="data")
     (package / "__init__.py").touch()
@@ -135,26 +135,18 @@ def _private_memory() -> int:
 def rates_in_turns(
     subjects: Mapping[str, Subject], rounds: int, turns: int, reads_values: bool = False
 ) -> dict[str, float]:
-    """Return each loader's median rate after its first epoch."""
-    return rates_for_consumers(subjects, rounds, turns, [reads_values])[0]
-
-
-def rates_for_consumers(
-    subjects: Mapping[str, Subject], rounds: int, turns: int, consumers: Sequence[bool]
-) -> list[dict[str, float]]:
-    """Return those rates for each consumer, which either reads every value or does not.
+    """Return each loader's median rate after its first epoch.
 
     A shared machine's speed drifts within seconds, so the loaders take short turns. Each round
     has new processes, since a rate also depends on where a process's memory happens to lie.
     """
-    found = [{name: [] for name in subjects} for _ in consumers]
+    rates = {name: [] for name in subjects}
     for _ in range(rounds):
         with contextlib.ExitStack() as stack:
             processes = {name: stack.enter_context(Process(one)) for name, one in subjects.items()}
             for process in processes.values():
                 process.ask("first_epoch")
-            for reads_values, rates in zip(consumers, found, strict=True):
-                for _ in range(turns):
-                    for name, process in processes.items():
-                        rates[name].append(process.ask("rate", reads_values))
-    return [{name: statistics.median(rates[name]) for name in subjects} for rates in found]
+            for _ in range(turns):
+                for name, process in processes.items():
+                    rates[name].append(process.ask("rate", reads_values))
+    return {name: statistics.median(rates[name]) for name in subjects}

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, SubsetRandomSampler
 from workloads import Workload
 
-from multiled.datasets import LedDataset, Loader, get_dataset, make_loaders
+from multiled.datasets import make_loaders, prepare
 from multiled.transforms import Illuminate, LedLayout, Normalize, RandomCrop, RandomDihedral
 
 
@@ -15,11 +17,6 @@ def multiled(work: Workload, root=None, **options):
     return make_loaders(
         work.task, root or work.root, batch_size=work.batch_size, progress=False, **options
     )[0]
-
-
-def stock_with_collate(work: Workload):
-    dataset = get_dataset(work.task, work.root, progress=False)
-    return DataLoader(dataset, work.batch_size, shuffle=True, collate_fn=dataset.collate)
 
 
 def transformed(work: Workload, name: str, **options):
@@ -34,24 +31,16 @@ def transformed(work: Workload, name: str, **options):
     return multiled(work, layout=layout, transform=transform, **options)
 
 
-def in_parts(shape: tuple[int, ...], batch_size: int, parts: int):
-    """Return a loader of random counts, as one data set or as a ConcatDataset of several."""
-    x = np.random.default_rng(0).integers(4096, size=shape, dtype="u2")
-    datasets = [LedDataset(one.copy(), np.arange(len(one))) for one in np.split(x, parts)]
-    dataset = datasets[0] if parts == 1 else torch.utils.data.ConcatDataset(datasets)
-    return Loader(dataset, batch_size, shuffle=True)
-
-
-def tiny_samples():
-    """64 of these take so little work that a batch's time is nearly all Python's."""
-    x = np.random.default_rng(0).random((64_000, 4, 4, 4)).astype(np.float16)
-    return Loader(LedDataset(x, np.arange(len(x)) % 10), 64, shuffle=True)
-
-
-def ceiling(path, batch_size: int, channels: int | None = None):
+def ceiling(*arguments):
     from ceiling import Ceiling  # only now, or multiled would find numba imported for free
 
-    return Ceiling(path, batch_size, channels)
+    return Ceiling(*arguments)
+
+
+def write_store(work: Workload, folder: Path) -> None:
+    """Write it with the version of multiled that is measured, which may not read another's."""
+    folder.mkdir(exist_ok=True)
+    prepare(work.task, work.root, progress=False).rename(folder / f"{work.task}.h5")
 
 
 class _InMemory(Dataset):

@@ -1,4 +1,4 @@
-"""Measures multiled against release 0.2.0 and against its targets, as ratios in one run.
+"""Measures multiled against bare loops and against its targets, as ratios in one run.
 
 It writes up to 7 GB of random data at a time to a temporary folder, and deletes it.
 """
@@ -20,72 +20,85 @@ import h5py
 import numpy as np
 import references
 from cold import ColdWork
-from processes import Process, Subject, rates_for_consumers, rates_in_turns, unpack_release
-from timing import files_in, header, machine, report, touch_free_memory, warm
+from processes import Process, Subject, rates_in_turns, unpack_release
+from timing import evict, files_in, header, machine, report, touch_free_memory, warm
 from workloads import Workload
 
 from multiled.datasets import LedDataset, import_data, prepare
 
 MB = 10**6
-# By name, since the release's processes import this file too, and have no such module.
+# By name, since the release's processes import this file too, and may have no such module.
 _FRAME_CHECKS = "multiled.datasets._import.frame_checks.FrameChecks.add"
-# The groups that are run only if they are asked for. They do not compare with the release.
-OTHER_GROUPS = ("ceiling", "usual", "compiling", "writing", "importing")
+# The groups that are run only if they are asked for.
+OTHER_GROUPS = ("compiling", "writing", "importing")
+# A row's name, its task, and its transform.
+ROWS = (
+    ("HeLa", "hela", None),
+    ('HeLa, `Illuminate("all")`', "hela", "summed"),
+    ("HeLa, `RandomCrop(64)`", "hela", "cropped"),
+    ("MNIST", "mnist", None),
+    ("malaria", "malaria", None),
+)
 
 
 class Benchmarks:
     """Each public method is a group of rows."""
 
-    def __init__(self, folder: Path, release: Path, options: argparse.Namespace) -> None:
-        self._folder, self._release = folder, release
-        self._side, self._share = options.side, options.share
-        self._rounds, self._turns = options.rounds, options.turns
+    def __init__(self, folder: Path, options: argparse.Namespace) -> None:
+        self._folder, self._side, self._share = folder, options.side, options.share
+        self._rounds = options.rounds
         self._rates = partial(rates_in_turns, rounds=options.rounds, turns=options.turns)
 
     def _written(self, task: str, **changes) -> Workload:
         side = {"side": self._side} if task == "hela" else {}
-        work = Workload.standard(task, self._folder, self._share, **side | changes).write()
-        warm(files_in(work.root))
-        return work
+        work = Workload.standard(task, self._folder, self._share, **side | changes)
+        return work if work.root.exists() else work.write()
 
-    def _both(self, open_loader) -> dict[str, Subject]:
-        return {"ours": Subject(open_loader), "release": Subject(open_loader, code=self._release)}
+    def _opener(self, task: str, transform: str | None, code: Path | None = None, **options):
+        """Return what opens a task's store, which is in memory, and that store."""
+        work, root = self._written(task), self._folder / ("release's" if code else "own")
+        if not (store := root / f"{task}.h5").exists():
+            with Process(
+                Subject(partial(references.write_store, work, root), code=code)
+            ) as process:
+                process.ask("result")
+            _check(work, Subject(partial(references.multiled, work, root), code=code))
+            evict([store])  # so that every store gets into memory in the same way
+        warm([store])
+        if transform is None:
+            return partial(references.multiled, work, root, **options), store
+        return partial(references.transformed, work, transform, root=root, **options), store
 
-    def _against_release(self, what: str, open_loader, least: float = 1) -> None:
-        report(what, *self._rates(self._both(open_loader)).values(), "/s", least)
+    def warm(self) -> None:
+        release = unpack_release(self._folder)
+        for what, task, transform in ROWS:
+            (ours, store), work = self._opener(task, transform), self._written(task)
+            bare = store, work.train_rows, work.batch_size, transform or "whole", work.divisor
+            subjects = {
+                "ours": Subject(ours),
+                "ceiling": Subject(partial(references.ceiling, *bare)),
+                "release": Subject(self._opener(task, transform, release)[0], code=release),
+            }
+            rate, ceiling, released = self._rates(subjects).values()
+            report(f"{what}, against its ceiling", rate, ceiling, "/s", 0.85)
+            report("the same, against the last release", rate, released, "/s", 1)
 
-    def _task(self, name: str, work: Workload, least: float = 1) -> None:
-        """Print the rows that every task has."""
-        plain = partial(references.multiled, work)
-        _check(work, plain)
-        idle, reading = rates_for_consumers(
-            self._both(plain), self._rounds, self._turns, [False, True]
-        )
-        report(name, *idle.values(), "/s", least)
-        report(f"{name}, every value read", *reading.values(), "/s", 1)
-
-    def _openings(self, open_loader) -> list[list[float]]:
-        """Return ours and the release's seconds to the first batch and epoch's end, and MB."""
-        found = {"ours": [], "release": []}
-        for _ in range(self._rounds + 1):
-            for name, subject in self._both(open_loader).items():
-                with Process(subject) as process:
+    def first(self) -> None:
+        chosen = ('HeLa, `Illuminate("center")`', "hela", "center")
+        for what, task, transform in (*ROWS, chosen):
+            checked, unchecked = (
+                self._opener(task, transform, verify=verify)[0] for verify in (True, False)
+            )
+            found = []
+            for _ in range(self._rounds):
+                with Process(Subject(partial(_first_and_later, checked, unchecked))) as process:
                     touch_free_memory(round(4 * 10**9 * self._share))
-                    times = process.ask("first_epoch")
-                    process.ask("rate", False)
-                    found[name].append([*times, process.memory / MB])
-        return np.median(list(found.values()), axis=1).T.tolist()
-
-    def _cold(self, what: str, work: ColdWork, least: float | None = None) -> None:
-        if not work.path.exists():
-            work.write()
-        subjects = self._both(work.epoch)
-        with Process(subjects["ours"]) as ours, Process(subjects["release"]) as release:
-            turns = [[ours.ask("result"), release.ask("result")] for _ in range(self._rounds + 1)]
-        rates, (read, read_by_release), (needed, _) = np.median(turns, axis=0).T.tolist()
-        report(f"cold, {what}", *rates, "/s", least)
-        report("the same, read against the needed pages", read / MB, needed / MB, "MB", most=1.3)
-        report("the same, read by the release", read_by_release / MB, needed / MB, "MB")
+                    found.append(process.ask("result"))
+            new, again, without, later = np.median(found, axis=0).tolist()
+            least = None if transform in ("cropped", "center") else 0.6
+            report(f"{what}, a process's first epoch against a later one", new, later, "/s", least)
+            report("the same, opened again in that process", again, later, "/s", least)
+            report("the same, with `verify=False`", without, later, "/s")
 
     def cold(self) -> None:
         def work(name: str, count: int, *shape: int, batch_size: int, ranks: int) -> ColdWork:
@@ -95,78 +108,19 @@ class Benchmarks:
         small = work("small", 48_000, 25, 28, 28, batch_size=64, ranks=8)
         medium = work("medium", 3200, 23, 128, 128, batch_size=16, ranks=8)
         hela = work("hela", 16, 675, self._side, self._side, batch_size=4, ranks=1)
-        self._cold("samples of 25 x 28 x 28", small, 3.5)
-        self._cold("samples of 23 x 128 x 128", medium, 2)
-        self._cold("4 of those 23 channels", dataclasses.replace(medium, channels=(1, 7, 12, 20)))
-        self._cold("HeLa, `RandomCrop(64)`", dataclasses.replace(hela, crop=min(64, self._side)))
-
-    def transforms(self) -> None:
-        work = self._written("hela")
-        for name, what, least in (
-            ("cropped", "`RandomCrop(64)`", 1.8),
-            ("summed", '`Illuminate("all")`', 1.3),
-            ("center", '`Illuminate("center")`', 1),
-            ("turned", "`RandomDihedral` and `Normalize`", 1),
+        for what, cold in (
+            ("samples of 25 x 28 x 28", small),
+            ("samples of 23 x 128 x 128", medium),
+            ("4 of those 23 channels", dataclasses.replace(medium, channels=(1, 7, 12, 20))),
+            ("HeLa, `RandomCrop(64)`", dataclasses.replace(hela, crop=min(64, self._side))),
         ):
-            self._against_release(
-                f"HeLa, {what}", partial(references.transformed, work, name), least
-            )
-
-    def mnist(self) -> None:
-        self._task("MNIST", self._written("mnist"), 1.3)
-
-    def hela(self) -> None:
-        work = self._written("hela")
-        self._task("HeLa", work)
-        self._against_release("HeLa `N2`", partial(references.multiled, work, shift="N2"))
-
-    def malaria(self) -> None:
-        self._task("malaria", self._written("malaria"))
-
-    def collate(self) -> None:
-        for name in ("HeLa", "MNIST"):
-            work = self._written(name.lower())
-            stock = partial(references.stock_with_collate, work)
-            _check(work, stock)
-            self._against_release(f"{name}, a `DataLoader` with `collate`", stock)
-
-    def tiny(self) -> None:
-        self._against_release("batches of 64 tiny samples", references.tiny_samples)
-
-    def joined(self) -> None:
-        large = (12, 675, self._side, self._side)
-        small = (4 * max(1, round(5000 * self._share)), 25, 28, 28)
-        for name, shape, size in (("MNIST", small, 64), ("HeLa", large, 4)):
-            what = f"a `ConcatDataset` of 4 in the shape of {name}"
-            self._against_release(what, partial(references.in_parts, shape, size, 4))
-
-    def opening(self) -> None:
-        for name in ("HeLa", "MNIST"):
-            loader = partial(references.multiled, self._written(name.lower()))
-            first_batch, first_epoch, memory = self._openings(loader)
-            report(f"{name}, first batch", *first_batch, "s", most=1)
-            report(f"{name}, first epoch", *first_epoch, "s", most=1)
-            report(f"{name}, private memory", *memory, "MB", most=1)
-
-    def ceiling(self) -> None:
-        work = self._written("hela")
-        for name, shift, channels in (("HeLa", None, None), ("HeLa `N2`", "N2", 585)):
-            ours = partial(references.multiled, work, shift=shift)
-            bare = partial(references.ceiling, work.stacks_file, work.batch_size, channels)
-            rates = self._rates({"ours": Subject(ours), "ceiling": Subject(bare)})
-            report(f"{name}, against the ceiling", *rates.values(), "/s", 0.85)
-
-    def usual(self) -> None:
-        for name in ("HeLa", "MNIST", "malaria"):
-            work = self._written(name.lower())
-            subjects = {
-                workers: Subject(partial(references.usual_script, work, workers))
-                for workers in (0, 1)
-            }
-            subjects["ours"] = Subject(partial(references.multiled, work))
-            rates = rates_in_turns(subjects, rounds=1, turns=3)
-            best = max(rates[0], rates[1])
-            report(f"{name}, against the usual script", rates["ours"], best, "/s")
+            if not cold.path.exists():
+                cold.write()
+            with Process(Subject(cold.epoch)) as process:
+                turns = [process.ask("result") for _ in range(self._rounds + 1)]
+            rate, bare, read, needed = np.median(turns, axis=0).tolist()
+            report(f"cold, {what}, against bare reads of its pages", rate, bare, "/s")
+            report("the same, read against those pages", read / MB, needed / MB, "MB", most=1.3)
 
     def compiling(self) -> None:
         with mock.patch.dict(os.environ, NUMBA_CACHE_DIR=str(self._folder / "empty")):
@@ -241,8 +195,23 @@ class Benchmarks:
         return np.median(times, axis=0).tolist()
 
 
-def _check(work: Workload, open_loader) -> None:
-    with Process(Subject(open_loader)) as process:
+def _first_and_later(checked, unchecked) -> list[float]:
+    """Return the rates of three first epochs and of a later one. Opening is not timed.
+
+    Only the first of them has to touch new memory for its batches.
+    """
+
+    def rate(loader) -> float:
+        start = time.perf_counter()
+        return sum(len(batch.x) for batch in loader) / (time.perf_counter() - start)
+
+    loader = checked()
+    firsts = [rate(loader), rate(checked()), rate(unchecked())]
+    return [*firsts, statistics.median(rate(loader) for _ in range(7))]
+
+
+def _check(work: Workload, subject: Subject) -> None:
+    with Process(subject) as process:
         process.ask("first_epoch")
         process.ask("check", work.check)
 
@@ -278,15 +247,10 @@ def main() -> None:
     options = parser.parse_args()
     print(machine())
     header("work", "multiled", "compared with", "ratio", "target", "result")
-    temporary = partial(tempfile.TemporaryDirectory, prefix="multiled-", dir=options.folder)
-    with temporary() as lasting:
-        release = unpack_release(Path(lasting))
-        for code in (None, release):  # so that no row includes either's first compile
-            with Process(Subject(references.tiny_samples, code=code)) as process:
-                process.ask("first_epoch")
-        for name in options.only:
-            with temporary() as folder:
-                getattr(Benchmarks(Path(folder), release, options), name)()
+    LedDataset(np.ones((1, 1, 1, 1)))  # so that no row includes the first compile
+    for name in options.only:
+        with tempfile.TemporaryDirectory(prefix="multiled-", dir=options.folder) as folder:
+            getattr(Benchmarks(Path(folder), options), name)()
 
 
 if __name__ == "__main__":

@@ -28,29 +28,34 @@ def evict(files: Iterable[Path]) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def read_through(path: Path, flags: int = 0, threads: int = 1) -> float:
-    """Read a file, in a stretch for each thread, and return the bytes a second."""
-    size, block_size = path.stat().st_size, 2**23
-    blocks = range(0, size, block_size)
+def read_spans(path: Path, spans: list[list[int]], flags: int = 0, threads: int = 1) -> float:
+    """Read some (start, stop) of a file, in a stretch for each thread, and return the seconds."""
+    size = 2**23
+    blocks = [
+        (at, min(size, stop - at)) for start, stop in spans for at in range(start, stop, size)
+    ]
 
     def read_stretch(thread: int) -> None:
-        block = mmap.mmap(-1, block_size)
+        buffer = memoryview(mmap.mmap(-1, size))
+        first, end = (len(blocks) * at // threads for at in (thread, thread + 1))
         with os.fdopen(os.open(path, os.O_RDONLY | flags), "rb", buffering=0) as file:
-            for at in blocks[
-                len(blocks) * thread // threads : len(blocks) * (thread + 1) // threads
-            ]:
-                os.preadv(file.fileno(), [block], at)
+            for at, length in blocks[first:end]:
+                os.preadv(file.fileno(), [buffer[:length]], at)
 
     start = time.perf_counter()
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(read_stretch, range(threads)))
-    return size / (time.perf_counter() - start)
+    return time.perf_counter() - start
+
+
+def _all_of(path: Path) -> list[list[int]]:
+    return [[0, -(-path.stat().st_size // mmap.PAGESIZE) * mmap.PAGESIZE]]
 
 
 def warm(files: Iterable[Path]) -> None:
     os.sync()
     for path in files:
-        read_through(path)
+        read_spans(path, _all_of(path))
 
 
 def touch_free_memory(size: int) -> None:
@@ -61,13 +66,19 @@ def touch_free_memory(size: int) -> None:
     np.ones(size, np.uint8)
 
 
-def disk_rate(path: Path) -> float:
-    """Return the best of cold reads through the page cache and past it, on 1 to 8 threads."""
-    rates = []
-    for flags, threads in itertools.product((os.O_DIRECT, 0), (1, 2, 8)):
+def quickest_read(path: Path, spans: list[list[int]], ways=(os.O_DIRECT, 0)) -> float:
+    """Return the least seconds of cold reads past the page cache and through it."""
+    seconds = []
+    for flags, threads in itertools.product(ways, (1, 2, 8, 32)):
         evict([path])
-        rates.append(read_through(path, flags, threads))
-    return max(rates)
+        seconds.append(read_spans(path, spans, flags, threads))
+    return min(seconds)
+
+
+def disk_rates(path: Path) -> list[float]:
+    """Return the best bytes a second past the page cache, and through it."""
+    size = path.stat().st_size
+    return [size / quickest_read(path, _all_of(path), [way]) for way in (os.O_DIRECT, 0)]
 
 
 def machine() -> str:
