@@ -52,7 +52,7 @@ bench-optics: $(VENV)/installed
 bench-radians: $(VENV)/installed
 	$(BIN)/python benchmarks/radians.py
 
-bench-remote: $(VENV)/installed-remote
+bench-remote: $(VENV)/installed-peers
 	$(BIN)/python benchmarks/remote.py
 
 bench-bsccm: $(VENV)/installed-test

@@ -1,7 +1,7 @@
 """Measures stores by their address, from a server on loopback that adds 30 ms to each request.
 
-The samples are noise. LitData is measured if it can be imported. It has no plain HTTP, so it reads
-the same server as a bucket, with dummy credentials. This needs about 4 GB of disk for a while.
+The samples are noise. LitData has no plain HTTP, so it reads the same server as a bucket, with dummy
+credentials. This needs about 5 GB of disk for a while.
 """
 
 from __future__ import annotations
@@ -9,7 +9,6 @@ from __future__ import annotations
 import argparse
 import contextlib
 import importlib
-import importlib.util
 import multiprocessing
 import os
 import shutil
@@ -25,12 +24,13 @@ from pathlib import Path
 import h5py
 import numpy as np
 import torch
+import urllib3
+from processes import Process, Subject, unpack_release
 from timing import files_in, header, machine, report, warm
 
 from multiled.datasets import LedDataset, make_loaders, prepare, register_task
-from multiled.datasets._remote.fetches import CONCURRENT_REQUESTS
 
-DELAY = 0.03
+DELAY, CONCURRENT_REQUESTS = 0.03, 32
 # A sample's shape, the samples and the batch size.
 WORKLOADS = [((25, 28, 28), 10_000, 64), ((23, 128, 128), 1_500, 16)]
 
@@ -76,14 +76,13 @@ def rate(batches: Iterable, rows: np.ndarray) -> float:
 
 def bare_rate(address: str, store: Path, rows: np.ndarray) -> float:
     """Ask for each sample's bytes, as many at a time as multiled does, and drop them."""
-    from obstore.store import HTTPStore
-
     with h5py.File(store) as file:
         offset, size = file["x"].id.get_offset(), file["x"][0].nbytes
-    client = HTTPStore(address, client_options={"allow_http": True})
+    client = urllib3.PoolManager(maxsize=CONCURRENT_REQUESTS)
 
     def fetch(row: int) -> None:
-        client.get_range("", start=offset + row * size, length=size)
+        first = offset + row * size
+        client.request("GET", address, headers={"Range": f"bytes={first}-{first + size - 1}"})
 
     start = time.perf_counter()
     with ThreadPoolExecutor(CONCURRENT_REQUESTS) as pool:
@@ -111,7 +110,7 @@ def litdata_rate(server: str, cache: Path, rows: np.ndarray, batch_size: int, tu
     downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # noqa: SLF001
     multiprocessing.set_start_method("fork", force=True)
 
-    def first_epoch(workers: int) -> float:
+    def epoch(workers: int) -> float:
         shutil.rmtree(cache, ignore_errors=True)
         cache.mkdir()
         dataset = litdata.StreamingDataset(
@@ -126,39 +125,58 @@ def litdata_rate(server: str, cache: Path, rows: np.ndarray, batch_size: int, tu
 
     # With no workers last, since it then starts obstore, which its forked workers could not use.
     return max(
-        statistics.median(first_epoch(workers) for _ in range(turns))
+        statistics.median(epoch(workers) for _ in range(turns))
         for workers in (len(os.sched_getaffinity(0)), 0)
     )
 
 
+def _call(function, *arguments):
+    return function(*arguments)
+
+
+def first_epoch(address: str, cache: Path, batch_size: int, rows: np.ndarray) -> float:
+    os.environ["MULTILED_CACHE"] = str(cache)
+    shutil.rmtree(cache, ignore_errors=True)
+    return rate(make_loaders(address, batch_size=batch_size)[0], rows)
+
+
 def measure(folder: Path, shape: tuple[int, ...], count: int, batch_size: int, turns: int) -> None:
     store, cache = write_store(folder, shape, count), folder / "cache"
-    os.environ["MULTILED_CACHE"] = str(cache)
     local = make_loaders(store, batch_size=batch_size)[0]
     rows = local.dataset.indices
-    if has_litdata := importlib.util.find_spec("litdata") is not None:
-        write_litdata(store, rows, folder / "litdata")
-    warm(files_in(folder))
-    rate(local, rows)  # which loads the kernel
+    write_litdata(store, rows, folder / "litdata")
     name, unit = " x ".join(map(str, shape)), "samples/s"
-    with served(folder) as server:
-        address, first, bare = f"{server}/{store.name}", [], []
-        for _ in range(turns):
-            bare.append(bare_rate(address, store, rows))
-            shutil.rmtree(cache, ignore_errors=True)
-            remote = make_loaders(address, batch_size=batch_size)[0]
-            first.append(rate(remote, rows))
-        ours = statistics.median(first)
+    with (
+        served(folder) as server,
+        Process(Subject(_call)) as ours,
+        Process(Subject(_call, code=unpack_release(folder))) as release,
+    ):
+        (folder / "older").mkdir()
+        release.ask("result", write_store, folder / "older", shape, count)
+        warm(files_in(folder))
+        address, older = f"{server}/{store.name}", f"{server}/older/{store.name}"
+        rates = [
+            [
+                bare_rate(address, store, rows),
+                release.ask("result", first_epoch, older, cache, batch_size, rows),
+                ours.ask("result", first_epoch, address, cache, batch_size, rows),
+            ]
+            for _ in range(turns)
+        ]
+        bare, released, first = np.median(rates, axis=0).tolist()
         what = f"{name}, first epoch, against"
-        report(f"{what} bare range requests", ours, statistics.median(bare), unit, least=0.8)
+        report(f"{what} bare range requests", first, bare, unit, least=0.8)
+        report(f"{what} the last release", first, released, unit, least=1)
         os.sync()
-        pairs = [(rate(remote, rows), rate(local, rows)) for _ in range(7 * turns)]
-        second = [statistics.median(rates) for rates in zip(*pairs, strict=True)]
-        if has_litdata:
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                arguments = server, folder / "chunks", rows, batch_size, turns
-                theirs = pool.submit(litdata_rate, *arguments).result()
-            report(f"{what} LitData", ours, theirs, unit, least=1)
+        os.environ["MULTILED_CACHE"] = str(cache)
+        remote = make_loaders(address, batch_size=batch_size)[0]
+        pairs = [(rate(remote, rows), rate(local, rows)) for _ in range(1 + 7 * turns)][1:]
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            arguments = server, folder / "chunks", rows, batch_size, turns
+            report(
+                f"{what} LitData", first, pool.submit(litdata_rate, *arguments).result(), unit, 1
+            )
+        second = np.median(pairs, axis=0).tolist()
         report(f"{name}, second epoch, against a local store", *second, unit, least=0.9)
 
 

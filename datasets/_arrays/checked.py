@@ -28,7 +28,9 @@ _LARGE_SAMPLE_BYTES = 2**20
 # No more of a lazy array is held at once, unless one plane is larger.
 _BLOCK_BYTES = 2**25
 # Less is hashed sooner than the GIL is handed over.
-_WORTH_RELEASING_GIL = 2**16
+_WORTH_RELEASING_GIL = 2**19
+# So much of a large sample is read and then hashed, while it is in the processor's cache.
+_CACHED_BYTES = 2**21
 
 
 class DamagedStoreError(InputError):
@@ -118,6 +120,18 @@ class CheckedArray(StoredArray):
             self.check()  # a file that was written to meanwhile has an error of its own
             raise DamagedStoreError(self._store, mismatch([self._key], damaged))
 
+    def verify_while(self, row: Array, read: Callable[[range], None]) -> None:
+        number, channels = row.item(), self.shape[1]
+        if self.memory is None or not self._verifies or self._states[number] != _UNKNOWN:
+            super().verify_while(row, read)
+            return
+        hasher, step = xxhash.xxh3_64(), max(1, _CACHED_BYTES * channels // self._row_bytes)
+        for first in range(0, channels, step):
+            read(range(first, min(first + step, channels)))
+            hasher.update(stored_bytes(self.memory[number, first : first + step]))
+        self._note(row, np.array([hasher.intdigest()], np.uint64))
+        self.verify(row)
+
     def damaged(self, rows: Array) -> list[int]:
         """Return those of some rows that differ from their checksums, or cannot be read."""
         unknown = rows[self._states[rows] == _UNKNOWN] % self.shape[0]
@@ -183,7 +197,8 @@ class CheckedArray(StoredArray):
         if not self.needs_verifying(regions.samples):
             return self._array.announce(regions)
         is_new = self._states[regions.samples] == _UNKNOWN
-        parts = Regions(regions.samples[is_new]), regions.subset(~is_new)
+        whole = Regions(regions.samples[is_new], is_dense=regions.is_dense)
+        parts = whole, regions.subset(~is_new)
         return Prefetch([self._array.announce(part) for part in parts if len(part.samples)])
 
     def check(self) -> None:

@@ -1,7 +1,8 @@
 """Has the system read announced regions of a mapped file from the disk, and no others.
 
 A page fault on a page that nobody asked for makes Linux read all around it. One on a page that is
-on its way only waits. So the map itself keeps the usual advice, which suits sequential readers.
+on its way only waits. But pages that are asked for come one by one, which takes more of the
+processor than a quick disk allows. So where nothing is wasted, faults are left to read huge pages.
 """
 
 from __future__ import annotations
@@ -19,9 +20,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from multiled.datasets._arrays.stored_array import Prefetch, Regions
+from multiled.datasets._runtime.machine import free_memory
 from multiled.transforms._base.arrays import Array
 
-PAGE = mmap.PAGESIZE
+PAGE, _BLOCK = mmap.PAGESIZE, 512
 _HAS_ADVICE = sys.platform == "linux"
 _BYTES_AHEAD = 2**26
 # Linux cuts a longer request down to the disk's read-ahead size, which is seldom below this.
@@ -30,6 +32,9 @@ _MAX_REQUEST = 2**17
 _TRIED_PAGES = 6
 # If it is, it is not tried again for so many seconds, which keeps the cost under a percent.
 _TRUSTED_SECONDS = 0.02
+# A fault reads up to two huge pages beyond what it needs, which is little beside so large a sample.
+_HUGE_PAGE, _LARGE_SAMPLE = 2**21, 2**25
+_MADV_HUGEPAGE, _MADV_POPULATE_READ = 14, 22  # Python names them only in some builds
 
 
 def samples_ahead(memory: Array) -> int:
@@ -52,13 +57,16 @@ class PageFetcher:
         self._latest: _Fetch | None = None
         self._was_cold, self._next_sample = False, -1
         self._trusted_until = -math.inf
+        self._huge_pages = _HugePages(memory)
 
     @property
     def was_just_found_in_memory(self) -> bool:
         return time.monotonic() < self._trusted_until
 
     def announce(self, regions: Regions) -> Prefetch:
-        if self._is_sequential(regions) or not (self._was_cold or self._seems_cold(regions)):
+        if self._is_sequential(regions) or self._huge_pages.serve(regions):
+            return Prefetch()
+        if not (self._was_cold or self._seems_cold(regions)):
             return Prefetch()
         self._latest = _Fetch(functools.partial(self._fetch, regions), self._latest)
         return self._latest
@@ -90,7 +98,7 @@ class PageFetcher:
 
     def _probe_addresses(self, regions: Regions) -> Iterator[int]:
         """Yield addresses from all over the regions, without the work of listing them all."""
-        (samples, channels, windows), strides = regions, self._memory.strides
+        (samples, channels, windows, _), strides = regions, self._memory.strides
         for step in range(1, 2 * _TRIED_PAGES, 2):
             member = len(samples) * step // (2 * _TRIED_PAGES)
             start = self._address + samples.item(member) * strides[0]
@@ -112,12 +120,55 @@ class PageFetcher:
 
     def _fetch(self, regions: Regions, fetch: _Fetch) -> None:
         before = _blocks_read()
+        if self._huge_pages.try_on(regions):
+            return
         for start, end in page_ranges(self._memory, regions).tolist():
             for address in range(start, end, _MAX_REQUEST):
                 if not fetch.is_wanted:
                     return
                 request_pages(address, min(_MAX_REQUEST, end - address))
         self._was_cold = _blocks_read() > before
+
+
+class _HugePages:
+    """Whether to leave some regions to page faults, each of which reads megabytes."""
+
+    def __init__(self, memory: Array) -> None:
+        self._memory, self._are_large = memory, memory[0].nbytes >= _LARGE_SAMPLE
+        # What the process had read when a fault was seen to do so; None until then.
+        self._read_before: int | None = None
+
+    def _suit(self, regions: Regions) -> bool:
+        is_whole = regions.channels is None and regions.windows is None
+        return (
+            is_whole and self._memory.flags.c_contiguous and (self._are_large or regions.is_dense)
+        )
+
+    def serve(self, regions: Regions) -> bool:
+        if self._read_before is None or not self._suit(regions):
+            return False
+        # What comes with a small sample is wasted unless it stays. More reading says it has not.
+        read = _BLOCK * (_blocks_read(of_process=True) - self._read_before)
+        return self._are_large or read < 2 * self._memory.nbytes
+
+    def try_on(self, regions: Regions) -> bool:
+        """Give the advice, and see what a fault reads. Only some systems and disks follow it."""
+        if self._read_before is not None or not self._suit(regions):
+            return self.serve(regions)
+        if not self._are_large and self._memory.nbytes > free_memory() / 2:
+            return False
+        start, madvise, before = (
+            self._memory.ctypes.data,
+            _madvise(releases_gil=True),
+            _blocks_read(),
+        )
+        madvise(start - start % PAGE, self._memory.nbytes, _MADV_HUGEPAGE)
+        place = start + regions.samples.item(0) * self._memory.strides[0]
+        place += self._memory[0].nbytes // 4
+        madvise(place - place % PAGE, PAGE, _MADV_POPULATE_READ)  # a fault that cannot kill
+        if _BLOCK * (_blocks_read() - before) >= _HUGE_PAGE:
+            self._read_before = _blocks_read(of_process=True)
+        return self._read_before is not None
 
 
 class _Fetch(Prefetch):
@@ -158,7 +209,7 @@ def page_ranges(memory: Array, regions: Regions) -> Array:
 
 
 def _byte_ranges(memory: Array, regions: Regions) -> tuple[Array, Array]:
-    samples, channels, windows = regions
+    samples, channels, windows, _ = regions
     origins = memory.ctypes.data + samples.astype(np.int64) * memory.strides[0]
     if channels is None and windows is None:
         low, high = _sample_extent(memory)
@@ -207,8 +258,9 @@ def _madvise(releases_gil: bool) -> Callable[[int, int, int], int]:
     return function
 
 
-def _blocks_read() -> int:
-    """Return how much this thread has had read from disks and file servers."""
+def _blocks_read(of_process: bool = False) -> int:
+    """Return how much this thread, or its process, has had read from disks and file servers."""
     import resource  # Windows has none
 
-    return resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
+    whose = resource.RUSAGE_SELF if of_process else resource.RUSAGE_THREAD
+    return resource.getrusage(whose).ru_inblock

@@ -33,15 +33,15 @@ def stored_as(storage: str, source: Source, progress: bool) -> Source:
         stored = Source(WholeSources(parts, source.name), source.name, divisor=source.divisor)
         stored.checksums = source.checksums
         return stored
-    size, free = math.prod(source.shape) * source.dtype.itemsize, machine.free_memory()
+    size = math.prod(source.shape) * source.dtype.itemsize
     if storage == "auto":
         ranks = machine.ranks_on_host()
         as_planes = source.array.memory is not None and source.array.memory.flags.c_contiguous
         # A copy pays only if it saves work on every read, and ranks would each make their own.
         saves_work = not as_planes or (source.needs_rounding and ranks == 1)
-        if not saves_work or source.array.is_remote or size > free / (2 * ranks):
+        if not saves_work or source.array.is_remote or size > machine.free_memory() / (2 * ranks):
             return source
-    elif size > free:
+    elif size > (free := machine.free_memory()):
         raise MemoryError(
             f"{source.name} takes {size_text(size)} in memory, and {size_text(free)} is free. "
             'Use storage="mmap".'

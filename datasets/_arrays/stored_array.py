@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -34,6 +34,8 @@ class Regions(NamedTuple):
     # A negative number stands for no channel.
     channels: Array | None = None
     windows: Array | None = None  # (B, 4): top, left, bottom and right, the last two exclusive
+    # Whether this machine is going to read at least half of all the samples in this epoch.
+    is_dense: bool = False
 
     def subset(self, members: slice | Array) -> Regions:
         channels, windows = self.channels, self.windows
@@ -41,6 +43,7 @@ class Regions(NamedTuple):
             self.samples[members],
             channels if channels is None or len(channels) == 1 else channels[members],
             None if windows is None else windows[members],
+            self.is_dense,
         )
 
 
@@ -171,6 +174,11 @@ class StoredArray(abc.ABC):
         Reads do this by themselves. Whoever takes values from `addressable` or `cached` must call
         it before giving them out.
         """
+
+    def verify_while(self, row: Array, read: Callable[[range], None]) -> None:
+        """`verify` one large sample. `read` gets each run of its channels before that is hashed."""
+        read(range(self.shape[1]))
+        self.verify(row)
 
     def release(self) -> None:  # noqa: B027
         """Give back the open files and the memory that reading took. Reading may go on."""

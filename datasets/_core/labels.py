@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from multiled.datasets._arrays.conversions import convert_into, working_type
 from multiled.datasets._arrays.source import Source
+from multiled.datasets._arrays.stored_array import Index
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._geometry.layout import LedLayout
@@ -58,11 +60,15 @@ class Labels:
     def __reduce__(self) -> tuple[Any, ...]:
         return Labels, (self.source, self.kind)
 
-    def read(self, rows: Array, wanted: torch.dtype) -> Tensor:
-        """Return some labels. Images come in the working type for a batch of `wanted`."""
+    def read(self, rows: Array, wanted: torch.dtype, windows: Sequence[Index] = ()) -> Tensor:
+        """Return some labels, or a window of each. Images come in the working type for `wanted`."""
         if self.classes is not None:
             return torch.from_numpy(self.classes[rows])
-        values = self.source.take(rows)
+        if windows:
+            places = zip(rows.tolist(), windows, strict=True)
+            values = np.concatenate([self.source.read(slice(n, n + 1), *at) for n, at in places])
+        else:
+            values = self.source.take(rows)
         if self.kind == "mask":
             return as_mask(as_tensor(values), self.source.name)
         if self.kind != "image":

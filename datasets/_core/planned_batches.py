@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 
 from multiled.datasets._arrays.conversions import narrowed
-from multiled.datasets._arrays.stored_array import Prefetch, Regions, StoredArray
+from multiled.datasets._arrays.stored_array import Index, Prefetch, Regions, StoredArray
 from multiled.datasets._core.batch import Batch
 from multiled.datasets._core.columns import as_extra
 from multiled.datasets._core.samples import Samples
@@ -21,7 +22,7 @@ from multiled.datasets._runtime.buffers import Destination
 from multiled.datasets._runtime.threads import Job
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._program.draws import Draws
-from multiled.transforms._program.image_labels import follow
+from multiled.transforms._program.image_labels import cut_first, follow
 from multiled.transforms._program.plan import TRANSPOSE, Plan, all_channels
 from multiled.transforms._program.steps import run_steps
 
@@ -29,6 +30,8 @@ R = TypeVar("R")
 
 # Handing a batch with fewer stored values than this to a thread takes longer than making it.
 WORTH_THREADS = 2**17
+# A label with this many values is quicker to crop by itself, before it is converted.
+_LARGE_LABEL = 2**15
 
 
 class Recipe(NamedTuple):
@@ -58,7 +61,11 @@ class Recipe(NamedTuple):
 
     def labels(self, plan: Plan) -> Tensor:
         """Return a plan's labels on the host, with all done to them that is no later step."""
-        y = self.samples.labels.read(plan.samples, self.dtype)
+        labels, windows = self.samples.labels, list[Index]()
+        is_large = self.steps.moves_label and math.prod(labels.shape) >= _LARGE_LABEL
+        if is_large and labels.source.array.addressable is not None:
+            windows, plan = cut_first(labels.shape, plan) or (windows, plan)
+        y = labels.read(plan.samples, self.dtype, windows)
         if self.steps.moves_label:
             y = follow(y, plan)
         for step in self.steps.label_steps:
@@ -102,23 +109,23 @@ class PlannedBatches:
         """Return the memory that the host reads a batch into."""
         return self._destination.buffer((count, *self.host.sample_shape), self._host_type)
 
-    def announce(self, span: slice) -> Prefetch:
+    def announce(self, span: slice, is_dense: bool = False) -> Prefetch:
         """Tell the stacks and the labels what some of these batches are going to read."""
         stacks, labels = self._recipe.samples.stacks.array, self._recipe.stored_labels
         prefetches = []
         if stacks.wants_prefetch():
-            prefetches.append(stacks.announce(self._regions(self._plan.subset(span))))
+            prefetches.append(stacks.announce(self._regions(self._plan.subset(span), is_dense)))
         if labels is not None and labels.wants_prefetch():
-            prefetches.append(labels.announce(Regions(self._plan.samples[span])))
+            prefetches.append(labels.announce(Regions(self._plan.samples[span], is_dense=is_dense)))
         return Prefetch(prefetches)
 
-    def _regions(self, plan: Plan) -> Regions:
+    def _regions(self, plan: Plan, is_dense: bool) -> Regions:
         is_unedited = plan.channels is all_channels(self._recipe.samples.stacks.shape[1])
         windows = None
         if sorted(plan.size) != sorted(plan.frame):
             sizes = np.where(plan.turns[:, None] & TRANSPOSE, plan.size[::-1], plan.size)
             windows = np.hstack([plan.corners, plan.corners + sizes])
-        return Regions(plan.samples, None if is_unedited else plan.channels, windows)
+        return Regions(plan.samples, None if is_unedited else plan.channels, windows, is_dense)
 
     def check(self, span: slice) -> None:
         self._recipe.samples.stacks.array.check_samples(self._plan.samples[span])

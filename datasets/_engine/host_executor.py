@@ -22,14 +22,16 @@ from multiled.transforms._program.plan import BLANK, Plan
 # A part reads about this many values at least, or handing it to a thread costs too much.
 _LEAST_PART = 2**18
 # And at most, so that an epoch that is left ends soon, and what is staged stays small.
-_MOST_PART, _MOST_STAGED_PART = 2**24, 2**22
+_MOST_PART, _MOST_STAGED_PART = 2**26, 2**22
 # So much of a batch is written into the cache, where the user finds it. The rest would not stay
 # there, and is streamed past it, which halves the traffic to memory.
 _CACHED_BYTES = 2**21
+# A batch of up to so many times that is written there whole, since all that are in use then fit.
+_CACHED_WHOLE = 3
 # A sample in memory with no more values is quicker to copy in full than to pick from.
 _SMALL_SAMPLE = 2**17
-# So much of the source is still in a core's cache when it is hashed, just after the kernel's read.
-_VERIFIED_BYTES = 2**20
+# So much of the source is still in the cache when it is hashed, just after the kernel's read.
+_VERIFIED_BYTES = 2**22
 
 
 class HostExecutor:
@@ -74,11 +76,25 @@ class HostExecutor:
             self._fill(plan_row, part, out)
             return
         array = self._source.array
-        step = max(1, _VERIFIED_BYTES // (math.prod(array.shape[1:]) * array.dtype.itemsize))
+        sample_bytes = math.prod(array.shape[1:]) * array.dtype.itemsize
+        step = max(1, _VERIFIED_BYTES // sample_bytes)
+        is_whole = (part.end_channel, part.end_row) == self._plan.shape[1:3]
+        in_pieces = is_whole and sample_bytes > _VERIFIED_BYTES and self._program.weights is None
         for first in range(part.first_sample, part.end_sample, step):
-            end = min(first + step, part.end_sample)
-            self._fill(plan_row, Part(first, end, *part[2:]), out)
-            array.verify(self._plan.samples[plan_row + first : plan_row + end])
+            some = Part(first, min(first + step, part.end_sample), *part[2:])
+            rows = self._plan.samples[plan_row + first : plan_row + some.end_sample]
+            if in_pieces:
+                array.verify_while(rows, functools.partial(self._fill_share, plan_row, some, out))
+            else:
+                self._fill(plan_row, some, out)
+                array.verify(rows)
+
+    def _fill_share(self, plan_row: int, part: Part, out: Tensor, stored: range) -> None:
+        """Fill the share of a sample that some stored channels are. Most plans keep their order."""
+        count = self._source.shape[1]
+        first, end = (part.end_channel * at // count for at in (stored.start, stored.stop))
+        if first < end:
+            self._fill(plan_row, part._replace(first_channel=first, end_channel=end), out)
 
     def _fill(self, plan_row: int, part: Part, out: Tensor) -> None:
         direct, array = self._direct, self._source.array
@@ -90,9 +106,8 @@ class HostExecutor:
 
     def _output(self, out: Tensor, offset: int, plan_row: int) -> Output:
         start, strides = out.data_ptr(), (self._sample_bytes, self._plane_bytes)
-        return Output(
-            start + offset, out.nbytes - offset, *strides, start + _CACHED_BYTES, plan_row
-        )
+        cached = out.nbytes if out.nbytes <= _CACHED_WHOLE * _CACHED_BYTES else _CACHED_BYTES
+        return Output(start + offset, out.nbytes - offset, *strides, start + cached, plan_row)
 
     def _run_staged(self, plan_row: int, part: Part, out: Tensor) -> None:
         plan = self._plan.subset(slice(plan_row + part.first_sample, plan_row + part.end_sample))

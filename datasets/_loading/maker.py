@@ -19,7 +19,7 @@ from multiled.datasets._core.batch import Batch, cut_into_batches
 from multiled.datasets._core.planned_batches import WORTH_THREADS, BatchJob, PlannedBatches, Recipe
 from multiled.datasets._loading.destinations import Handover, Host, PlainDevice, choose_destination
 from multiled.datasets._loading.feeds import Feed, open_feed
-from multiled.datasets._runtime.machine import thread_share
+from multiled.datasets._runtime.machine import ranks_on_host, thread_share
 from multiled.datasets._runtime.threads import Job, Running, Workers, in_plain_modes
 from multiled.transforms._program.draws import Draws
 
@@ -107,7 +107,11 @@ class BatchMaker:
         size = self._batch_size if singly else self._job_size
         threads = self._threads(feed)
         on_device = feed is not None and self._recipe.samples.on_device
-        read_ahead = _ReadAhead(0 if on_device else self._recipe.samples_ahead, size)
+        samples = self._recipe.samples
+        is_dense = 2 * min(len(draws.samples) * ranks_on_host(), len(samples)) >= len(
+            samples.stacks
+        )
+        read_ahead = _ReadAhead(0 if on_device else self._recipe.samples_ahead, size, is_dense)
         plans = self._plans(draws, size, feed, destination, threads)
         deliver = functools.partial(self._deliver, destination, size, feed is not None)
         jobs = read_ahead.jobs(plans, deliver)
@@ -176,7 +180,8 @@ class BatchMaker:
 class _ReadAhead:
     """Cuts an epoch into jobs, and keeps `samples_ahead` announced beyond the latest of them."""
 
-    def __init__(self, samples_ahead: int, job_size: int) -> None:
+    def __init__(self, samples_ahead: int, job_size: int, is_dense: bool) -> None:
+        self._is_dense = is_dense
         self._job_size, self._jobs_ahead = job_size, math.ceil(samples_ahead / job_size)
         # An entry for each job that is not done: the prefetch that ends with it, if any.
         self._endings: collections.deque[Prefetch | None] = collections.deque()
@@ -191,7 +196,8 @@ class _ReadAhead:
             for first in range(0, len(planned), portion):
                 end = min(first + portion, len(planned))
                 starts = range(first, end, size)
-                prefetch = planned.announce(slice(first, end)) if self._jobs_ahead else None
+                span = slice(first, end)
+                prefetch = planned.announce(span, self._is_dense) if self._jobs_ahead else None
                 self._endings.extend([None] * (len(starts) - 1) + [prefetch])
                 announced.extend(
                     BatchJob(planned, slice(start, min(start + size, end)), deliver, prefetch)

@@ -86,6 +86,19 @@ def follow(y: Tensor, plan: Plan) -> Tensor:
     return FollowingLabels(y, np.arange(len(y)), plan).take(slice(0, len(y)))
 
 
+def cut_first(shape: tuple[int, ...], plan: Plan) -> tuple[list[tuple[slice, ...]], Plan] | None:
+    """Return each label's window under a square crop, and the plan that is left to follow."""
+    if plan.size == plan.frame or plan.size[0] != plan.size[1]:
+        return None
+    zoom, channels_last = _frame_of(shape, plan.frame)
+    side, planes = zoom * plan.size[0], [slice(None)] * (len(shape) == 3 and not channels_last)
+    windows = [
+        (*planes, slice(top, top + side), slice(left, left + side))
+        for top, left in (zoom * plan.corners).tolist()
+    ]
+    return windows, plan._replace(corners=0 * plan.corners, frame=plan.size)
+
+
 def _frame_of(shape: tuple[int, ...], size: tuple[int, int]) -> LabelFrame:
     frame = label_frame(shape, size)
     if frame is None:

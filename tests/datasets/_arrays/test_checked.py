@@ -26,6 +26,7 @@ from multiled.datasets import (
     verify,
 )
 from multiled.datasets._arrays import checked
+from multiled.datasets._engine import host_executor
 from multiled.transforms import CenterCrop, Normalize, SelectLeds
 
 RANDOM = np.random.default_rng(0)
@@ -116,6 +117,15 @@ def test_a_part_of_a_sample_is_checked_with_all_of_it(is_chunked, is_large, monk
     part = [SelectLeds([2]), CenterCrop(4)]
     dataset = get_dataset("a.h5", transform=part, storage="mmap", **ALL)
     assert_stops_at_13(Loader(dataset, 4, num_workers=2), "x", X[:, 2:, 2:6, 2:6])
+
+
+@pytest.mark.parametrize("leds", [[0, 1, 2], [2, 0], [1]])
+def test_a_large_sample_is_hashed_in_pieces_as_it_is_read(leds, monkeypatch):
+    monkeypatch.setattr(host_executor, "_VERIFIED_BYTES", 1)
+    monkeypatch.setattr(checked, "_CACHED_BYTES", 1)
+    zero("x")
+    dataset = get_dataset("a.h5", transform=SelectLeds(leds), **ALL)
+    assert_stops_at_13(Loader(dataset, 4), "x", X[:, leds])
 
 
 def test_a_zeroed_checksum_is_damage():

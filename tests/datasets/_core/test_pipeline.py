@@ -12,6 +12,7 @@ from support import ORDERS, PAIRS, assert_same, epoch, items, noise, slow
 from torch.utils.data import DataLoader
 
 from multiled.datasets import LedDataset, Loader, make_loaders, register_task
+from multiled.datasets._core import planned_batches
 from multiled.datasets._engine import host_executor
 from multiled.transforms import (
     CenterCrop,
@@ -112,7 +113,10 @@ def assert_fused_equals_unfused(
     expected = items(apart)
     part, cached = sizes
     limits = dict.fromkeys(["_LEAST_PART", "_MOST_PART", "_MOST_STAGED_PART"], part)
-    with mock.patch.multiple(host_executor, _CACHED_BYTES=cached, **limits):
+    with (
+        mock.patch.multiple(host_executor, _CACHED_BYTES=cached, **limits),
+        mock.patch.object(planned_batches, "_LARGE_LABEL", cached),
+    ):
         fused = dataset(form(x), [*early, last])
         if device:  # the route to a GPU, on the CPU
             fused._pipeline.samples = fused._pipeline.samples.replace(on_device=True)

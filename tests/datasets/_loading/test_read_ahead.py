@@ -209,3 +209,24 @@ def test_a_cold_file_is_read_no_further_than_it_is_needed(tmp_path):
     if not (read := bytes_read() - before):
         pytest.skip("the temporary folder is on no disk")
     assert read <= 1.3 * len(rows) * (10 * 32 * 32 * 4 + PAGE)
+
+
+@on_linux
+@pytest.mark.parametrize("is_kept", [True, False])
+def test_most_of_a_file_is_left_to_huge_pages_for_as_long_as_they_stay(
+    tmp_path, monkeypatch, requested, is_kept
+):
+    mapped, own, others = numbered(tmp_path / "x.npy", (64, 1, 32, 32)), [0], [0]
+
+    def madvise(address, size, advice):
+        own[0] += 2**13 * (advice == page_cache._MADV_POPULATE_READ)  # blocks of 512 bytes
+
+    monkeypatch.setattr(page_cache, "_madvise", lambda releases_gil: madvise)
+    monkeypatch.setattr(
+        page_cache, "_blocks_read", lambda of_process=False: own[0] + of_process * others[0]
+    )
+    loader = Loader(LedDataset(mapped), 8, shuffle=True)
+    assert len(list(loader)) == 8 and not requested
+    others[0] += 0 if is_kept else 3 * mapped.nbytes // 512
+    delivered = {int(page) for x, _ in loader for page in x.unique()}
+    assert pages_of(mapped, requested) == (set() if is_kept else delivered)
