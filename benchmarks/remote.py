@@ -1,7 +1,7 @@
 """Measures stores by their address, from a server on loopback that adds 30 ms to each request.
 
-The samples are noise. LitData has no plain HTTP, so it reads the same server as a bucket, with dummy
-credentials. This needs about 5 GB of disk for a while.
+The samples are noise. LitData has no plain HTTP, so it reads the same server as a bucket, with
+dummy credentials. This needs about 5 GB of disk for a while.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ from timing import files_in, header, machine, report, warm
 
 from multiled.datasets import LedDataset, make_loaders, prepare, register_task
 
-DELAY, CONCURRENT_REQUESTS = 0.03, 32
+DELAY, CONCURRENT_REQUESTS = 0.03, 32  # the second as in multiled
 # A sample's shape, the samples and the batch size.
 WORKLOADS = [((25, 28, 28), 10_000, 64), ((23, 128, 128), 1_500, 16)]
 

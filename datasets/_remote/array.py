@@ -100,6 +100,7 @@ class RemoteArray(StoredArray):
         self._damage = Damage()
         # A number for each row, which those of one split share.
         self._split_of = np.arange(count)
+        self._largest_split: int | None = None  # if one has most of the rows
         self._cache: CacheFile | None = None
         self._has_warned, self._trouble = False, ""
         self._state_of_process = _ProcessState()
@@ -116,11 +117,17 @@ class RemoteArray(StoredArray):
             self._trouble = error.strerror or str(error)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RemoteArray, self._arguments, {"_split_of": self._split_of}
+        return (
+            RemoteArray,
+            self._arguments,
+            {name: vars(self)[name] for name in ("_split_of", "_largest_split")},
+        )
 
     def mark_split(self, rows: Array) -> None:
         """Say that an epoch which needs one of these rows is going to need the others too."""
-        self._split_of[rows] = self._split_of.max() + 1
+        self._split_of[rows] = number = int(self._split_of.max()) + 1
+        if 2 * len(rows) > len(self._split_of):
+            self._largest_split = number
 
     @property
     def _state(self) -> _ProcessState:
@@ -141,20 +148,25 @@ class RemoteArray(StoredArray):
         block = min(_SHARED_REQUEST_BYTES // self._dataset.row_bytes, count // _MIN_BLOCKS)
         if block < 2 or cache is None or cache.is_full or self._trouble:
             return list(rows.tolist())
-        found: list[int] = []
+        found: dict[int, None] = {}
         for row in rows.tolist():
+            if row in found:
+                continue
             first = row - row % block
             near = slice(first, first + block)
-            is_wanted = (self._split_of[near] == self._split_of[row]) & (cache.marks[near] == 0)
+            is_own, is_missing = self._split_of[near] == self._split_of[row], cache.marks[near] == 0
+            is_wanted = is_own & is_missing
+            if self._split_of[row] == self._largest_split:
+                # The few of other splits that lie between cost less than a request for each gap.
+                low, high = np.flatnonzero(is_own)[[0, -1]]
+                is_wanted[low:high] = is_missing[low:high]
             # The gaps on either side of this row bound its run.
-            gaps = [
-                first - 1,
-                *(first + np.flatnonzero(~is_wanted)).tolist(),
-                first + len(is_wanted),
-            ]
-            start = max(gap for gap in gaps if gap < row) + 1
-            found += range(start, min(gap for gap in gaps if gap > row))
-        return found
+            gaps = first + np.flatnonzero(~is_wanted)
+            start = gaps[gaps < row].max(initial=first - 1) + 1
+            found.update(
+                dict.fromkeys(range(start, gaps[gaps > row].min(initial=first + len(is_own))))
+            )
+        return list(found)
 
     def are_cached(self, samples: Array) -> bool:
         """Wait for those that are on their way, and check those that are new to this process."""
@@ -261,22 +273,20 @@ class RemoteArray(StoredArray):
         if damaged and self._dataset.verifies:
             raise self._dataset.error(damaged[0])
         self._damage.update({row: self._dataset.error(row) for row in damaged})
-        return {
-            row: values
-            for row, values in zip(rows, fetched, strict=True)
-            if row in damaged or not self._keep(row, values)
-        }
+        kept = self._keep(rows.start, fetched[: min(damaged, default=rows.stop) - rows.start])
+        return dict(zip(rows[kept:], fetched[kept:], strict=True))
 
-    def _keep(self, row: int, values: Array) -> bool:
-        if self._cache is None or self._trouble:
-            return False
+    def _keep(self, first: int, values: Array) -> int:
+        """Return how many of some rows the cache has taken."""
+        if self._cache is None or self._trouble or not len(values):
+            return 0
         try:
-            is_kept = self._cache.keep(row, values.reshape(-1).view(np.uint8).data)
+            kept = self._cache.keep(first, values.reshape(len(values), -1).view(np.uint8))
         except OSError as error:
             self._trouble = error.strerror or str(error)
-            return False
-        self._is_checked[row] |= is_kept
-        return is_kept
+            return 0
+        self._is_checked[first : first + kept] = True
+        return kept
 
 
 class _ProcessState:

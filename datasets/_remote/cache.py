@@ -38,7 +38,7 @@ _SUFFIX = ".samples"
 # Each row has its own pages, so that machines that share a folder never write to the same one.
 _PAGE, _COUNT_BYTES = 4096, 8
 # A process asks for room in portions of at most this, so that it seldom needs the folder's lock.
-_PORTION_BYTES = 2**23
+_PORTION_BYTES = 2**28
 # Left free on the disk, for checkpoints and logs, unless that is over a twentieth of it.
 _SPARE_BYTES = 2**30
 _LOCK_SECONDS = 5
@@ -112,14 +112,19 @@ class CacheFile:
                 self.path.unlink()
             raise
 
-    def keep(self, row: int, data: bytes | memoryview) -> bool:
-        """Write a row if there is room, and return whether there was."""
-        if not self.marks[row] and not self._reserve_space():
-            return False
+    def keep(self, first: int, rows: Array) -> int:
+        """Write as many of some rows of bytes as there is room for, and return how many."""
+        count = 0
+        while count < len(rows) and (self.marks[first + count] or self._reserve_space()):
+            count += 1
+        if count > 1:  # in one write, since each must wait its turn for the GIL afterwards
+            padded = np.zeros((count, self._stride), np.uint8)
+            padded[:, : rows.shape[1]] = rows[:count]
+            rows = padded
         # Never through the map, where a full disk would kill the process.
-        self._write(self._header + row * self._stride, data)
-        self._write(_COUNT_BYTES + row, b"\x01")
-        return True
+        self._write(self._header + first * self._stride, rows[:count].reshape(-1).data)
+        self._write(_COUNT_BYTES + first, b"\x01" * count)
+        return count
 
     def check(self) -> None:
         if os.fstat(self._descriptor).st_size < self._size:

@@ -34,6 +34,7 @@ from multiled.datasets import (
     Loader,
     download,
     get_dataset,
+    import_data,
     info,
     make_loaders,
     verify,
@@ -404,3 +405,17 @@ def test_a_repacked_store_is_downloaded_first(published):
         get_dataset(address)
     dataset = get_dataset(address, download=True, progress=False)
     assert_array_equal(np.concatenate([batch.x for batch in Loader(dataset, 8)]), x[TRAIN])
+
+
+def test_train_takes_the_few_samples_of_val_between_its_own_into_one_request(
+    published, monkeypatch
+):
+    server, _, _ = published
+    monkeypatch.setattr(array, "_MIN_BLOCKS", 4)
+    np.save("x.npy", x := np.random.default_rng(0).integers(1, 999, (80, 1, 4, 4), "u2"))
+    address = publish(server, import_data("x.npy", "s.h5", axes="NCYX"))
+    train, val, _ = make_loaders(address, batch_size=8, shuffle=False)
+    server.requests.clear()
+    assert_array_equal(torch.cat([batch.x for batch in train]), x[train.dataset.indices])
+    assert len(server.requests) == 4
+    assert_array_equal(torch.cat([batch.x for batch in val]), x[val.dataset.indices])
