@@ -79,9 +79,14 @@ class Benchmarks:
                 "ceiling": Subject(partial(references.ceiling, *bare)),
                 "release": Subject(self._opener(task, transform, release)[0], code=release),
             }
-            rate, ceiling, released = self._rates(subjects).values()
+            if task == "malaria":  # of whose batches only one fits the processor's cache
+                two = partial(references.ceiling, *bare[:2], 2 * work.batch_size, *bare[3:])
+                subjects["two buffers"] = Subject(two)
+            rate, ceiling, released, *others = self._rates(subjects).values()
             report(f"{what}, against its ceiling", rate, ceiling, "/s", 0.85)
             report("the same, against the last release", rate, released, "/s", 1)
+            for other in others:
+                report("the same, against a ceiling with two buffers", rate, other, "/s")
 
     def first(self) -> None:
         chosen = ('HeLa, `Illuminate("center")`', "hela", "center")

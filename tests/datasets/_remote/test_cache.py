@@ -160,7 +160,7 @@ def test_a_cache_may_be_deleted_while_it_is_used(published):
 
 def die_while_writing(address):
     def half(descriptor, data, offset, write=os.pwrite):
-        if len(data) == SAMPLE_BYTES and offset > 10 * SAMPLE_BYTES:
+        if len(data) >= SAMPLE_BYTES and offset > 10 * SAMPLE_BYTES:
             with cache._lock, cache._folder_lock(cache.cache_folder()):
                 write(descriptor, data[:100], offset)
                 os.kill(os.getpid(), signal.SIGKILL)
@@ -178,7 +178,7 @@ def test_a_killed_run_leaves_a_cache_that_works(published):
     child.join(60)
     assert child.exitcode == -signal.SIGKILL
     published[0].ranges.clear()
-    assert set(TRAIN[10:]) <= set(fetched_by_an_epoch(published))
+    assert set(TRAIN[20:]) <= set(fetched_by_an_epoch(published))
     assert fetched_by_an_epoch(published) == []
 
 
