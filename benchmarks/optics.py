@@ -104,7 +104,7 @@ class Benchmarks:
         return np.median([[one() for one in timers] for _ in range(self._rounds)], 0).tolist()
 
     def release(self) -> None:
-        codes = None, unpack_release(self._folder, "0.3.0")
+        codes = None, unpack_release(self._folder)
         with contextlib.ExitStack() as running:
             both = [running.enter_context(Process(Subject(_call, code=one))) for one in codes]
 
@@ -116,31 +116,30 @@ class Benchmarks:
                     found.append(partial(process.ask, "result", solved, store, solving))
                 return found
 
-            def compare(what: str, most: float, *arguments, **solving) -> None:
+            def compare(what: str, *arguments, **solving) -> None:
                 times = self._medians(*timers(*arguments, **solving))
-                report(f"{what}, against 0.3.0", *times, "s", most=most)
+                report(f"{what}, against the last release", *times, "s", most=1)
 
             smear = self._saved(self._smear), {"grid": "15x15", **GEOMETRY}, True
             for warm_up in timers(*smear):
                 warm_up()
-            compare("the green smear", 1, *smear, upsample=UPSAMPLE)
+            compare("the green smear", *smear, upsample=UPSAMPLE)
             target = self._data / "phase_target"
             optics = {"na": 0.1, "height": 110, "wavelength": 523, "pixel_size": 1}
             optics["positions"] = target / "leds.csv"
-            compare("the phase target's strip", 1 / 3, target / "strip.tif", optics, True)
+            compare("the phase target's strip", target / "strip.tif", optics, True)
             large = self._saved(cells(704, 8, LOW_NA))
-            compare("704 x 704 under 64 LEDs", 1 / 3, large, _on_board(8))
+            compare("704 x 704 under 64 LEDs", large, _on_board(8))
             small = self._saved(small_fields(100)), _on_board(7) | {"axes": "NCYX"}
-            compare("100 fields of 32 x 32 under 49 LEDs", 1 / 8, *small)
+            compare("100 fields of 32 x 32 under 49 LEDs", *small)
 
             setup = setups()["DPC"]
             halves = self._saved(cells(1024, setup.board, setup.optics, setup.patterns))
             optics = {one: getattr(setup.optics, one) for one in ("na", "wavelength", "pixel_size")}
-            full, theirs = timers(halves, optics | {"dpc": True, "orientation": "right-down"})
-            ours = partial(both[0].ask, "result", solved, self._folder / "0.h5", {"fast": True})
-            took, *linear = self._medians(full, ours, theirs)
-            for whose, other in zip(("`--fast`", "0.3.0's linear inverse"), linear, strict=True):
-                report(f"DPC of 1,024 x 1,024, against {whose}", took, other, "s", most=30)
+            full, _ = timers(halves, optics | {"dpc": True, "orientation": "right-down"})
+            fast = partial(both[0].ask, "result", solved, self._folder / "0.h5", {"fast": True})
+            times = self._medians(full, fast)
+            report("DPC of 1,024 x 1,024, against `--fast`", *times, "s", most=30)
 
     def ptylab(self) -> None:
         if importlib.util.find_spec("PtyLab") is None:

@@ -19,7 +19,17 @@ import numpy as np
 import references
 from contenders import Contender
 from processes import Process, Subject, rates_in_turns
-from timing import disk_rates, evict, files_in, header, machine, number, row, warm
+from timing import (
+    disk_rates,
+    evict,
+    files_in,
+    header,
+    machine,
+    number,
+    row,
+    touch_free_memory,
+    warm,
+)
 from workloads import Workload
 
 from multiled.datasets import LedDataset
@@ -42,6 +52,11 @@ OURS = [Contender("multiled, `.npy`", None, open_files, (None,)), STORE]
 OTHERS = [Contender("usual script", None, open_usual, (0, 1)), *contenders.PEERS]
 
 
+def first_epoch(process: Process) -> tuple[float, float]:
+    touch_free_memory(6 * 10**9)  # more than any loader takes, with its file
+    return process.ask("first_epoch")
+
+
 def measure(
     work: Workload, contender: Contender, folder: Path, turns: int
 ) -> tuple[float, Subject]:
@@ -56,14 +71,14 @@ def measure(
     for workers in contender.workers:
         subject = Subject(partial(contender.open, work, folder, workers), contender.modules)
         with Process(subject) as process:
-            times = process.ask("first_epoch")
+            times = first_epoch(process)
             rate = statistics.median(process.ask("rate", False) for _ in range(turns))
             runs.append((rate, workers, subject, (*times, process.memory / 1e6)))
             process.ask("check", work.check)  # once the memory has been noted, as it takes some
     rate, workers, subject, figures = max(runs, key=lambda run: run[0])
     evict(files_in(work.root) + files)
     with Process(subject) as process:
-        _, cold = process.ask("first_epoch")
+        _, cold = first_epoch(process)
     row(
         contender.name, "auto" if workers is None else workers, *map(number, (rate, *figures, cold))
     )
@@ -77,7 +92,7 @@ def cold_against_the_disk(store: Path, subject: Subject, rounds: int) -> None:
         disk.append(disk_rates(store))
         evict([store])
         with Process(subject) as process:
-            ours.append(store.stat().st_size / process.ask("first_epoch")[1])
+            ours.append(store.stat().st_size / first_epoch(process)[1])
     rate, (direct, cached) = statistics.median(ours) / 1e6, np.max(disk, axis=0) / 1e6
     print(
         f"Cold, from opening: {number(rate)} MB/s, {rate / max(direct, cached):.0%} of the disk's "

@@ -1,7 +1,9 @@
-"""From four exposures to the amplitude and phase that all 225 LEDs give, on a real blood smear.
+"""From a few exposures to the amplitude and phase that all 225 LEDs give, on a real blood smear.
 
 multiled download blood-smear
 python examples/few_leds.py
+
+Each set of patterns gets the same light, and its exposures go to the solver and to a network.
 
 The smear is one field of one slide. Train and val share no pixel, but the result says nothing about
 other slides. The labels are reconstructions, and the exposures are sums of measured frames.
@@ -9,6 +11,7 @@ other slides. The labels are reconstructions, and the exposures are sums of meas
 
 import argparse
 import itertools
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -17,22 +20,18 @@ from matplotlib.figure import Figure
 from torch import nn
 
 from multiled.datasets import Loader, evaluate, get_dataset, predict, stitch
-from multiled.transforms import Illuminate, RandomCrop, RandomDihedral, SelectLeds
-from multiled.transforms.optics import Camera, LearnedIllumination
+from multiled.transforms import Illuminate, LedLayout, RandomCrop, SelectLeds
+from multiled.transforms.optics import Camera, LearnedIllumination, reconstruct
 
-EXPOSURES, UPSAMPLE, CROP = 4, 4, 20
+UPSAMPLE, CROP = 4, 20
 # Of the label's six planes, those of the green light.
 AMPLITUDE_AND_PHASE = [1, 4]
+KINDS = ("halves", "neighbours", "random", "learned")
 
 
 def green(options, split, *transforms, seed=0):
-    return get_dataset(
-        "blood-smear",
-        options.root,
-        split=split,
-        transform=[SelectLeds(color="green"), *transforms],
-        seed=seed,
-    )
+    transform = [SelectLeds(color="green"), *transforms]
+    return get_dataset("blood-smear", options.root, split=split, transform=transform, seed=seed)
 
 
 def everything(dataset):
@@ -40,10 +39,33 @@ def everything(dataset):
     return x, y[:, AMPLITUDE_AND_PHASE]
 
 
-def half_circles(layout):
-    """Return the usual fixed patterns: the bright field's left, right, top and bottom halves."""
-    differences = Illuminate(["dpc", "dpc_top_bottom"], by="na").weights(layout)
-    return np.concatenate([differences > 0, differences < 0]).astype(np.float32)
+def in_turn(leds, key, parts):
+    """Divide some LEDs into parts of equal size, in the order of a key."""
+    return np.array_split(leds[np.argsort(key[leds], kind="stable")], parts)
+
+
+def patterns(kind, count, layout, seed):
+    """Return 4 or 36 patterns, as a weight of 0 or 1 for each LED."""
+    down, across = layout.directions.T
+    radius, angle = np.hypot(down, across), np.arctan2(down, across)
+    leds = np.arange(len(layout))
+    bright, dark = leds[radius <= layout.na], leds[radius > layout.na]
+    row, col = layout.row - round(layout.center[0]), layout.col - round(layout.center[1])
+
+    def halves(ring):
+        return [ring[side[ring] > 0] for side in (-col, col, -row, row)]
+
+    if kind == "halves":  # of the bright field, and of eight rings round it
+        rings = [bright] if count == 4 else [bright, *in_turn(dark, radius, 8)]
+        groups = [half for ring in rings for half in halves(ring)]
+    elif kind == "neighbours" and count == 4:  # the board's quarters
+        groups = in_turn(leds, angle, 4)
+    elif kind == "neighbours":  # the bright field's halves, and the dark field in sixes and sevens
+        sectors = in_turn(dark, angle, 8)
+        groups = halves(bright) + [part for one in sectors for part in in_turn(one, radius, 4)]
+    else:  # each LED in one exposure
+        groups = np.array_split(np.random.default_rng(seed).permutation(leds), count)
+    return np.array([np.isin(leds, group) for group in groups], np.float32)
 
 
 class Model(nn.Module):
@@ -55,30 +77,36 @@ class Model(nn.Module):
         self.light, self.unit = light, x.mean(dim=(0, 2, 3)).max()
         self.camera = Camera(photons=10_000, read=0.001)
         self.mean, self.std = y.mean((0, 2, 3), keepdim=True), y.std((0, 2, 3), keepdim=True)
+        exposures = len(light.weights)
         self.network = nn.Sequential(
-            nn.BatchNorm2d(EXPOSURES),
+            nn.BatchNorm2d(exposures, eps=1e-8),  # the dark field is very dim
             *(
                 layer
-                for channels in (EXPOSURES, 48, 48)
+                for channels in (exposures, 48, 48)
                 for layer in (nn.Conv2d(channels, 48, 3, padding=1), nn.ReLU())
             ),
             nn.Conv2d(48, 2 * UPSAMPLE**2, 3, padding=1),
             nn.PixelShuffle(UPSAMPLE),
         )
 
+    def exposure_time(self):
+        """Return what gives the specimen as much light in all as one frame under each LED does."""
+        return len(self.light.layout) / self.light.weights.sum()
+
+    def expose(self, x):
+        return self.camera(self.light(x) * self.exposure_time() / self.unit)
+
     def forward(self, x):
-        return self.network(self.camera(self.light(x) / self.unit)) * self.std + self.mean
+        return self.network(self.expose(x)) * self.std + self.mean
 
 
-def trained(options, patterns, flips, seed):
-    """Every run gets the same steps. Learned patterns start as the fixed random ones."""
+def trained(options, kind, count, seed):
+    """Every run gets the same steps. Learned patterns start as the random ones."""
     torch.manual_seed(seed)
-    train = green(options, "train", RandomCrop(CROP), *[RandomDihedral()] * flips, seed=seed)
-    start = half_circles(train.layout)
-    if patterns != "half circles":
-        start = np.random.default_rng(seed).random(start.shape)
+    train = green(options, "train", RandomCrop(CROP), seed=seed)
+    start = patterns(kind, count, train.layout, seed)
     light = LearnedIllumination(train.layout, nonnegative=True, upper_bound=1, init=start)
-    light.requires_grad_(patterns == "learned")
+    light.requires_grad_(kind == "learned")
     model = Model(light, *everything(green(options, "train")))
 
     groups = [{"params": model.network.parameters()}, {"params": light.parameters(), "lr": 0.03}]
@@ -90,7 +118,21 @@ def trained(options, patterns, flips, seed):
         ((model(x) - y[:, AMPLITUDE_AND_PHASE]) / model.std).square().mean().backward()
         optimizer.step()
         schedule.step()
-    return model.eval()
+    return model.eval().requires_grad_(False)
+
+
+def solver(model):
+    """Return what solves a field from the model's exposures. It has seen no label."""
+    weights = model.light.weights * model.exposure_time()
+    layout = LedLayout.from_patterns(model.light.layout, weights.numpy())
+
+    def solve(stacks):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*quality")  # the table shows how poor a result is
+            found = reconstruct(model.expose(stacks), layout, upsample=UPSAMPLE)
+        return torch.cat([found.field.abs() * model.unit.sqrt(), found.phase], dim=1)
+
+    return solve
 
 
 def plain_upsampling(train):
@@ -106,25 +148,28 @@ def plain_upsampling(train):
 
 
 def report(name, models, val):
-    """Print the correlations on val's pixels, and return the first model's whole field."""
-    fields = [predict(model, val, progress=False) for model in models]
-    runs = [evaluate(field, val, planes=AMPLITUDE_AND_PHASE) for field in fields]
-    scores = np.array([[run[one] for one in run if one.startswith("corr")] for run in runs])
+    """Print the scores on val's pixels, and return the first model's whole field."""
+    fields = []
+    for seed, model in enumerate(models):
+        torch.manual_seed(seed)  # so that the solver and the network get the same noise
+        fields.append(predict(model, val, progress=False))
+    runs = [evaluate(field, val, planes=AMPLITUDE_AND_PHASE, intervals=False) for field in fields]
+    names = [[one for one in runs[0] if one.startswith(score)] for score in ("corr", "rmse")]
+    scores = np.array([[run[one] for one in (*names[0], names[1][1])] for run in runs])
     cells = (f"{one.mean():.3f} +- {one.std():.3f}" for one in scores.T)
     print(f"{name:<26}", *(f"{cell:<16}" for cell in cells), flush=True)
     return fields[0][0]
 
 
-def save_picture(fields, path):
-    figure = Figure(figsize=(3 * len(fields), 6.5), layout="constrained")
-    for column, (name, found) in zip(
-        figure.subplots(2, len(fields)).T, fields.items(), strict=True
-    ):
-        planes = zip(column, ("amplitude", "phase"), found, fields["label"], strict=True)
-        for axes, what, plane, label in planes:
-            low, high = np.percentile(label.numpy(), [0.5, 99.5])
-            axes.imshow(plane.numpy(), "gray", vmin=low, vmax=high)
-            axes.set(title=f"{name}:\n{what}", xticks=[], yticks=[])
+def save_picture(label, fields, path):
+    """Draw the phases, with the solver's above the network's, on the label's grey scale."""
+    across = len(fields) // 2 + 1
+    figure = Figure(figsize=(2.4 * across, 5.4), layout="constrained")
+    low, high = np.percentile(label[1].numpy(), [0.5, 99.5])
+    shown = [("label", label), ("label", label), *fields.items()]
+    for axes, (name, found) in zip(figure.subplots(2, across).T.flat, shown, strict=True):
+        axes.imshow((found[1] - found[1].mean() + label[1].mean()), "gray", vmin=low, vmax=high)
+        axes.set(title=name, xticks=[], yticks=[])
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path)
 
@@ -134,6 +179,8 @@ def main():
     parser.add_argument("--root")
     parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--exposures", type=int, nargs="+", choices=(4, 36), default=(4, 36))
+    parser.add_argument("--patterns", nargs="+", choices=KINDS, default=KINDS)
     parser.add_argument("--output", type=Path, default=Path("multiled-demo/few_leds.png"))
     options = parser.parse_args()
     torch.set_num_threads(1)  # the network is too small to gain from more
@@ -143,20 +190,22 @@ def main():
         parser.exit(1, f"{error}\n")
 
     print(f"One field of one slide: {len(train)} train and {len(val)} val tiles.")
-    print(f"Correlation on val (fingerprint {val.fingerprint}), over {options.seeds} seeds:")
-    print(f"{'':<26} {'amplitude':<16} phase")
+    print(f"Scores on val (fingerprint {val.fingerprint}), over {options.seeds} seeds:")
+    print(f"{'':<26} {'amplitude, r':<16} {'phase, r':<16} phase, rmse in radians")
+    report("plain upsampling", [plain_upsampling(train)], val)
+    fields = {}
+    for count, kind in itertools.product(options.exposures, options.patterns):
+        models = [trained(options, kind, count, seed) for seed in range(options.seeds)]
+        for method, some in (("solver", map(solver, models)), ("network", models)):
+            name = f"{count} {kind}, {method}"
+            fields[name] = report(name, some, val)
+        if kind == "learned" and count == 4:
+            options.output.parent.mkdir(parents=True, exist_ok=True)
+            learned = options.output.with_stem(f"{options.output.stem}_patterns")
+            models[0].light.plot().savefig(learned)
     whole = green(options, "all")
-    fields = {"label": stitch(whole.labels[:, AMPLITUDE_AND_PHASE], whole)[0]}
-    fields["plain upsampling"] = report("plain upsampling", [plain_upsampling(train)], val)
-    for patterns, flips in itertools.product(("half circles", "random", "learned"), (False, True)):
-        models = [trained(options, patterns, flips, seed) for seed in range(options.seeds)]
-        field = report(name := patterns + ", with flips" * flips, models, val)
-        if flips:
-            fields[name] = field
-    save_picture(fields, options.output)
-    learned = options.output.with_stem(f"{options.output.stem}_patterns")
-    models[0].light.plot().savefig(learned)
-    print(f"Saved the first seed's fields to {options.output}, and its patterns to {learned}")
+    save_picture(stitch(whole.labels[:, AMPLITUDE_AND_PHASE], whole)[0], fields, options.output)
+    print(f"Saved the first seed's phases to {options.output}")
 
 
 if __name__ == "__main__":

@@ -5,11 +5,19 @@ from __future__ import annotations
 import base64
 import html
 import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
+
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from PIL import Image
 
 from multiled.datasets._view.explorer.views import Section
+from multiled.datasets._view.shown_sample import ShownSample, channel_title
+from multiled.datasets._view.stack_plot import FAULT_COLORS, MOSAIC_TITLE, captions, mosaic_of
+from multiled.transforms._geometry.coordinates import has_places
+from multiled.transforms._geometry.layout_words import color_name
 
-_DOTS_PER_INCH = 92
+_DOTS_PER_INCH, _BOARD_PIXELS = 92, 560
 HEADING, FAINT = "font-size: 1.25em; font-weight: 600;", "opacity: 0.7; font-size: 0.9em;"
 _BOX = "padding: 0.3em 0.8em; border-left: 4px solid {0}; background: {0}1f; border-radius: 4px;"
 
@@ -65,13 +73,18 @@ def side_by_side(left: str, right: str) -> str:
     return f'<div style="display: flex; align-items: start; gap: 0.5em">{left}{stays}</div>'
 
 
-def image(section: Section) -> str:
-    picture = io.BytesIO()
-    section.figure.savefig(picture, format="png", dpi=_DOTS_PER_INCH)
+def _img(png: io.BytesIO, alt: str, style: str) -> str:
     # Within the page: marimo drops a served file once a control moves, even while it is fetched.
-    source = f"data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}"
-    style = "max-width: 100%; align-self: start; display: block"
-    return f'<img src="{source}" alt="{_escaped(section.title)}" style="{style}">'
+    source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
+    return f'<img src="{source}" alt="{_escaped(alt)}" style="display: block; {style}">'
+
+
+def image(section: Section) -> str:
+    figure, png = section.figure, io.BytesIO()
+    figure.set_dpi(_DOTS_PER_INCH)
+    # savefig would draw it twice, once only to lay it out.
+    FigureCanvasAgg(figure).print_png(png, pil_kwargs={"compress_level": 1})  # type: ignore[no-untyped-call]
+    return _img(png, section.title, "max-width: 100%; align-self: start")
 
 
 def sections(some: Iterable[Section]) -> str:
@@ -81,26 +94,61 @@ def sections(some: Iterable[Section]) -> str:
         # The lines wrap at the picture's width.
         lines = "".join(text(line, "width: 0; min-width: 100%") for line in section.lines)
         parts.append(column(text(section.title, HEADING), image(section), f"<div>{lines}</div>"))
-    return row(*parts, style="gap: 1em")
+    return row(*parts, style="gap: 1em") if parts else ""
 
 
-def clickable(
-    picture: str, boxes: Mapping[int, Sequence[float]], buttons: Sequence[object], chosen: int
-) -> str:
-    """Lay an unseen button over each box of a picture, and outline the chosen one.
+def step_buttons() -> list[str]:
+    """Return plain buttons, whose clicks the page counts by itself."""
+    style = "border: 1px solid #8884; border-radius: 4px; padding: 0.1em 0.7em; cursor: pointer"
+    return [
+        f'<button type="button" data-step="{by}" style="{style}">{label}</button>'
+        for label, by in (("Previous", -1), ("Next", 1))
+    ]
 
-    marimo has no picture that reports a click. A button's size cannot be set either, so each is
-    magnified, and cut to its box.
-    """
-    covers = []
-    for number, (left, top, width, height) in boxes.items():
-        place = f"left: {left:.3%}; top: {top:.3%}; width: {width:.3%}; height: {height:.3%};"
-        outline = "outline: 3px solid #22c55e; outline-offset: 2px; z-index: 1;" * (
-            number == chosen
+
+def board(shown: ShownSample, color: int) -> str:
+    """Return one colour's frames, each under a box with its number that can be clicked."""
+    layout, faults = shown.layout, shown.faults()
+    if (mosaic := mosaic_of(shown, color, pixels=_BOARD_PIXELS)) is None:
+        return ""
+    png, is_drawn = io.BytesIO(), ~np.isnan(mosaic.greys)
+    shades = np.dstack([np.nan_to_num(mosaic.greys), is_drawn])
+    Image.fromarray(np.rint(255 * shades).astype(np.uint8)).save(png, "png", compress_level=1)
+    left, right, bottom, top = mosaic.extent
+    span = np.array([right - left, bottom - top])
+    corners, (width, height) = (mosaic.places - 0.5 - (left, top)) / span, 1 / span
+    boxes = []
+    for channel, caption, (x, y) in zip(
+        mosaic.channels.tolist(), captions(layout, mosaic), corners.tolist(), strict=True
+    ):
+        style = f"left: {x:.2%}; top: {y:.2%}; width: {width:.2%}; height: {height:.2%};"
+        if fault := faults.get(channel):
+            style += f" border: 3px solid {FAULT_COLORS[fault]};"
+        title = _escaped(channel_title(layout, channel) + f": {fault}" * bool(fault))
+        boxes.append(
+            f'<div data-frame="{channel}" title="{title}" style="{style}">'
+            f"<span>{_escaped(caption)}</span></div>"
         )
-        covers.append(
-            f'<div title="Frame {number}" style="position: absolute; overflow: clip; {place} '
-            f'{outline}"><div style="position: absolute; left: 50%; top: 50%; opacity: 0; '
-            f'transform: translate(-50%, -50%) scale(40)">{buttons[number]}</div></div>'
-        )
-    return f'<div style="position: relative; width: fit-content">{picture}{"".join(covers)}</div>'
+    named = f", {color_name(layout, color)}" * (layout.colors > 1)
+    order = "" if has_places(layout) else ", in their stored order"
+    picture = _img(png, f"The frames on the board{named}", "max-width: 100%")
+    keys = [
+        f'<span style="border: 3px solid {shade}; padding: 0 0.3em">{kind}</span>'
+        for kind, shade in FAULT_COLORS.items()
+        if kind in map(faults.get, mosaic.channels.tolist())
+    ]
+    return column(
+        text(f"The {MOSAIC_TITLE}{named}{order}", FAINT),
+        f'<div style="position: relative; width: fit-content">{picture}{"".join(boxes)}</div>',
+        row(*keys),
+    )
+
+
+def board_style(chosen: int) -> str:
+    """Return the look of the boards' boxes, with the chosen frame outlined."""
+    return (
+        "<style>[data-frame] { position: absolute; overflow: clip; cursor: pointer; "
+        "line-height: 1; white-space: nowrap } [data-frame] span { vertical-align: top; "
+        "font-size: 10px; color: #ffe97a; background: #0009 } "
+        f'[data-frame="{chosen}"] {{ outline: 3px solid #22c55e; z-index: 1 }}</style>'
+    )

@@ -23,12 +23,13 @@ def _() -> Any:
     disk_changed, send_disk_changed = page.signal()
     jumped, send_jumped = page.signal()
     clicked, send_clicked = page.signal()
-    timer, wide, shift, mode = page.lasting_controls()
-    steps = page.step_buttons(place, send_jumped)
+    timer, wide, wide_label, shift, mode = page.lasting_controls()
+    listener = page.listener(place, send_jumped, send_clicked)
     return (
         clicked,
         disk_changed,
         jumped,
+        listener,
         mode,
         page,
         place,
@@ -36,10 +37,15 @@ def _() -> Any:
         send_disk_changed,
         send_jumped,
         shift,
-        steps,
         timer,
         wide,
+        wide_label,
     )
+
+
+@app.cell
+def _(listener: Any, page: Any) -> None:
+    page.hidden(listener)
 
 
 @app.cell
@@ -61,24 +67,23 @@ def _(disk_changed: Any, page: Any, place: Any) -> Any:
 
 
 @app.cell
-def _(data: Any, page: Any, place: Any, send_clicked: Any, send_jumped: Any) -> Any:
+def _(data: Any, page: Any, place: Any, send_jumped: Any) -> Any:
     opened = place.open(data.value)
     choices = page.split_and_order_controls(place, send_jumped)
     pattern = page.pattern_control(place)
-    cells = page.cell_buttons(place, opened, send_clicked)
-    return cells, choices, opened, pattern
+    return choices, opened, pattern
 
 
 @app.cell
-def _(jumped: Any, opened: Any, page: Any, place: Any) -> Any:
+def _(jumped: Any, opened: Any, page: Any, place: Any, send_jumped: Any) -> Any:
     jumped()
-    sample = page.sample_control(place, opened)
+    sample = page.sample_control(place, opened, send_jumped)
     return (sample,)
 
 
 @app.cell
-def _(choices: Any, data: Any, opened: Any, page: Any, place: Any, sample: Any, steps: Any) -> None:
-    page.head(place, opened, data, choices, sample, steps)
+def _(choices: Any, data: Any, opened: Any, page: Any, place: Any, sample: Any) -> None:
+    page.head(place, opened, data, choices, sample)
 
 
 @app.cell
@@ -88,25 +93,36 @@ def _(opened: Any, page: Any, place: Any, sample: Any) -> Any:
 
 
 @app.cell
-def _(clicked: Any, drawn: Any, page: Any, place: Any) -> Any:
-    clicked()
-    frame = page.frame_control(place, drawn)
-    return (frame,)
-
-
-@app.cell
 def _(drawn: Any, page: Any, place: Any) -> None:
     page.sample_head(place, drawn)
 
 
 @app.cell
-def _(cells: Any, drawn: Any, frame: Any, page: Any, wide: Any) -> None:
-    page.frames(drawn, frame, wide, cells)
+def _(drawn: Any, page: Any, place: Any, wide_label: Any) -> None:
+    page.label(place, drawn, wide_label, is_above=True)
+
+
+@app.cell
+def _(clicked: Any, drawn: Any, page: Any, place: Any, send_clicked: Any, wide: Any) -> Any:
+    clicked()
+    box, shown = page.frames(place, drawn, wide, send_clicked)
+    shown  # noqa: B018 (a cell shows its last expression)
+    return (box,)
+
+
+@app.cell
+def _(drawn: Any, page: Any, place: Any, wide_label: Any) -> None:
+    page.label(place, drawn, wide_label, is_above=False)
 
 
 @app.cell
 def _(drawn: Any, page: Any) -> None:
     page.sample_foot(drawn)
+
+
+@app.cell
+def _(opened: Any, page: Any) -> None:
+    page.board_facts(opened)
 
 
 @app.cell

@@ -1,4 +1,4 @@
-"""The controls and the parts of the explorer's page. Importing this needs marimo."""
+"""The controls and the parts of the explorer's page. Importing this needs the extra notebook."""
 
 from __future__ import annotations
 
@@ -7,7 +7,10 @@ import os
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
+import anywidget
 import marimo
+import numpy as np
+import traitlets
 
 from multiled.datasets._view.data_warnings import AS_STORED, WORST_LABEL
 from multiled.datasets._view.explorer import views
@@ -15,7 +18,6 @@ from multiled.datasets._view.explorer.catalog import Catalog, Opened
 from multiled.datasets._view.explorer.patterns import SHIFT_HELP
 from multiled.datasets._view.explorer.place import Place
 from multiled.datasets._view.explorer.remarks import Remarks
-from multiled.datasets._view.stack_plot import cell_boxes
 from multiled.scripts import _explorer_html as html
 from multiled.scripts._view import SETTINGS_VARIABLE
 from multiled.transforms._ops.illuminate import PATTERNS
@@ -30,44 +32,65 @@ class Drawn(NamedTuple):
     key: str
     view: views.SampleView
     remarks: list[str]
-    # For each colour, the picture of the board and where each frame is in it.
-    boards: list[tuple[str, dict[int, tuple[float, ...]]]]
-    above: str
-    below: str
+    boards: str
 
     def as_html(self, *parts: str) -> Any:
         return marimo.Html(html.of_sample(self.key, html.column(*parts)))
 
 
+class _Clicks(anywidget.AnyWidget):
+    """Hears the clicks on plain parts of the page.
+
+    marimo passes on only a control's latest value once it is free, so the steps are added up here.
+    """
+
+    _esm = """export default { render({ model }) {
+        const hear = event => {
+            const target = event.target.closest("[data-step], [data-frame]");
+            const { step, frame } = target?.dataset ?? {};
+            if (step) model.set("steps", model.get("steps") + Number(step));
+            if (frame) model.set("frame", [Number(frame), Date.now()]);
+            if (step || frame) model.save_changes();
+        };
+        document.addEventListener("click", hear);
+        return () => document.removeEventListener("click", hear);
+    } }"""
+    steps = traitlets.Int(0).tag(sync=True)
+    frame = traitlets.List([0, 0]).tag(sync=True)  # with the time, so that each click is a change
+
+
 def starting_place() -> Place:
-    return Place(Catalog(**json.loads(os.environ.get(SETTINGS_VARIABLE, "{}"))))
+    place = Place(Catalog(**json.loads(os.environ.get(SETTINGS_VARIABLE, "{}"))))
+    place.resume(marimo.query_params().to_dict())
+    return place
 
 
 def signal() -> tuple[Any, Send]:
     """Return what a cell reads, and what then has that cell run again."""
-    count, set_count = marimo.state(0)
+    count, set_count = marimo.state(0, allow_self_loops=True)
     return count, lambda: set_count(count() + 1)
 
 
-def lasting_controls() -> tuple[Any, Any, Any, Any]:
-    """Return the timer, and the controls for the frame's width, the shift and its mode."""
+def lasting_controls() -> tuple[Any, Any, Any, Any, Any]:
+    """Return the timer, the widths of the frame and the label, and the shift and its mode."""
     return (
         marimo.ui.refresh(default_interval=_LOOK_AT_DISK_EVERY),
         marimo.ui.checkbox(label="As wide as the page"),
+        marimo.ui.checkbox(label="Each plane as wide as the page"),
         marimo.ui.text(placeholder="such as N2", label="Shift"),
         _dropdown("Mode", ["crop", "fill"], "crop"),
     )
 
 
+def listener(place: Place, send_jumped: Send, send_clicked: Send) -> Any:
+    clicks = _Clicks()
+    clicks.observe(_then(lambda it: place.step(it["new"] - it["old"]), send_jumped), "steps")
+    clicks.observe(_then(lambda it: place.show_frame(it["new"][0]), send_clicked), "frame")
+    return marimo.ui.anywidget(clicks)
+
+
 def hidden(control: Any) -> Any:
     return marimo.Html(f'<div style="display: none">{control}</div>')
-
-
-def step_buttons(place: Place, send: Send) -> list[Any]:
-    def button(label: str, by: int) -> Any:
-        return marimo.ui.button(label=label, on_change=_then(lambda _: place.step(by), send))
-
-    return [button("Previous", -1), button("Next", 1)]
 
 
 def data_control(place: Place) -> Any:
@@ -87,34 +110,20 @@ def pattern_control(place: Place) -> Any:
     return _dropdown("Pattern", list(PATTERNS), place.pattern, _keeping(place, "pattern"))
 
 
-def cell_buttons(place: Place, opened: Opened, send: Send) -> list[Any]:
-    """Return a button for each frame, to lie over it on the board."""
-
-    def button(frame: int) -> Any:
-        choose = _then(lambda _: _keeping(place, "frame")(frame), send)
-        return marimo.ui.button(label=str(frame), on_change=choose)
-
-    return [button(frame) for frame in range(len(opened.layout or ()))]
-
-
-def sample_control(place: Place, opened: Opened) -> Any:
+def sample_control(place: Place, opened: Opened, send: Send) -> Any:
     last = len(place.sequence) - 1 if opened.splits else place.sample
-    return _number("Sample", last, place.sample, place.go_to)
+    return _number("Sample", last, place.sample, _then(place.go_to, send))
 
 
-def frame_control(place: Place, drawn: Drawn) -> Any:
-    if (shown := drawn.view.shown) is None:
-        return None
-    frame = views.opening_frame(shown) if place.frame is None else place.frame
-    return _number("Frame", len(shown.layout) - 1, frame, _keeping(place, "frame"))
-
-
-def head(
-    place: Place, opened: Opened, data: Any, choices: list[Any], sample: Any, steps: list[Any]
-) -> Any:
+def head(place: Place, opened: Opened, data: Any, choices: list[Any], sample: Any) -> Any:
+    address = marimo.query_params()
+    for name, value in place.as_query().items():
+        if address.get(name) != value:
+            address.set(name, value)
     controls = [data]
     if opened.splits:
-        controls += [*choices, html.row(sample, *steps, style="align-items: center; gap: 0.4em")]
+        steps = html.row(sample, *html.step_buttons(), style="align-items: center; gap: 0.4em")
+        controls += [*choices, steps]
     return marimo.Html(
         html.column(
             html.text("Explore your data", "font-size: 1.6em; font-weight: 600;", "heading"),
@@ -132,19 +141,12 @@ def head(
 def draw_sample(place: Place, opened: Opened, sample: object) -> Drawn:
     """Draw the place's sample. The control is an argument so that this runs when it moves."""
     view = views.sample_view(opened, place.split, place.sample)
-    remarks, boards, label, rest = Remarks(view.remarks), [], "", ""
+    remarks, boards = Remarks(view.remarks), ""
     if (shown := view.shown) is not None:
         with remarks.collecting():
-            for color, section in views.board_sections(shown).items():
-                picture = html.image(section)
-                boards.append((picture, cell_boxes(section.figure.axes[0], shown.layout, color)))
-            rest = html.sections(views.difference_sections(shown))
-            label = html.sections(views.label_sections(shown))
-    with remarks.collecting():
-        rest += "" if place.order == WORST_LABEL else label
-        rest += html.sections(views.board_facts(opened, shown))
-    above = label * (place.order == WORST_LABEL)
-    return Drawn(_sample_key(place, opened), view, remarks.sentences, boards, above, rest)
+            colors = np.unique(shown.layout.color).tolist()
+            boards = html.column(*(html.board(shown, color) for color in colors))
+    return Drawn(_sample_key(place, opened), view, remarks.sentences, boards)
 
 
 def _sample_key(place: Place, opened: Opened) -> str:
@@ -155,29 +157,51 @@ def sample_head(place: Place, drawn: Drawn) -> Any:
     rank = f"{place.rank + 1} of {len(place.sequence)}"
     facts = [(place.order, rank)] * (place.order != AS_STORED) + list(drawn.view.facts)
     title = html.row(html.text(drawn.view.title, html.HEADING), html.facts(facts))
-    is_shown = drawn.view.shown is not None
-    return drawn.as_html(title * is_shown, html.alerts(drawn.remarks), drawn.above)
+    return drawn.as_html(title * (drawn.view.shown is not None), html.alerts(drawn.remarks))
 
 
-def frames(drawn: Drawn, frame: Any, wide: Any, cells: list[Any]) -> Any:
-    """Return the board, with the chosen frame large beside it or above it."""
+def frames(place: Place, drawn: Drawn, wide: Any, send: Send) -> tuple[Any, Any]:
+    """Return the box for the frame's number, and the board with that frame large beside it.
+
+    They are made together, so that they always show the same frame.
+    """
     if (shown := drawn.view.shown) is None:
-        return None
-    remarks, large = Remarks(), ""
-    chosen = views.opening_frame(shown) if frame.value is None else int(frame.value)
-    with remarks.collecting():
-        large = html.image(views.frame_section(shown, chosen, wide.value))
-    boards = html.column(*(html.clickable(*board, cells, chosen) for board in drawn.boards))
+        return None, None
+    chosen = views.opening_frame(shown) if place.frame is None else place.frame
+    box = _number("Frame", len(shown.layout) - 1, chosen, _then(place.show_frame, send))
+    large = _drawn(lambda: html.image(views.frame_section(shown, chosen, wide.value)))
     hint = html.text("Click a frame on the board to see it large, or type its number.", html.FAINT)
-    return drawn.as_html(
-        html.row(frame, wide, hint),
-        html.alerts(remarks.sentences),
-        large + boards if wide.value else html.side_by_side(boards, large),
+    return box, drawn.as_html(
+        html.row(box, wide, hint) + html.board_style(chosen),
+        large + drawn.boards if wide.value else html.side_by_side(drawn.boards, large),
     )
 
 
+def label(place: Place, drawn: Drawn, wide: Any, is_above: bool) -> Any:
+    """Return the label, which stands above the frames if the worst labels come first."""
+    if (shown := drawn.view.shown) is None or is_above != (place.order == WORST_LABEL):
+        return None
+    pictures = _drawn(lambda: html.sections(views.label_sections(shown, wide.value)))
+    return drawn.as_html(pictures, f"{wide}") if pictures else None
+
+
 def sample_foot(drawn: Drawn) -> Any:
-    return drawn.as_html(drawn.below)
+    if (shown := drawn.view.shown) is None:
+        return None
+    parts = views.difference_sections, views.brightness_sections
+    return drawn.as_html(_drawn(lambda: html.sections([one for of in parts for one in of(shown)])))
+
+
+def board_facts(opened: Opened) -> Any:
+    return marimo.Html(_drawn(lambda: html.sections(views.board_facts(opened))))
+
+
+def _drawn(draw: Callable[[], str]) -> str:
+    """Return some pictures, below any remarks that drawing them has led to."""
+    remarks, pictures = Remarks(), ""
+    with remarks.collecting():
+        pictures = draw()
+    return html.alerts(remarks.sentences) + pictures
 
 
 def pattern_controls(drawn: Drawn, *controls: Any) -> Any:
@@ -191,10 +215,7 @@ def pattern_pictures(opened: Opened, drawn: Drawn, *settings: Any) -> Any:
     if drawn.view.shown is None or opened.spec is None:
         return None
     sentences, sections = views.pattern_view(drawn.view.shown, opened.spec, *settings)
-    remarks, pictures = Remarks(sentences), ""
-    with remarks.collecting():
-        pictures = html.sections(sections)
-    return drawn.as_html(html.alerts(remarks.sentences), pictures)
+    return drawn.as_html(html.alerts(sentences), _drawn(lambda: html.sections(sections)))
 
 
 def _dropdown(label: str, options: list[str], value: str, on_change: Any = None) -> Any:

@@ -69,8 +69,8 @@ def explore_command(
     ] = False,
 ) -> None:
     """Look at your data in a browser, served to this machine alone."""
-    if importlib.util.find_spec("marimo") is None:
-        say("Error: explore needs marimo, the extra named notebook: pip install marimo", error=True)
+    if not all(map(importlib.util.find_spec, ("marimo", "anywidget"))):
+        say("Error: explore needs the extra named notebook: pip install marimo anywidget", True)
         raise typer.Exit(1)
     if task is not None:
         from multiled.datasets._view.explorer.catalog import check_exists

@@ -33,7 +33,7 @@ DOCS, README = REPO / "docs", REPO / "README.md"
 FIGURES = DOCS / "figures"
 PAGES = [*sorted(REPO.glob("*.md")), *sorted(DOCS.glob("*.md"))]
 # These pages run in under two seconds. Any other is a slow test.
-QUICK = {"api.md", "store.md"}
+QUICK = {"merging.md", "store.md"}
 # Tests of their own run these pages, and check what they claim.
 CHECKED = [README, DOCS / "getting_started.md", DOCS / "tutorial.md", DOCS / "physics.md"]
 

@@ -6,10 +6,11 @@ import sys
 
 import imageio.v3 as iio
 import pytest
+import torch
 from support import REPO, torchrun
 
 from multiled.datasets import get_dataset, simulate
-from multiled.transforms import SelectLeds
+from multiled.transforms import LearnedIllumination, LedLayout, SelectLeds
 
 
 @pytest.fixture
@@ -31,16 +32,32 @@ def test_learned_illumination(example):
 
 
 @pytest.mark.slow
+@pytest.mark.slow
 def test_few_leds(example, downloaded_smear):
-    out = example("few_leds.py", "--steps", 25, "--seeds", 1)
-    rows = re.findall(r"^(.+?) +(-?[\d.]+) \+- \S+ +(-?[\d.]+) \+-", out, re.M)
-    phase = {name: float(correlation) for name, _, correlation in rows}
-    assert len(phase) == 7 and "One field of one slide" in out
+    options = ["--steps", 25, "--seeds", 1, "--exposures", 36, "--patterns", "neighbours"]
+    out = example("few_leds.py", *options)
+    rows = re.findall(r"^(.+?) +-?[\d.]+ \+- \S+ +(-?[\d.]+) \+-", out, re.M)
+    phase = {name: float(correlation) for name, correlation in rows}
+    assert len(phase) == 3 and "One field of one slide" in out
     # A bright-field picture shows the phase only as far as that goes with the stain.
-    assert abs(phase["plain upsampling"]) + 0.1 < phase["half circles"]
+    assert abs(phase["plain upsampling"]) + 0.1 < phase["36 neighbours, network"]
+    assert phase["36 neighbours, solver"] > 0.9
     val = get_dataset("blood-smear", split="val", transform=SelectLeds(color="green"))
     assert val.fingerprint in out
     assert iio.imread("multiled-demo/few_leds.png").std() > 0
+
+
+@pytest.mark.parametrize("count", [4, 36])
+def test_few_leds_gives_all_patterns_the_same_light(count):
+    script = runpy.run_path(str(REPO / "examples/few_leds.py"))
+    board = LedLayout.grid(15, 15, orientation="right-down", na=0.1, pitch=4, height=90)
+    x = torch.ones(1, 225, 64, 64)
+    for kind in script["KINDS"]:
+        weights = script["patterns"](kind, count, board, seed=0)
+        assert weights.shape == (count, 225) and weights.any(axis=1).all()
+        light = LearnedIllumination(board, init=weights)
+        model = script["Model"](light, x, torch.rand(1, 2, 4, 4))
+        assert model.expose(x).sum(1).mean().item() == pytest.approx(225, rel=1e-3)
 
 
 def test_virtual_fluorescence(example):

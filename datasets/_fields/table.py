@@ -29,6 +29,8 @@ NOT_KNOWN = -1
 STEP_COLUMNS = ("imported_by", "labelled_by")
 # It holds 1 for a field whose reconstructed phase may have the wrong sign.
 THINNER_COLUMN = "seems_thinner"
+# In a sentence, the likely reason why a field's reconstructed label scores low; else empty.
+CAUSE_COLUMN = "low_quality_cause"
 # What each channel was divided by with the camera's offset still in it, which the solver must know.
 DIVISORS_COLUMN = "offset_divided_by"
 # For the samples' columns time and depth, those that say what a step of 1 is: seconds, micrometres.

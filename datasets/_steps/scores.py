@@ -16,6 +16,7 @@ from multiled.datasets._core.sample_fields import Field, FieldStacks, tile_place
 from multiled.datasets._core.samples import Samples
 from multiled.datasets._fields.findings import counts_exposures, findings_of
 from multiled.datasets._fields.table import (
+    CAUSE_COLUMN,
     DIVISORS_COLUMN,
     THINNER_COLUMN,
     FieldTable,
@@ -32,7 +33,12 @@ from multiled.transforms._geometry.layout import LedLayout, as_plain_data
 from multiled.transforms.optics._fit.faults import Findings
 from multiled.transforms.optics._fit.method import SOLVER_VERSION, Method
 from multiled.transforms.optics._fit.phase import thickness_sign
-from multiled.transforms.optics._fit.quality import LOW_QUALITY, Verdict, warn_of_bad_labels
+from multiled.transforms.optics._fit.quality import (
+    LOW_QUALITY,
+    PROBLEMS,
+    Verdict,
+    warn_of_bad_labels,
+)
 from multiled.transforms.optics._fit.stacks import Stacks
 from multiled.transforms.optics._forward.microscope import Microscope, cycles_per_sine
 from multiled.transforms.optics._solver.patches import SolvedField
@@ -118,7 +124,9 @@ def label_of(found: SolvedField, method: Method) -> Array:
 def _field_columns(found: SolvedField) -> dict[str, Array]:
     """Return a field's row of the table of fields."""
     is_thinner = found.verdict.quality >= LOW_QUALITY and field_sign(found) < 0
+    problem, cause = found.verdict.problem, found.verdict.cause
     return {
+        CAUSE_COLUMN: np.array(f"Its pictures {PROBLEMS[problem]}" if problem else cause, object),
         "quality": np.array(found.verdict.quality, np.float32),
         "gains": found.gains,
         "background": found.background,
@@ -180,7 +188,7 @@ class Scores:
                 self._columns[name] = missing_entries(value[None], self._fields.num_fields).astype(
                     value.dtype
                 )
-            self._columns[name][number] = value
+            self._columns[name][number] = value[()]
         of_field = seen_from(found.layout, -offset_in_field(self._samples, picture))
         for name, value in alignment_of(of_field).items():
             self._alignments[name][number] = value

@@ -1,4 +1,15 @@
-"""Makes up for what stores of format versions 1 to 3 lack, as they are opened. Their files stay."""
+"""Makes up for what stores of format versions 1 to 3 lack, as they are opened. Their files stay.
+
+- Version 3 has its findings as text, such as ``3 17`` or ``14,44 25,12``, and no ``field_lists`` or
+  ``splits_cover_classes``. Its key ``origin`` has the first step's results, ``default_level``,
+  ``has_positions``, ``range`` and ``quantised_range``.
+- Version 2 also has no table of fields, ``history``, ``other_groups`` or ``board_scale``. Its key
+  ``frame`` has the size of its largest field.
+- Version 1 also lacks ``label_planes``, ``long_texts``, ``frame``, masks and some of the layout.
+
+For versions 1 and 2 the fields and the history are worked out from the columns and the origin. Such
+a history has only the last calibration and reconstruction, and a field ends where its tiles do.
+"""
 
 from __future__ import annotations
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from multiled.datasets._core.columns import shown_columns
@@ -16,7 +17,7 @@ from multiled.datasets._core.pipeline import Pipeline
 from multiled.datasets._core.sample_fields import tile_places
 from multiled.datasets._core.samples import Samples
 from multiled.datasets._fields.findings import counts_exposures, findings_of, numbered
-from multiled.datasets._fields.table import THINNER_COLUMN
+from multiled.datasets._fields.table import CAUSE_COLUMN, THINNER_COLUMN
 from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.messages import counted, printable
 from multiled.transforms._geometry.lattice import NO_PLACE
@@ -25,9 +26,10 @@ from multiled.transforms._geometry.layout_words import color_name
 from multiled.transforms._program.plan import BLANK
 from multiled.transforms._program.steps import TakeChannels
 from multiled.transforms.optics._fit.faults import Findings
-from multiled.transforms.optics._fit.quality import LOW_QUALITY
+from multiled.transforms.optics._fit.quality import BAD_FRAME, LOW_QUALITY
 
-SATURATED, DEAD, COPIED = "saturated", "dead", "copied"
+SATURATED, DEAD, COPIED, MISFIT = "saturated", "dead", "copied", "not explained by the label"
+_BLOCK_VALUES = 2**19
 _LONGEST_VALUE = 60
 
 
@@ -50,13 +52,42 @@ class ShownSample:
         samples, stack, channels = pipeline.samples, x.numpy(), _stored_channels(pipeline)
         index = int(index) % len(samples)
         if channels is not None:
-            stack = samples.stacks.take(samples.rows[[index]])[0][channels]
+            stack = samples.stacks.take(samples.rows[[index]])[0]
+            if not np.array_equal(channels, np.arange(len(stack))):
+                stack = stack[channels]
             stack[channels == BLANK] = 0
         names = None
         if samples.label_planes:  # A plane that a user's function has changed loses its name.
             sample = pipeline.over(samples.subset(np.array([index])))
             names = survey(sample, calls=32).plane_names()
         return cls(samples, index, pipeline.layout, stack, y.numpy(), names, channels)
+
+    @classmethod
+    def read(cls, pipeline: Pipeline, index: int) -> ShownSample:
+        """Read a sample. Where the stored values are shown, no converted stack is made."""
+        is_stored = _stored_channels(pipeline) is not None
+        reader = (
+            pipeline.with_steps([TakeChannels(np.zeros(1, np.int64))]) if is_stored else pipeline
+        )
+        (x,), (y,) = reader.sample(0, index)
+        return cls.of(pipeline, index, x, y)
+
+    def blocks(self, channels: Array) -> Iterator[tuple[slice, Tensor]]:
+        """Yield some frames as floats, a few at a time. numpy is slow with float16."""
+        step = max(1, _BLOCK_VALUES // self.stack[0].size)
+        is_wide = self.stack.itemsize > 2 and self.stack.dtype != np.float32
+        for first in range(0, len(channels), step):
+            frames = self.stack[channels[first : first + step]]
+            floats = (
+                frames if frames.dtype == np.float16 else frames.astype("f8" if is_wide else "f4")
+            )
+            block = torch.from_numpy(floats)
+            yield slice(first, first + step), block if is_wide else block.float()
+
+    @functools.cached_property
+    def means(self) -> Array:
+        blocks = self.blocks(np.arange(len(self.stack)))
+        return torch.cat([block.mean(2).double().mean(1) for _, block in blocks]).numpy()
 
     @property
     def row(self) -> int:
@@ -75,6 +106,22 @@ class ShownSample:
         is_number = score is not None and score.ndim == 0 and score.dtype.kind in "iuf"
         return float(score) if score is not None and is_number and score == score else None
 
+    @property
+    def _scores_low(self) -> bool:
+        return self.quality is not None and self.quality < LOW_QUALITY
+
+    def _cause(self) -> str:
+        """Say why the label scores low, as far as the solver could tell."""
+        if cause := str(self.of_its_field(CAUSE_COLUMN) or ""):
+            return f" {printable(cause)}."
+        of_field = self.of_its_field("quality")
+        if of_field is None or not of_field >= LOW_QUALITY:
+            return ""
+        return (
+            f" Its whole field scores {of_field:.2f}, so only this place fits badly, as dust, a "
+            "fold or a thick cell would."
+        )
+
     @functools.cached_property
     def _findings(self) -> Findings:
         return findings_of(self.samples.fields, self.field)
@@ -86,12 +133,19 @@ class ShownSample:
         return {kind: some for kind, some in kinds if len(some)}
 
     def faults(self) -> dict[int, str]:
-        """Return what the import found wrong with each channel, where that can be followed."""
-        if self.stored_channels is None or counts_exposures(self.samples.layout):
+        """Return what is wrong with each channel, where that can be followed."""
+        if self.stored_channels is None:
             return {}
+        found = {} if counts_exposures(self.samples.layout) else self._stored_faults()
+        if (
+            self._scores_low
+            and self.quality
+            and (misfits := self.of_its_field("misfits")) is not None
+        ):
+            found = {MISFIT: np.flatnonzero(misfits > BAD_FRAME), **found}
         return {
             channel: kind
-            for kind, stored in self._stored_faults().items()
+            for kind, stored in found.items()
             for channel in np.flatnonzero(np.isin(self.stored_channels, stored)).tolist()
         }
 
@@ -133,11 +187,13 @@ class ShownSample:
         is_as_stored = self.stored_channels is not None and self.stored_channels.tolist() == stored
         where = "this sample's field" + ", before the transforms" * (not is_as_stored)
         sentences = [f"The import found in {where}: {'; '.join(found)}."] if found else []
-        if len(broken := np.flatnonzero(~np.isfinite(self.stack).all(axis=(1, 2)))):
+        doubtful = np.flatnonzero(~np.isfinite(self.means))
+        if len(broken := doubtful[~np.isfinite(self.stack[doubtful]).all(axis=(1, 2))]):
             sentences.append(f"Some pixels of {numbered('frame', broken)} are NaN or infinite.")
-        if self.quality is not None and self.quality < LOW_QUALITY:
+        if self._scores_low:
             sentences.append(
                 f"This label's quality is {self.quality:.2f}. Below {LOW_QUALITY} it may be wrong."
+                f"{self._cause()}"
             )
         if self.of_its_field(THINNER_COLUMN) == 1:
             sentences.append(

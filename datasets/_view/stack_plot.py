@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import torch
+from torch.nn import functional
 
 from multiled.datasets._view.shown_sample import (
     COPIED,
     DEAD,
+    MISFIT,
     SATURATED,
     ShownSample,
     channel_title,
@@ -18,61 +22,79 @@ from multiled.transforms._base.messages import printable
 from multiled.transforms._geometry import coordinates
 from multiled.transforms._geometry.board_plot import draw_board, drawing_places, frame_board
 from multiled.transforms._geometry.layout import LedLayout
+from multiled.transforms._geometry.layout_words import color_name
 from multiled.transforms._program.plan import BLANK
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOSAIC_PIXELS = 1200
+MOSAIC_TITLE, _MOSAIC_PIXELS = "frames, the dim ones brightened", 1200
 # With more across than these, a cell has no room for its number, or for its name.
-_MOST_NUMBERED, _MOST_NAMED = 21, 6
+_MOST_NUMBERED, _MOST_NAMED, _LONGEST_NAME = 21, 6, 18
 _MOST_BINS, _FEWEST_LEVELS = 128, 16
 _MOST_UNSMOOTHED, _FEWEST_CLIPPED = 400, 8
 _DROPPED: dict[str, Any] = {"facecolor": (1, 0, 0, 0.35), "edgecolor": "red", "linewidth": 0.6}
-FAULT_COLORS = {SATURATED: "#ff9f1c", DEAD: "#22c3f0", COPIED: "#e879f9"}
+FAULT_COLORS = {SATURATED: "#ff9f1c", DEAD: "#22c3f0", COPIED: "#e879f9", MISFIT: "#ef4444"}
 
 
-def draw_mosaic(axes: Axes, shown: ShownSample, color: int, sources: Array | None = None) -> None:
-    """Draw one colour's frames where their LEDs sit, with their numbers and their faults.
+class Mosaic(NamedTuple):
+    """Frames that are pasted into one picture, since hundreds of pictures are slow to draw."""
+
+    greys: Array  # from 0 to 1, and NaN between the frames
+    extent: tuple[float, float, float, float]  # left, right, bottom and top, as `drawing_places`
+    channels: Array
+    places: Array  # of their middles
+    size: Array  # a frame's width and height
+
+
+def mosaic_of(
+    shown: ShownSample, color: int, sources: Array | None = None, pixels: int = _MOSAIC_PIXELS
+) -> Mosaic | None:
+    """Return one colour's frames where their LEDs sit; None if there are none.
 
     `sources` gives the frame to draw at each LED, as a shift in fill mode does.
     """
-    layout, stack, faults = shown.layout, shown.stack, shown.faults()
+    layout, frame, faults = shown.layout, shown.stack.shape[1:], shown.faults()
     sources = np.arange(len(layout)) if sources is None else sources
-    is_drawn = (layout.color == color) & (sources != BLANK)
-    frame_board(axes, layout, color, "frames, the dim ones brightened")
-    if not is_drawn.any():
-        return
+    if not (is_drawn := (layout.color == color) & (sources != BLANK)).any():
+        return None
     channels, xy = sources[is_drawn], drawing_places(layout)[is_drawn]
     is_dead = np.array([faults.get(channel) == DEAD for channel in channels.tolist()])
-    # Pasted into one image, since a plot of hundreds is slow to draw.
     low, span = xy.min(axis=0) - 0.5, np.ptp(xy, axis=0) + 1
-    cell = max(4, int(_MOSAIC_PIXELS / span.max()))
-    height, width = (
-        max(1, int(0.94 * cell * side / max(stack.shape[1:]))) for side in stack.shape[1:]
-    )
-    mosaic = np.full(np.ceil(span[::-1] * cell).astype(int) + 1, np.nan, dtype=np.float32)
-    thumbnails = _shaded(
-        np.stack([_resized(stack[one], height, width) for one in channels]), is_dead
-    )
+    cell = max(4, int(pixels / span.max()))
+    height, width = (max(1, int(0.94 * cell * side / max(frame))) for side in frame)
+    greys = np.full(np.ceil(span[::-1] * cell).astype(int) + 1, np.nan, dtype=np.float32)
+    thumbnails = _shaded(_resized(shown, channels, height, width), is_dead)
     for thumbnail, (across, down) in zip(thumbnails, (xy - low) * cell, strict=True):
         top, left = int(down - height / 2), int(across - width / 2)
-        mosaic[top : top + height, left : left + width] = thumbnail
-    right, bottom = low + np.array(mosaic.shape[::-1]) / cell
-    axes.imshow(mosaic, cmap="gray", vmin=0, vmax=1, extent=(low[0], right, bottom, low[1]))
-    _write_names(axes, layout, channels, xy - np.array([width, height]) / cell / 2)
-    _mark_faults(axes, xy, np.array([faults.get(one, "") for one in channels.tolist()]))
+        greys[top : top + height, left : left + width] = thumbnail
+    right, bottom = low + np.array(greys.shape[::-1]) / cell
+    size = np.array([width, height]) / cell
+    return Mosaic(greys, (low[0], right, bottom, low[1]), channels, xy, size)
 
 
-def cell_boxes(axes: Axes, layout: LedLayout, color: int) -> dict[int, tuple[float, ...]]:
-    """Return each channel's left, top, width and height, as shares of a figure that was drawn."""
-    channels = np.flatnonzero(layout.color == color)
-    xy, to_shares = drawing_places(layout)[channels], axes.transData - axes.figure.transFigure
-    corners = np.hstack([to_shares.transform(xy - 0.5), to_shares.transform(xy + 0.5)]).tolist()
-    return {
-        channel: (left, 1 - top, right - left, top - bottom)
-        for channel, (left, top, right, bottom) in zip(channels.tolist(), corners, strict=True)
-    }
+def draw_mosaic(axes: Axes, shown: ShownSample, color: int, sources: Array | None = None) -> None:
+    """Draw a `mosaic_of`, with the frames' numbers and their faults."""
+    frame_board(axes, shown.layout, color, MOSAIC_TITLE)
+    if (mosaic := mosaic_of(shown, color, sources)) is None:
+        return
+    axes.imshow(mosaic.greys, cmap="gray", vmin=0, vmax=1, extent=mosaic.extent)
+    _write_names(axes, shown.layout, mosaic)
+    faults = shown.faults()
+    kinds = np.array([faults.get(channel, "") for channel in mosaic.channels.tolist()])
+    _mark_faults(axes, mosaic.places, kinds)
+
+
+def captions(layout: LedLayout, mosaic: Mosaic) -> list[str]:
+    """Return as much of each frame's number and name as its cell has room for."""
+    across = np.ptp(mosaic.places, axis=0).max() + 1
+    names = None if across > _MOST_NAMED or coordinates.has_places(layout) else layout.channel_names
+    return [
+        f"{channel} {printable(names[channel])[: int(70 / across)]}"
+        if names
+        else str(channel) * int(across <= _MOST_NUMBERED)
+        for channel in mosaic.channels.tolist()
+    ]
 
 
 def mark_dropped(axes: Axes, layout: LedLayout, color: int, dropped: Array) -> None:
@@ -81,9 +103,28 @@ def mark_dropped(axes: Axes, layout: LedLayout, color: int, dropped: Array) -> N
 
 
 def draw_brightness(panels: Any, shown: ShownSample) -> None:
-    """Draw each frame's mean where its LED sits, in a panel for each colour."""
-    means = shown.stack.mean(axis=(1, 2), dtype=np.float64)
-    draw_board(panels, shown.layout, means, "mean brightness")
+    """Draw each frame's mean, in a panel for each colour: where its LED sits, if it has one."""
+    layout = shown.layout
+    if layout.leds is None and (layout.channel_names is None or coordinates.has_places(layout)):
+        draw_board(panels, layout, shown.means, "mean brightness")
+        return
+    for axes, color in zip(panels, np.unique(layout.color), strict=True):
+        channels = np.flatnonzero(layout.color == color)
+        axes.barh(
+            range(len(channels)), np.nan_to_num(shown.means[channels], posinf=0), color="0.35"
+        )
+        step = math.ceil(len(channels) / _MOST_NUMBERED)
+        names = [pattern_name(layout, channel) for channel in channels[::step]]
+        axes.set_yticks(range(0, len(channels), step), names, parse_math=False)
+        axes.invert_yaxis()
+        axes.set_title(
+            "mean brightness" + f", {color_name(layout, color)}" * (layout.colors > 1), fontsize=10
+        )
+
+
+def pattern_name(layout: LedLayout, channel: int) -> str:
+    names = layout.channel_names
+    return f"{channel} {printable(names[channel])[:_LONGEST_NAME]}" if names else str(channel)
 
 
 def draw_frame(picture: Axes, histogram: Axes, shown: ShownSample, channel: int) -> None:
@@ -180,12 +221,11 @@ def _bin_edges(values: Array, otherwise: tuple[float, float]) -> Array:
     return edges
 
 
-def _resized(frame: Array, height: int, width: int) -> Array:
-    from PIL import Image
-
-    values = np.nan_to_num(frame.astype(np.float32), posinf=0, neginf=0)
-    resample = Image.Resampling.BOX if len(frame) > height else Image.Resampling.NEAREST
-    return np.asarray(Image.fromarray(values).resize((width, height), resample))
+def _resized(shown: ShownSample, channels: Array, height: int, width: int) -> Array:
+    mode = "area" if shown.stack.shape[1] > height else "nearest-exact"
+    blocks = (block.float().nan_to_num(0, 0, 0)[None] for _, block in shown.blocks(channels))
+    resized = [functional.interpolate(block, (height, width), mode=mode)[0] for block in blocks]
+    return torch.cat(resized).numpy()
 
 
 def _shaded(frames: Array, is_dead: Array) -> Array:
@@ -205,16 +245,13 @@ def _shaded(frames: Array, is_dead: Array) -> Array:
     return np.asarray(np.where(has_no_detail, share, detail * share**0.2))
 
 
-def _write_names(axes: Axes, layout: LedLayout, channels: Array, corners: Array) -> None:
-    across = np.ptp(corners, axis=0).max() + 1
-    if across > _MOST_NUMBERED:
-        return
-    names = layout.channel_names
-    if across > _MOST_NAMED or coordinates.has_places(layout):
-        names = None
-    for channel, (x, y) in zip(channels.tolist(), corners.tolist(), strict=True):
+def _write_names(axes: Axes, layout: LedLayout, mosaic: Mosaic) -> None:
+    across, corners = np.ptp(mosaic.places, axis=0).max() + 1, mosaic.places - mosaic.size / 2
+    for caption, (x, y) in zip(captions(layout, mosaic), corners.tolist(), strict=True):
+        if not caption:
+            continue
         axes.annotate(
-            f"{channel} {printable(names[channel])[: int(70 / across)]}" if names else str(channel),
+            caption,
             (x, y),
             xytext=(1, -1),
             textcoords="offset points",

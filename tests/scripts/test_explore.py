@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -12,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from faulty_stores import faulty_store, import_quietly
+from faulty_stores import faulty_store, import_quietly, labelled_store
 from support import REPO, lit_board, write_task
 
 from multiled.datasets import calibrate_store, get_dataset, import_data
@@ -86,19 +87,20 @@ def type_number(page, name, number):
     page.keyboard.press("Enter")
 
 
-def click_on_board(page, across, down):
-    """Click on the board's picture, at shares of its width and height."""
+def click_on_board(page, row, col, side=5):
+    """Click on the board's picture, where that LED's frame must be."""
     board = page.get_by_alt_text("The frames on the board")
     board.scroll_into_view_if_needed()
     box = board.bounding_box()
-    page.mouse.click(box["x"] + across * box["width"], box["y"] + down * box["height"])
+    across, down = (col + 0.5) / side * box["width"], (row + 0.5) / side * box["height"]
+    page.mouse.click(box["x"] + across, box["y"] + down)
 
 
 def assert_only_this_sample_is_unfaded(page):
     from playwright.sync_api import expect
 
     parts = page.locator(".of-sample")
-    for number in range(4):
+    for number in range(3):
         expect(parts.nth(number)).to_have_css("opacity", "1")
     stale = """part => {
         const left = part.parentNode.appendChild(part.cloneNode());
@@ -172,7 +174,7 @@ def test_finding_the_bad_frames_while_the_folder_changes():
         expect(large).to_have_attribute("alt", saturated)
         expect(page.get_by_text("patient <i>p3</i>")).to_be_visible()
         expect(number_box(page, "Sample")).to_have_value("3")
-        click_on_board(page, 0.71, 0.44)
+        click_on_board(page, 2, 3)
         expect(
             page.get_by_alt_text("LED 13 (row 2, column 3): dead. From 97 to 103")
         ).to_be_visible()
@@ -203,6 +205,65 @@ def test_finding_the_bad_frames_while_the_folder_changes():
         expect(large).to_have_attribute("alt", "LED 12. Every pixel is 7")
         expect(page.get_by_label("Split", exact=True)).to_have_value("val")
         expect_alert(page, "Choose one of these: all, random.")
+
+
+def test_quick_clicks_a_reload_the_keyboard_and_a_store_that_goes():
+    x = faulty_store(samples=30)
+    import_quietly(np.full((2, 4, 8, 8), 7, "u2"), "data/other.h5")
+    with served_page("multiled.scripts", "explore") as page:
+        expect(page.get_by_text(f"{Path('data/faulty.h5').absolute()} has 30")).to_be_visible()
+        expect(page.get_by_alt_text("Under the pattern")).to_be_visible()
+        for name in ["Next"] * 12 + ["Previous"] * 2:
+            page.get_by_role("button", name=name).click()
+        expect(page.get_by_text("patient <i>p10</i>")).to_be_visible()
+        expect(number_box(page, "Sample")).to_have_value("10")
+
+        expect(page.get_by_alt_text("LED ")).to_be_visible()
+        for row, col in ((0, 1), (3, 3), (4, 0), (1, 4)):
+            click_on_board(page, row, col)
+        values = f"LED 9 (row 1, column 4). From {x[10, 9].min()} to {x[10, 9].max()}"
+        expect(page.get_by_alt_text(values)).to_be_visible()
+        expect(number_box(page, "Frame")).to_have_value("9")
+        expect(page.locator('[data-frame="9"]')).to_have_css("outline-style", "solid")
+
+        number_box(page, "Frame").focus()
+        pattern = page.get_by_label("Pattern", exact=True)
+        for _ in range(5):  # of 25 LEDs
+            page.keyboard.press("Tab")
+            if pattern.evaluate("one => one.matches(':focus')"):
+                break
+        expect(pattern).to_be_focused(timeout=1)
+
+        page.reload()
+        expect(page.get_by_text("patient <i>p10</i>")).to_be_visible()
+        choose(page, "Data", "other.h5")
+        expect(page.get_by_alt_text("Every pixel is 7")).to_be_visible()
+        Path("data/other.h5").rename("data/renamed.h5")
+        expect_alert(page, "other.h5")
+        page.reload()
+        expect_alert(page, "other.h5 is no longer in")
+        expect(page.get_by_alt_text("The frames on the board")).to_have_count(0)
+
+
+def test_a_bad_label_says_why_and_patterns_show_their_leds():
+    labelled_store()
+    halves = np.random.default_rng(0).integers(900, 1000, (1, 4, 16, 16), "u2")
+    import_quietly(halves, "data/halves.h5", dpc=True, na=0.4, val_fraction=0)
+    with served_page("multiled.scripts", "explore", "labelled.h5") as page:
+        choose(page, "Order", "worst label first")
+        expect_alert(page, "The slide may have moved")
+        expect(page.get_by_title("not explained by the label").first).to_be_visible()
+        page.get_by_text("Each plane as wide as the page").click()
+        phase = page.get_by_alt_text(re.compile("Its label.*phase"))
+        expect(phase).to_be_visible()
+        assert phase.bounding_box()["width"] > 960
+        assert_fits_unscaled(page)
+
+        choose(page, "Data", "halves.h5")
+        expect(page.get_by_alt_text("The LEDs of each pattern")).to_be_visible()
+        expect(page.locator("[data-frame]")).to_have_text(
+            ["0 top", "1 bottom", "2 left", "3 right"]
+        )
 
 
 def test_the_example_is_a_way_in(monkeypatch, capfd):

@@ -71,26 +71,32 @@ def frame_board(axes: Axes, layout: LedLayout, color: int, title: str) -> None:
 
 def draw_board(panels: Any, layout: LedLayout, values: Array, title: str) -> None:
     """Draw a disc per LED, shaded by its value, in a panel for each colour."""
+    reach = float(np.abs(np.nan_to_num(values)).max()) or 1.0
+    for axes, color in zip(panels, np.unique(layout.color), strict=True):
+        discs = draw_discs(axes, layout, color, values, reach, title)
+    axes.figure.colorbar(discs, ax=list(panels), shrink=0.8, panchor=False)
+
+
+def draw_discs(
+    axes: Axes, layout: LedLayout, color: int, values: Array, reach: float, title: str = ""
+) -> Any:
+    """Draw one colour's LEDs, on a scale up to `reach`."""
     from matplotlib.collections import EllipseCollection
 
-    xy = drawing_places(layout)
-    reach = float(np.abs(np.nan_to_num(values)).max()) or 1.0
-    signed = (values < 0).any()
-    for axes, color in zip(panels, np.unique(layout.color), strict=True):
-        leds = layout.color == color
-        discs = EllipseCollection(
-            0.9,
-            0.9,
-            0,
-            units="xy",
-            offsets=xy[leds],
-            offset_transform=axes.transData,
-            array=values[leds],
-            cmap="RdBu_r" if signed else "viridis",
-            clim=(-reach if signed else 0, reach),
-            edgecolor="0.6",
-            linewidth=0.3,
-        )
-        axes.add_collection(discs)
-        frame_board(axes, layout, color, title)
-    axes.figure.colorbar(discs, ax=list(panels), shrink=0.8, panchor=False)
+    leds, signed = layout.color == color, (values < 0).any()
+    discs = EllipseCollection(
+        0.9,
+        0.9,
+        0,
+        units="xy",
+        offsets=drawing_places(layout)[leds],
+        offset_transform=axes.transData,
+        array=values[leds],
+        cmap="RdBu_r" if signed else "viridis",
+        clim=(-reach if signed else 0, reach),
+        edgecolor="0.6",
+        linewidth=0.3,
+    )
+    axes.add_collection(discs)
+    frame_board(axes, layout, color, title)
+    return discs

@@ -21,7 +21,7 @@ from multiled.datasets._tasks.sources import resolve
 from multiled.datasets._tasks.task import Task, data_root, store_path
 from multiled.datasets._view.data_warnings import warn_of_data
 from multiled.datasets._view.explorer.remarks import Remarks
-from multiled.transforms._base.messages import counted, printable
+from multiled.transforms._base.messages import counted, first_few, printable
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._program.spec import NO_LABEL, BatchSpec
 
@@ -71,9 +71,10 @@ class Opened:
     calibration_confidence: float | None = None
     # For each record of whose the data is, its entries' names and texts.
     about: list[list[tuple[str, str]]] = dataclasses.field(default_factory=list)
+    is_gone: bool = False
 
     def has_changed(self) -> bool:
-        return self.entry.version() != self.version
+        return not self.is_gone and self.entry.version() != self.version
 
 
 class Catalog:
@@ -83,7 +84,7 @@ class Catalog:
         self._root, self._is_root_given = data_root(root).absolute(), bool(root)
         # Once, since the search for other packages' tasks is slow. A broken one is None.
         self._tasks = {name: _task_unless_broken(name) for name in list_tasks()}
-        self._first = first.strip().lower() if first is not None and find_task(first) else first
+        self._first = None if first is None else _fixed_name(first, self._root)
         self._simulated: dict[Entry, Opened] = {}
         # By what the page calls them.
         self.entries: dict[str, Entry] = {}
@@ -104,6 +105,7 @@ class Catalog:
         }
         if (name := self._first) is not None:
             label = f"{name} (simulated)" if name in simulated else name
+            label = Path(name).name if Path(name).parent == root else label
             self.entries.pop(label, None)
             first = Entry(name, root, self._tasks.get(name), name in simulated)
             self.entries = {label: first} | self.entries
@@ -113,6 +115,11 @@ class Catalog:
         found = ", ".join(names) if len(names) <= _MOST_NAMED else f"{len(names)} stores and tasks"
         self.where_it_looked = printable(f"Looked in {root}, and found {found}.{hint}")
         return self.entries != before
+
+    def gone(self, label: str) -> Opened:
+        """Return what stands for an entry that was chosen from an earlier list."""
+        remark = printable(f"{label} is no longer in {self._root}. Choose other data.")
+        return Opened(Entry(label, self._root), [], "", [remark], is_gone=True)
 
     def open(self, entry: Entry) -> Opened:
         if entry in self._simulated:
@@ -158,6 +165,11 @@ def _read(opened: Opened, root: Path) -> None:
         f"{counted(count, 'sample')} ({sizes}) of {counted(frames, 'frame')}, "
         f"each {height} x {width} pixels."
     )
+    files = dict.fromkeys(str(view.stamp.path) for view in pipeline.samples.stacks.array.files)
+    if not entry.is_to_simulate and (
+        where := str(store.place) if store else first_few([*files], 3)
+    ):
+        opened.description = f"{printable(where)} has {opened.description}"
     if entry.is_to_simulate:
         reason = printable(f"{entry.root} has no files of {entry.name}")
         opened.description = f"Simulated just now, because {reason}: {opened.description}"
@@ -171,6 +183,14 @@ def _read(opened: Opened, root: Path) -> None:
         pipeline.layout, pipeline.size, NO_LABEL, (), brightness, trust_geometry=True
     )
     warn_of_data(samples, store)
+
+
+def _fixed_name(name: str, root: Path) -> str:
+    """Return a task's name or a file's full path, which can never come to mean another file."""
+    if find_task(name):
+        return name.strip().lower()
+    places = _places(name, root)
+    return os.path.normpath(next(filter(os.path.isfile, places), places[0]))
 
 
 def _places(name: str, root: Path) -> list[Path]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from multiled.datasets._core.dataset import LedDataset, pipeline_of
@@ -61,15 +63,14 @@ class Place:
 
     def open(self, label: str) -> Opened:
         """Go to the start of other data. In the same data, stay, but read its files anew."""
-        before = self.opened if label == self.label else None
+        before = (
+            self.opened if label == self.label and self.opened and not self.opened.is_gone else None
+        )
         if before is not None and not before.has_changed():
             return before
-        if before is None and label not in self.catalog.entries:  # it went as it was chosen
-            return self.open(self.labels[0])
+        entry = before.entry if before else self.catalog.entries.get(label)
         self.label = label
-        self.opened = opened = self.catalog.open(
-            (before and before.entry) or self.catalog.entries[label]
-        )
+        self.opened = opened = self.catalog.open(entry) if entry else self.catalog.gone(label)
         self._orders = {
             name: orders_of(pipeline_of(dataset).samples) for name, dataset in opened.splits.items()
         }
@@ -82,6 +83,27 @@ class Place:
             self.news = f"{label} has changed on disk, and the page shows it as it is now."
             self._stay_within(opened)
         return opened
+
+    def as_query(self) -> dict[str, str]:
+        """Return what the page's address holds, so that a reload comes back here."""
+        known = {
+            "data": self.label,
+            "split": self.split,
+            "order": self.order,
+            "sample": self.sample,
+        }
+        return {name: str(value) for name, value in known.items()}
+
+    def resume(self, query: Mapping[str, object]) -> None:
+        """Go as near to the place of `as_query` as the data now allows."""
+        if "data" not in query:
+            return
+        opened = self.open(str(query["data"]))
+        if opened.splits:
+            self.split, self.order = str(query.get("split", "all")), str(query.get("order"))
+            sample = str(query.get("sample"))
+            self.sample = int(sample) if sample.isdecimal() and len(sample) < 12 else 0
+            self._stay_within(opened)
 
     def _stay_within(self, opened: Opened) -> None:
         if self.split not in self.splits:
@@ -106,6 +128,11 @@ class Place:
         """Take a typed number. An emptied box changes nothing."""
         if sample is not None:
             self.sample, self.news = int(np.clip(sample, 0, len(self.sequence) - 1)), ""
+
+    def show_frame(self, frame: float | None) -> None:
+        """Take a typed or a clicked number, which may be of data that has just been left."""
+        if frame is not None and self.dataset is not None:
+            self.frame = int(np.clip(frame, 0, self.dataset.num_leds - 1))
 
     def step(self, by: int) -> None:
         """Go forward or back in the chosen order, and stop at its ends."""

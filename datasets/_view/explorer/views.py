@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import torch
 
 from multiled.datasets._core.dataset import pipeline_of
 from multiled.datasets._view import scaled_pictures, stack_plot
@@ -17,7 +18,7 @@ from multiled.datasets._view.sample_plot import shift_title
 from multiled.datasets._view.scaled_pictures import Picture
 from multiled.datasets._view.shown_sample import ShownSample
 from multiled.transforms._base.choices import Pattern, ShiftMode
-from multiled.transforms._geometry.board_plot import draw_board, new_figure
+from multiled.transforms._geometry.board_plot import draw_board, draw_discs, new_figure
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._geometry.layout_words import color_name
 from multiled.transforms._ops.shift import Shift, source_channels
@@ -30,9 +31,9 @@ if TYPE_CHECKING:
 
 # So that a figure is no wider than a page of 1280 pixels, and its text is not scaled down.
 _PAGE_INCHES, _MOST_PANEL_INCHES, _PICTURES_ACROSS = 10.6, 4.6, 3
-# These two stand side by side.
-_BOARD_INCHES, _FRAME_INCHES = (6.1, 6.7), (5.2, 6.7)
-_WIDE_FRAME_INCHES = (11.4, 12.6)
+# The first stands beside the board.
+_FRAME_INCHES, _WIDE_FRAME_INCHES, _WIDE_LABEL_INCHES = (5.2, 6.7), (11.4, 12.6), (11.6, 10.9)
+_PATTERNS_ACROSS, _MOST_PATTERNS = 8, 64
 
 
 class Section(NamedTuple):
@@ -58,7 +59,7 @@ def sample_view(opened: Opened, split: str, index: int) -> SampleView:
     # Before, since a file that was cut short must not be read. And after, for what it gave.
     if not opened.has_changed():
         with remarks.collecting():
-            shown = ShownSample.of(pipeline_of(dataset), index, *dataset[index])
+            shown = ShownSample.read(pipeline_of(dataset), index)
             remarks.add(*shown.warnings())
             facts = [*_place_in_splits(opened, split, shown), *shown.facts().items()]
             view = SampleView([], shown, shown.title(), facts)
@@ -91,21 +92,7 @@ def _place_in_splits(opened: Opened, split: str, shown: ShownSample) -> list[tup
 
 def opening_frame(shown: ShownSample) -> int:
     """Return the first faulty frame, or else the brightest."""
-    means = np.nan_to_num(shown.stack.mean(axis=(1, 2), dtype=np.float64))
-    return min(shown.faults(), default=int(means.argmax()))
-
-
-def board_sections(shown: ShownSample) -> dict[int, Section]:
-    """Return the frames where their LEDs sit, for each colour."""
-    sections = {}
-    for color in np.unique(shown.layout.color).tolist():
-        figure, ((axes,),) = new_figure(1, 1)
-        figure.set_size_inches(_BOARD_INCHES)
-        axes.set_anchor("N")
-        stack_plot.draw_mosaic(axes, shown, color)
-        named = f", {color_name(shown.layout, color)}" * (shown.layout.colors > 1)
-        sections[color] = Section(f"The frames on the board{named}", figure)
-    return sections
+    return min(shown.faults(), default=int(np.nan_to_num(shown.means).argmax()))
 
 
 def frame_section(shown: ShownSample, channel: int, is_wide: bool = False) -> Section:
@@ -117,16 +104,25 @@ def frame_section(shown: ShownSample, channel: int, is_wide: bool = False) -> Se
     return Section(f"{stack_plot.frame_title(shown, channel)}. {values}", figure)
 
 
-def label_sections(shown: ShownSample) -> list[Section]:
+def label_sections(shown: ShownSample, is_wide: bool = False) -> list[Section]:
     if not (pictures := scaled_pictures.label_pictures(shown)):
         return []
     quality = "" if shown.quality is None else f", of quality {shown.quality:.2f}"
+    if is_wide:
+        return [Section(f"Its label{quality}: {one.title}", _wide(one)) for one in pictures]
     pupils = scaled_pictures.pupil_pictures(shown)
     if len(pictures) == 2 * len(pupils):  # a row for each colour
         pictures = _by_color(pictures, pupils)
     else:
         pictures += pupils
     return [Section(f"Its label{quality}", _figure_of(pictures))]
+
+
+def _wide(picture: Picture) -> Figure:
+    figure, panels = new_figure(1, 1)
+    figure.set_size_inches(_WIDE_LABEL_INCHES)
+    scaled_pictures.draw_pictures(panels, [picture])
+    return figure
 
 
 def _by_color(planes: list[Picture], pupils: list[Picture]) -> list[Picture]:
@@ -142,19 +138,40 @@ def difference_sections(shown: ShownSample) -> list[Section]:
     return [Section("The differences of opposite halves", _figure_of(pictures))] if pictures else []
 
 
-def board_facts(opened: Opened, shown: ShownSample | None) -> list[Section]:
-    """Return the LEDs' brightness and the calibration, or with no sample the bare board."""
-    if opened.layout is None:
-        return []
-    figure, (panels,) = _figure(1, opened.layout.colors)
-    if shown is None:
-        draw_board(panels, opened.layout, np.zeros(len(opened.layout)), "no data")
-        return [Section("The board", figure)]
+def brightness_sections(shown: ShownSample) -> list[Section]:
+    figure, (panels,) = _figure(1, shown.layout.colors)
     stack_plot.draw_brightness(panels, shown)
-    sections = [Section("The brightness of each frame", figure)]
+    return [Section("The brightness of each frame", figure)]
+
+
+def board_facts(opened: Opened) -> list[Section]:
+    """Return what holds for all samples: the patterns and the calibration, or else a bare board."""
+    if (layout := opened.layout) is None:
+        return []
+    if not opened.splits:
+        figure, (panels,) = _figure(1, layout.colors)
+        draw_board(panels, layout, np.zeros(len(layout)), "no data")
+        return [Section("The board", figure)]
+    sections = [] if layout.leds is None else [_recorded_patterns(layout, layout.leds)]
     if opened.calibration_confidence is not None:
-        sections.append(_calibration(opened.layout, opened.calibration_confidence))
+        sections.append(_calibration(layout, opened.calibration_confidence))
     return sections
+
+
+def _recorded_patterns(layout: LedLayout, leds: LedLayout) -> Section:
+    count = min(len(layout), _MOST_PATTERNS)
+    across = min(count, _PATTERNS_ACROSS)
+    figure, panels = new_figure(math.ceil(count / across), across, min(2.4, _PAGE_INCHES / across))
+    for channel, axes in enumerate(panels.flat):
+        axes.set_axis_off()
+        if channel < count:
+            weights = np.asarray(layout.patterns)[channel]
+            color = leds.color[weights.argmax()]
+            draw_discs(axes, leds, color, weights / (weights.max() or 1), 1)
+            axes.set_title(stack_plot.pattern_name(layout, channel), fontsize=10, parse_math=False)
+    lines = ["Yellow is a pattern's brightest LED, and purple one that is off."]
+    lines += [f"These are the first {count} of {len(layout)}."] * (count < len(layout))
+    return Section("The LEDs of each pattern", figure, lines)
 
 
 def pattern_view(
@@ -204,13 +221,16 @@ def _shifted(shown: ShownSample, spec: BatchSpec, shift: Shift) -> Section:
 def _under_pattern(shown: ShownSample, spec: BatchSpec, shift: Shift, pattern: Pattern) -> Section:
     layout, sources, weights = lighting(spec, shift, pattern)
     picture = np.zeros(shown.stack.shape[1:])
-    for lit in np.flatnonzero(weights):
-        picture += float(weights[lit]) * shown.stack[sources[lit]].astype(np.float64)
+    lit = np.flatnonzero(weights)
+    for some, block in shown.blocks(sources[lit]):
+        picture += torch.tensordot(torch.tensor(weights[lit[some]]).to(block), block, 1).numpy()
+    line = f"It lights {len(lit)} of {len(weights)} channels."
+    if layout.leds is not None:
+        layout, weights = layout.leds, weights @ np.asarray(layout.patterns)
     figure, panels = _figure(1, 1 + layout.colors)
     span = stack_plot.grey_range(picture)
     scaled_pictures.draw_pictures(panels[:, :1], [Picture("the picture", picture, "gray", span)])
     draw_board(panels[0, 1:], layout, weights, "weight")
-    line = f"It lights {np.count_nonzero(weights)} of {len(weights)} channels."
     return Section(f"Under the pattern {pattern}", figure, [line])
 
 

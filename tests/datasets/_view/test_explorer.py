@@ -58,6 +58,52 @@ def test_what_is_listed_and_what_comes_first():
     assert len(at("data/own.h5", "nowhere").dataset) == 2
 
 
+def test_an_entry_that_has_gone_shows_no_other_data():
+    place = at(None)
+    for name in ("mnist", "other"):
+        import_quietly(X, f"data/{name}.h5")
+    assert place.is_behind() and place.open("other.h5").description.startswith(
+        f"{Path('data/other.h5').absolute()} has 2 samples"
+    )
+    Path("data/other.h5").rename("data/renamed.h5")
+    assert place.is_behind() and place.open("renamed.h5").splits
+    for label in ("mnist (simulated)", "other.h5"):
+        (remark,) = place.open(label).remarks
+        assert remark.startswith(f"{label} is no longer in") and sample(place).shown is None
+
+
+def test_stores_of_one_name_are_told_apart_by_their_paths():
+    import_quietly(X, "data/study.h5")
+    import_quietly(X[:, :4], "study.h5")
+    place, here = at("study.h5"), str(Path("study.h5").absolute())
+    assert place.labels[:2] == [here, "study.h5"] and place.opened.description.startswith(here)
+    assert_array_equal(sample(place).shown.stack, X[0, :4])
+    place.open("study.h5")
+    assert_array_equal(sample(place).shown.stack, X[0])
+
+
+@pytest.mark.parametrize("wanted", ["1", "7", "-1", "one", "9" * 99, ["1"]])
+def test_an_address_leads_to_a_sample_that_exists(wanted):
+    in_own_store()
+    place = Place(Catalog())
+    place.resume({"data": "own.h5", "split": "nonsense", "sample": wanted})
+    assert_array_equal(sample(place).shown.stack, X[int(wanted in ("1", "7"))])
+
+
+def test_each_half_circle_is_drawn_by_its_leds():
+    options = {"dpc_order": "left,top,right,bottom", "orientation": "right-down"}
+    place = in_own_store(noise(1, 4, 16, 16), dpc=True, na=0.4, val_fraction=0, **options)
+    (section,) = views.board_facts(place.opened)
+    sides = {}
+    for axes in section.figure.axes:
+        (discs,) = axes.collections
+        weights, places = discs.get_array(), np.asarray(discs.get_offsets())
+        off_centre = np.average(places, 0, weights) - places.mean(0)
+        assert axes.yaxis_inverted()
+        sides[axes.get_title()] = np.sign(off_centre.round(3)).tolist()
+    assert sides == {"0 left": [-1, 0], "1 top": [0, -1], "2 right": [1, 0], "3 bottom": [0, 1]}
+
+
 def test_simulated_data_needs_no_file(monkeypatch):
     Path("scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(Path("scratch").absolute()))
@@ -95,6 +141,11 @@ def test_the_worst_label_comes_first_with_its_quality_and_pupil():
     place.choose("all", "worst label first")
     scores = get_dataset("labelled.h5", split="all").columns["label_quality"]
     assert place.sample == 1 and scores[place.sequence].tolist() == sorted(scores)
+    (remark,) = sample(place).remarks
+    assert "slide" in remark and "may be wrong" in remark
+    marked = [led for led, kind in sample(place).shown.faults().items() if "not explained" in kind]
+    with h5py.File("data/labelled.h5") as file:
+        assert marked == np.flatnonzero(file["fields/misfits"][1] > 0.5).tolist() != []
     (label,) = views.label_sections(sample(place).shown)
     assert label.title == f"Its label, of quality {scores[1]:.2f}"
     with h5py.File("data/labelled.h5") as file:
@@ -249,7 +300,6 @@ def test_a_damaged_sample_is_not_shown_until_a_good_copy_is_read(mend):
     place.go_to(1)
     (remark,), shown, *_ = sample(place)
     assert "is damaged" in remark and "sample 1 of x" in remark and shown is None
-    assert views.board_facts(place.opened, shown)[0].title == "The board"
 
     mend("good.h5", "data/own.h5")
     assert sample(place).shown is None

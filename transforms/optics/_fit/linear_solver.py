@@ -90,7 +90,7 @@ class LinearSolver:
         solution = Solution(
             exponent.exp().cpu().numpy() * np.float32(max(level, 0) ** 0.5),
             by_place[0].cpu().numpy() * (1 if len(self._sums) > 2 else math.nan),
-            np.zeros((2, len(ones)), np.float32),
+            np.zeros((4, len(ones)), np.float32),
             ones,
             0 * ones,
             self._defocus,

@@ -29,7 +29,7 @@ _PARTS, _SQUARE = 8, 3
 _FEW_FRAMES = 4
 # A frame with under this share of the usual detail is not judged. One with more of it unexplained
 # than the second does not fit.
-_FAINTEST, _BAD_FRAME = 0.02, 0.5
+_FAINTEST, BAD_FRAME = 0.02, 0.5
 _SOME_FRAMES, _MOST_FRAMES, _SOME_PLACES = 0.25, 0.7, 0.4  # shares
 _MOST_CAUSES = 5
 _NEIGHBOURHOOD = 17
@@ -62,7 +62,7 @@ class Evidence(NamedTuple):
     """The squared errors of held-out pixels, and their squared detail, each beyond the noise."""
 
     by_place: Tensor  # (B, 2, H, W)
-    by_frame: Tensor  # (B, 2, K)
+    by_frame: Tensor  # (B, 4, K); then each frame's whole variance, and its noise's
 
 
 def without_uneven_light(pictures: Tensor) -> Tensor:
@@ -76,14 +76,15 @@ def evidence_of(
     """Take (B, K, H, W) amplitudes, their errors and the pixels that count, and (B, K) numbers."""
     size = measured.shape[2:]
     detail, errors = without_uneven_light(measured), without_uneven_light(errors)
-    noise, shares = _noise(detail).minimum(_noise(errors)), counts.float()
+    variances = torch.stack([detail.square().mean((2, 3)), _noise(detail)], 1)
+    noise, shares = variances[:, 1].minimum(_noise(errors)), counts.float()
     errors = errors * shares
     coarse = [functional.avg_pool2d(one, _POOLED) for one in (detail, errors, shares)]
     coarse[1] /= coarse[2].clamp_min(_POOLED**-2)
     fine = _compared(detail, errors, shares, noise, weights, is_bright)
     pooled = _compared(coarse[0], coarse[1], coarse[2], noise / _POOLED**2, weights, is_bright)
     by_place = fine.by_place + functional.interpolate(pooled.by_place, list(size))
-    return Evidence(by_place, fine.by_frame + pooled.by_frame)
+    return Evidence(by_place, torch.cat([fine.by_frame + pooled.by_frame, variances], 1))
 
 
 def _compared(
@@ -149,13 +150,20 @@ def frame_misfits(unexplained: Array, shown: Array) -> Array:
     return np.asarray(misfits.clip(0, 1), np.float32)
 
 
+def is_only_noise(variances: Array, noises: Array, is_bright: Array) -> bool:
+    """Whether neither the bright frames nor the dark ones vary by much more than their noise."""
+    signals = (1 - _LEAST_SIGNAL) * variances - noises
+    # Not 0, since black frames have no noise, and vary by their rounding.
+    return bool(max(signals[is_bright].sum(), signals[~is_bright].sum()) < 1e-4 * noises.sum())
+
+
 def likely_cause(misfits: Array, is_bright: Array, quality: Array, patterns: float) -> str:
     """Say why a label scores low, from its frames' misfits and from where its quality is low.
 
     `patterns` is their number, or infinite for single LEDs.
     """
     judged = np.flatnonzero(~np.isnan(misfits))
-    is_bad = misfits[judged] > _BAD_FRAME
+    is_bad = misfits[judged] > BAD_FRAME
     if np.mean(quality > LOW_QUALITY) > _SOME_PLACES:
         return "Only some places fit badly, as dust, a fold or a thick cell would"
     if patterns <= 2 * _FEW_FRAMES:
@@ -179,7 +187,7 @@ def likely_cause(misfits: Array, is_bright: Array, quality: Array, patterns: flo
             "slide is shaken or frames change places"
         )
     bright, dark = (misfits[judged[is_bright[judged] == kind]] for kind in (True, False))
-    if len(bright) and len(dark) and bright.max() < _BAD_FRAME < np.quantile(dark, 0.75):
+    if len(bright) and len(dark) and bright.max() < BAD_FRAME < np.quantile(dark, 0.75):
         return (
             "The bright-field frames fit, and the dark-field ones do not. They may be too dim or "
             "noisy, each may have had its own exposure, the camera may have applied a gamma, or "
@@ -187,8 +195,9 @@ def likely_cause(misfits: Array, is_bright: Array, quality: Array, patterns: flo
         )
     if is_bad.mean() > _SOME_FRAMES if len(judged) else False:
         return (
-            "Most frames do not fit. Check the LEDs' order and whether the board is mirrored, "
-            "which multiled calibrate finds, the units of the optics, and the frames' exposures"
+            "Most frames do not fit. The slide may have moved, or a frame been skipped. If all "
+            "fields are like this, check the LEDs' order and whether the board is mirrored, which "
+            "multiled calibrate finds, the units of the optics, and the frames' exposures"
         )
     return (
         "All frames fit only roughly. They may be noisy or saturated, the specimen may be thick, "

@@ -21,6 +21,7 @@ from multiled.transforms.optics._fit.quality import (
     LOW_QUALITY,
     Verdict,
     frame_misfits,
+    is_only_noise,
     likely_cause,
     quality_map,
 )
@@ -125,6 +126,7 @@ def joined(
     """Put a field together from each colour's solutions."""
     layout, problem, of_colors, boards = method.layout, None, [], []
     gains, background, misfits = (np.full(len(layout), one, np.float32) for one in (1, 0, np.nan))
+    is_bright = method.patterns @ method.microscope.is_bright > 0
     for plane, (solutions, solver) in enumerate(zip(planes, solvers, strict=True)):
         field = patches.blend([one.field for one in solutions], method.upsample)
         if len(solutions) > 1:  # Where patches differ in phase, their sum would be too dark.
@@ -132,14 +134,20 @@ def joined(
             field *= amplitude / (abs(field) + 1e-30)
         field *= np.exp(-1j * np.angle(field.sum()))
         unexplained, shown = patches.blend([one.by_place for one in solutions])
-        if (quality := quality_map(unexplained, shown, method.pictures(plane))) is None:
+        by_frame = np.sum([one.by_frame for one in solutions], 0)
+        quality = quality_map(unexplained, shown, method.pictures(plane))
+        # Noise alone gets a score by chance. But a faint specimen can be told by its good one.
+        if quality is None or (
+            quality.mean() < LOW_QUALITY
+            and is_only_noise(by_frame[2], by_frame[3], is_bright[solver.channels])
+        ):
             quality, problem = np.zeros(patches.frame, np.float32), BLANK
         for number, solution in enumerate(solutions):
             if solution.has_diverged:
                 quality[patches.window(number)], problem = 0, DIVERGED
         gains[solver.channels] = np.mean([one.gains for one in solutions], axis=0)
         background[solver.channels] = np.mean([one.background for one in solutions], axis=0)
-        misfits[solver.channels] = frame_misfits(*np.sum([one.by_frame for one in solutions], 0))
+        misfits[solver.channels] = frame_misfits(*by_frame[:2])
         # Bare glass shows nothing of the microscope, so the patch with most detail speaks for it.
         best = max(solutions, key=lambda one: one.by_frame[1].sum())
         if quality.mean() >= LOW_QUALITY and not method.is_rough:
@@ -151,7 +159,6 @@ def joined(
     # A label is as good as its worst colour.
     quality, cause = qualities.min(axis=0), ""
     if quality.mean() < LOW_QUALITY:
-        is_bright = method.patterns @ method.microscope.is_bright > 0
         of_worst = layout.color == method.colors[qualities.mean(axis=(1, 2)).argmin()]
         own = np.where(of_worst, misfits, np.nan)
         cause = likely_cause(own, is_bright, quality, of_worst.sum() if layout.leds else math.inf)

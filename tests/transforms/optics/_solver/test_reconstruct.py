@@ -159,3 +159,15 @@ def test_a_gpu_gives_what_the_cpu_does(method):
     assert_close(reconstruct(stack, BOARD, method=method, device="cuda").field, expected, 0.03)
     found = reconstruct(stack.cuda(), BOARD, method=method)
     assert found.field.is_cuda and render(found.field, BOARD, pupil=found.pupil).is_cuda
+
+
+@pytest.mark.parametrize("read_noise", [0, 3])
+def test_blank_glass_with_noise_is_called_blank(read_noise):
+    optics = {"na": 0.1, "pitch": 4, "height": 72, "wavelength": 530, "pixel_size": 1.6}
+    board = LedLayout.grid(7, 7, orientation="right-down", **optics)
+    random, is_bright = np.random.default_rng(3), np.hypot(*board.directions.T) < 0.1
+    x = random.poisson(20_000 * is_bright[:, None, None], (49, 32, 32))
+    with pytest.warns(UserWarning, match="nothing but noise"):
+        assert (
+            reconstruct(x + random.normal(33 * read_noise, read_noise, x.shape), board).quality == 0
+        )
