@@ -8,7 +8,11 @@ import io
 from collections.abc import Iterable
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.transforms import Bbox
 from PIL import Image
 
 from multiled.datasets._view.explorer.views import Section
@@ -18,6 +22,8 @@ from multiled.transforms._geometry.coordinates import has_places
 from multiled.transforms._geometry.layout_words import color_name
 
 _DOTS_PER_INCH, _BOARD_PIXELS = 92, 560
+_ROOM_FOR_A_DIGIT = 0.12  # in inches
+_places: dict[str, list[Bbox]] = {}
 HEADING, FAINT = "font-size: 1.25em; font-weight: 600;", "opacity: 0.7; font-size: 0.9em;"
 _BOX = "padding: 0.3em 0.8em; border-left: 4px solid {0}; background: {0}1f; border-radius: 4px;"
 
@@ -79,11 +85,41 @@ def _img(png: io.BytesIO, alt: str, style: str) -> str:
     return f'<img src="{source}" alt="{_escaped(alt)}" style="display: block; {style}">'
 
 
+def _lay_out(figure: Figure) -> None:
+    """Place the panels as in the last figure like this one. Finding places takes most of the time.
+
+    Figures are alike if their ticks are of one size, and so differ by a digit at most.
+    """
+    panels = [
+        (
+            len(axes.get_title()) // 16,
+            [one.get_size() for one in axes.images],
+            _sizes_of_ticks(axes),
+        )
+        for axes in figure.axes
+    ]
+    if (key := repr((figure.get_size_inches(), panels))) not in _places:
+        ConstrainedLayoutEngine(w_pad=_ROOM_FOR_A_DIGIT).execute(figure)
+        _places[key] = [axes.get_position(original=True).frozen() for axes in figure.axes]
+    figure.set_layout_engine("none")
+    for axes, place in zip(figure.axes, _places[key], strict=True):
+        axes.set_position(place)
+
+
+def _sizes_of_ticks(axes: Axes) -> list[object]:
+    low, high = sorted(axes.get_ylim())
+    powers = np.floor(np.log10(np.abs([high - low, high]) + 1e-300)).tolist()
+    # Only a chart of bars has names for ticks.
+    names = [one.get_text() for one in axes.get_yticklabels()] if axes.containers else []
+    return [low < 0, *powers, *names]
+
+
 def image(section: Section) -> str:
     figure, png = section.figure, io.BytesIO()
     figure.set_dpi(_DOTS_PER_INCH)
-    # savefig would draw it twice, once only to lay it out.
-    FigureCanvasAgg(figure).print_png(png, pil_kwargs={"compress_level": 1})  # type: ignore[no-untyped-call]
+    canvas = FigureCanvasAgg(figure)
+    _lay_out(figure)
+    canvas.print_png(png, pil_kwargs={"compress_level": 1})  # type: ignore[no-untyped-call]
     return _img(png, section.title, "max-width: 100%; align-self: start")
 
 

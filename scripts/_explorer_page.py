@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 from collections.abc import Callable
@@ -57,6 +58,10 @@ class _Clicks(anywidget.AnyWidget):
     } }"""
     steps = traitlets.Int(0).tag(sync=True)
     frame = traitlets.List([0, 0]).tag(sync=True)  # with the time, so that each click is a change
+
+
+# Each figure leaves garbage, and to search all of torch's objects for it takes a third of a second.
+gc.freeze()
 
 
 def starting_place() -> Place:

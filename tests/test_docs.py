@@ -144,10 +144,15 @@ def test_a_pages_code_runs(page, follow):
 @pytest.mark.slow
 def test_the_readme(follow):
     names = follow(README)
-    assert [tuple(part.shape) for part in next(iter(names["train"]))] == [
-        (4, 630, 32, 32),
-        (4, 6, 128, 128),
+    x, y = next(iter(names["val"]))
+    phases = [
+        one[:, 4] - one[:, 4].mean((1, 2), keepdim=True) for one in (names["model"].eval()(x), y)
     ]
+    correlation = np.corrcoef([one.detach().numpy().ravel() for one in phases])[0, 1]
+    assert names["scores"]["correlation/reconstructed phase, 532 nm"] == pytest.approx(
+        correlation, abs=1e-4
+    )
+    assert correlation == pytest.approx(0.86, abs=0.02) and x.shape[1] == 3
     assert get_dataset("mine.h5")[0][1].shape == (2, 96, 96)
 
 
