@@ -122,7 +122,7 @@ def trained(options, kind, count, seed):
 
 
 def solver(model):
-    """Return what solves a field from the model's exposures. It has seen no label."""
+    """Return what solves a field from the model's exposures."""
     weights = model.light.weights * model.exposure_time()
     layout = LedLayout.from_patterns(model.light.layout, weights.numpy())
 

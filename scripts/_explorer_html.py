@@ -133,15 +133,6 @@ def sections(some: Iterable[Section]) -> str:
     return row(*parts, style="gap: 1em") if parts else ""
 
 
-def step_buttons() -> list[str]:
-    """Return plain buttons, whose clicks the page counts by itself."""
-    style = "border: 1px solid #8884; border-radius: 4px; padding: 0.1em 0.7em; cursor: pointer"
-    return [
-        f'<button type="button" data-step="{by}" style="{style}">{label}</button>'
-        for label, by in (("Previous", -1), ("Next", 1))
-    ]
-
-
 def board(shown: ShownSample, color: int) -> str:
     """Return one colour's frames, each under a box with its number that can be clicked."""
     layout, faults = shown.layout, shown.faults()

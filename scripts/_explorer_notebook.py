@@ -24,16 +24,16 @@ def _() -> Any:
     jumped, send_jumped = page.signal()
     clicked, send_clicked = page.signal()
     timer, wide, wide_label, shift, mode = page.lasting_controls()
-    listener = page.listener(place, send_jumped, send_clicked)
+    sample, frame = page.boxes(place, send_jumped, send_clicked)
     return (
         clicked,
         disk_changed,
+        frame,
         jumped,
-        listener,
         mode,
         page,
         place,
-        send_clicked,
+        sample,
         send_disk_changed,
         send_jumped,
         shift,
@@ -41,11 +41,6 @@ def _() -> Any:
         wide,
         wide_label,
     )
-
-
-@app.cell
-def _(listener: Any, page: Any) -> None:
-    page.hidden(listener)
 
 
 @app.cell
@@ -75,20 +70,21 @@ def _(data: Any, page: Any, place: Any, send_jumped: Any) -> Any:
 
 
 @app.cell
-def _(jumped: Any, opened: Any, page: Any, place: Any, send_jumped: Any) -> Any:
-    jumped()
-    sample = page.sample_control(place, opened, send_jumped)
-    return (sample,)
-
-
-@app.cell
 def _(choices: Any, data: Any, opened: Any, page: Any, place: Any, sample: Any) -> None:
     page.head(place, opened, data, choices, sample)
 
 
 @app.cell
-def _(opened: Any, page: Any, place: Any, sample: Any) -> Any:
-    drawn = page.draw_sample(place, opened, sample)
+def _(jumped: Any, opened: Any, page: Any, place: Any, sample: Any) -> Any:
+    jumped()
+    news = page.news(place, opened, sample)
+    news  # noqa: B018 (a cell shows its last expression)
+    return (news,)
+
+
+@app.cell
+def _(news: Any, opened: Any, page: Any, place: Any) -> Any:
+    drawn = page.draw_sample(place, opened, news)
     return (drawn,)
 
 
@@ -103,11 +99,14 @@ def _(drawn: Any, page: Any, place: Any, wide_label: Any) -> None:
 
 
 @app.cell
-def _(clicked: Any, drawn: Any, page: Any, place: Any, send_clicked: Any, wide: Any) -> Any:
+def _(frame: Any, opened: Any, page: Any, wide: Any) -> None:
+    page.frame_controls(opened, frame, wide)
+
+
+@app.cell
+def _(clicked: Any, drawn: Any, frame: Any, page: Any, place: Any, wide: Any) -> None:
     clicked()
-    box, shown = page.frames(place, drawn, wide, send_clicked)
-    shown  # noqa: B018 (a cell shows its last expression)
-    return (box,)
+    page.frames(place, drawn, frame, wide)
 
 
 @app.cell

@@ -8,10 +8,8 @@ import os
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
-import anywidget
 import marimo
 import numpy as np
-import traitlets
 
 from multiled.datasets._view.data_warnings import AS_STORED, WORST_LABEL
 from multiled.datasets._view.explorer import views
@@ -20,6 +18,7 @@ from multiled.datasets._view.explorer.patterns import SHIFT_HELP
 from multiled.datasets._view.explorer.place import Place
 from multiled.datasets._view.explorer.remarks import Remarks
 from multiled.scripts import _explorer_html as html
+from multiled.scripts._explorer_box import Box
 from multiled.scripts._view import SETTINGS_VARIABLE
 from multiled.transforms._ops.illuminate import PATTERNS
 
@@ -39,27 +38,6 @@ class Drawn(NamedTuple):
         return marimo.Html(html.of_sample(self.key, html.column(*parts)))
 
 
-class _Clicks(anywidget.AnyWidget):
-    """Hears the clicks on plain parts of the page.
-
-    marimo passes on only a control's latest value once it is free, so the steps are added up here.
-    """
-
-    _esm = """export default { render({ model }) {
-        const hear = event => {
-            const target = event.target.closest("[data-step], [data-frame]");
-            const { step, frame } = target?.dataset ?? {};
-            if (step) model.set("steps", model.get("steps") + Number(step));
-            if (frame) model.set("frame", [Number(frame), Date.now()]);
-            if (step || frame) model.save_changes();
-        };
-        document.addEventListener("click", hear);
-        return () => document.removeEventListener("click", hear);
-    } }"""
-    steps = traitlets.Int(0).tag(sync=True)
-    frame = traitlets.List([0, 0]).tag(sync=True)  # with the time, so that each click is a change
-
-
 # Each figure leaves garbage, and to search all of torch's objects for it takes a third of a second.
 gc.freeze()
 
@@ -72,7 +50,7 @@ def starting_place() -> Place:
 
 def signal() -> tuple[Any, Send]:
     """Return what a cell reads, and what then has that cell run again."""
-    count, set_count = marimo.state(0, allow_self_loops=True)
+    count, set_count = marimo.state(0)
     return count, lambda: set_count(count() + 1)
 
 
@@ -87,11 +65,11 @@ def lasting_controls() -> tuple[Any, Any, Any, Any, Any]:
     )
 
 
-def listener(place: Place, send_jumped: Send, send_clicked: Send) -> Any:
-    clicks = _Clicks()
-    clicks.observe(_then(lambda it: place.step(it["new"] - it["old"]), send_jumped), "steps")
-    clicks.observe(_then(lambda it: place.show_frame(it["new"][0]), send_clicked), "frame")
-    return marimo.ui.anywidget(clicks)
+def boxes(place: Place, send_jumped: Send, send_clicked: Send) -> tuple[Box, Box]:
+    return (
+        Box("Sample", {"go": place.go_to, "step": place.step}, send_jumped),
+        Box("Frame", {"go": place.show_frame}, send_clicked),
+    )
 
 
 def hidden(control: Any) -> Any:
@@ -115,20 +93,10 @@ def pattern_control(place: Place) -> Any:
     return _dropdown("Pattern", list(PATTERNS), place.pattern, _keeping(place, "pattern"))
 
 
-def sample_control(place: Place, opened: Opened, send: Send) -> Any:
-    last = len(place.sequence) - 1 if opened.splits else place.sample
-    return _number("Sample", last, place.sample, _then(place.go_to, send))
-
-
-def head(place: Place, opened: Opened, data: Any, choices: list[Any], sample: Any) -> Any:
-    address = marimo.query_params()
-    for name, value in place.as_query().items():
-        if address.get(name) != value:
-            address.set(name, value)
-    controls = [data]
-    if opened.splits:
-        steps = html.row(sample, *html.step_buttons(), style="align-items: center; gap: 0.4em")
-        controls += [*choices, steps]
+def head(place: Place, opened: Opened, data: Any, choices: list[Any], sample: Box) -> Any:
+    # Unseen, the box still keeps the page's address up to date.
+    box = html.row(sample.control, style="" if opened.splits else "display: none")
+    controls = [data, *choices, box] if opened.splits else [data, box]
     return marimo.Html(
         html.column(
             html.text("Explore your data", "font-size: 1.6em; font-weight: 600;", "heading"),
@@ -136,15 +104,19 @@ def head(place: Place, opened: Opened, data: Any, choices: list[Any], sample: An
             html.row(*controls),
             html.text(opened.description),
             *map(html.facts, opened.about),
-            html.news(place.news),
-            html.alerts(opened.remarks),
         )
-        + html.fading_other_samples(_sample_key(place, opened))
     )
 
 
-def draw_sample(place: Place, opened: Opened, sample: object) -> Drawn:
-    """Draw the place's sample. The control is an argument so that this runs when it moves."""
+def news(place: Place, opened: Opened, sample: Box) -> Any:
+    """Say at once where the page is going, and fade the sample that it leaves."""
+    sample.show(place.sample, len(place.sequence) - 1, place.as_query())
+    remarks = html.column(html.news(place.news), html.alerts(opened.remarks))
+    return marimo.Html(remarks + html.fading_other_samples(_sample_key(place, opened)))
+
+
+def draw_sample(place: Place, opened: Opened, news: object) -> Drawn:
+    """Draw the place's sample. The news is an argument so that this runs after it."""
     view = views.sample_view(opened, place.split, place.sample)
     remarks, boards = Remarks(view.remarks), ""
     if (shown := view.shown) is not None:
@@ -165,21 +137,20 @@ def sample_head(place: Place, drawn: Drawn) -> Any:
     return drawn.as_html(title * (drawn.view.shown is not None), html.alerts(drawn.remarks))
 
 
-def frames(place: Place, drawn: Drawn, wide: Any, send: Send) -> tuple[Any, Any]:
-    """Return the box for the frame's number, and the board with that frame large beside it.
-
-    They are made together, so that they always show the same frame.
-    """
-    if (shown := drawn.view.shown) is None:
-        return None, None
-    chosen = views.opening_frame(shown) if place.frame is None else place.frame
-    box = _number("Frame", len(shown.layout) - 1, chosen, _then(place.show_frame, send))
-    large = _drawn(lambda: html.image(views.frame_section(shown, chosen, wide.value)))
+def frame_controls(opened: Opened, frame: Box, wide: Any) -> Any:
     hint = html.text("Click a frame on the board to see it large, or type its number.", html.FAINT)
-    return box, drawn.as_html(
-        html.row(box, wide, hint) + html.board_style(chosen),
-        large + drawn.boards if wide.value else html.side_by_side(drawn.boards, large),
-    )
+    return marimo.Html(html.row(frame.control, wide, hint)) if opened.splits else None
+
+
+def frames(place: Place, drawn: Drawn, box: Box, wide: Any) -> Any:
+    """Return the board, with the chosen frame large beside it or above it."""
+    if (shown := drawn.view.shown) is None:
+        return None
+    chosen = views.opening_frame(shown) if place.frame is None else place.frame
+    box.show(chosen, len(shown.layout) - 1, {"frame": "" if place.frame is None else str(chosen)})
+    large = _drawn(lambda: html.image(views.frame_section(shown, chosen, wide.value)))
+    both = large + drawn.boards if wide.value else html.side_by_side(drawn.boards, large)
+    return drawn.as_html(both + html.board_style(chosen))
 
 
 def label(place: Place, drawn: Drawn, wide: Any, is_above: bool) -> Any:
@@ -227,11 +198,6 @@ def _dropdown(label: str, options: list[str], value: str, on_change: Any = None)
     return marimo.ui.dropdown(
         options, value=value, label=label, allow_select_none=False, on_change=on_change
     )
-
-
-def _number(label: str, last: int, value: int, on_change: Any) -> Any:
-    # No debounce: with it, marimo 0.14 sends the old number back when the box is made anew.
-    return marimo.ui.number(0, last, 1, value, label=label, on_change=on_change)
 
 
 def _keeping(place: Place, name: str) -> Callable[[Any], None]:

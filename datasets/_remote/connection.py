@@ -60,7 +60,9 @@ def _moment(text: str) -> float | None:
 
 
 def is_web_page(start: bytes) -> bool:
-    return re.match(rb"(?i)(\xef\xbb\xbf)?\s*(<!doctype html|<html|<head|<!--)", start) is not None
+    """Whether a reply is markup, or an error in JSON. None of the files that we fetch is either."""
+    message = rb'(?i)(\xef\xbb\xbf)?\s*(<!--|<[!?]?[a-z]{3,}[\s>]|\{\s*"(error|message|status)")'
+    return re.match(message, start) is not None
 
 
 class Connections:

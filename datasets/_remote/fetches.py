@@ -10,11 +10,15 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
+from multiled.datasets._runtime.threads import leave_if_dismissed
+
 T = TypeVar("T")
 
 # Requests in flight in one process. Each waits on the network, so this is far above the cores.
 CONCURRENT_REQUESTS = 32
 _IDLE_SECONDS = 2
+# How often a waiting worker looks whether its loader has been left.
+PATIENCE_SECONDS = 0.25
 
 
 class Fetch(Generic[T]):
@@ -34,8 +38,10 @@ class Fetch(Generic[T]):
         return self
 
     def run(self, waits: bool) -> None:
-        if not self._lock.acquire(blocking=waits):
-            return
+        while not self._lock.acquire(timeout=PATIENCE_SECONDS if waits else 0):
+            if not waits:
+                return
+            leave_if_dismissed()
         try:
             if self._work is not None:
                 self._results.append(self._work())

@@ -15,6 +15,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from multiled.datasets._remote.connection import Connections, Fault
+from multiled.datasets._remote.fetches import PATIENCE_SECONDS
+from multiled.datasets._runtime.threads import in_worker, leave_if_dismissed
 from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import counted, print_line
 
@@ -36,8 +38,10 @@ _CAUSES: dict[int | str, str] = {
     407: "the proxy wants a login (407). Put it into $https_proxy.",
     416: "the file is empty, or has been cut short on the server. Copy it there again.",
     429: "the server kept saying that there were too many requests (429). Try again later.",
-    "web page": "it is a web page, such as a login's or one about the file. Give the address of "
-    "the file itself.",
+    "web page": "it is a web page, such as a login's, an error's or one about the file. Give the "
+    "address of the file itself, with a token that has not expired if it needs one.",
+    "other size": "the server sent something of another size. Either that is a message, as for "
+    "an expired token, or the file has changed. What had arrived is kept.",
     "no ranges": "the server does not serve ranges of bytes. Publish the store on one that does, "
     "such as nginx or a bucket, or fetch the whole file with curl or a browser and open that.",
     "redirects": "it is redirected without end, as to a login. Give the file's own address.",
@@ -83,7 +87,8 @@ class Service:
     def cause(self, fault: Fault) -> str | None:
         """Explain a fault, if this service knows more of it than any server does."""
         if fault.kind in (401, 403):
-            return f"the server refused access ({fault.kind}). {self._advice}".strip()
+            status = f"{fault.kind} {fault.code}".strip()
+            return f"the server refused access ({status}). {self._advice}".strip()
         return None
 
 
@@ -133,7 +138,7 @@ class Link:
         failures = renewals = 0
         while True:
             while (pause := self._paused_until - time.monotonic()) > 0:
-                time.sleep(pause)
+                _sleep(pause)
             if self._given_up and time.monotonic() - self._given_up[0] < _GIVEN_UP_SECONDS:
                 raise self._error(self._given_up[1], service)
             known, adaptations = self.target, own.adaptations
@@ -163,7 +168,7 @@ class Link:
                     self._given_up = time.monotonic(), fault
                     raise self._error(fault, service)
                 asked = min(fault.seconds_to_wait() or 0, _WINDOW_SECONDS)
-                time.sleep(max(_WAITS[failures], asked))
+                _sleep(max(_WAITS[failures], asked))
                 failures += 1
                 continue
             with own.lock:
@@ -237,6 +242,13 @@ class Link:
             return InputError(message)
         # Object stores answer 403 for a file that they lack.
         return (FileNotOfferedError if fault.kind in (403, 404, 410) else DownloadError)(message)
+
+
+def _sleep(seconds: float) -> None:
+    end = time.monotonic() + seconds
+    while (left := end - time.monotonic()) > 0:
+        leave_if_dismissed()
+        time.sleep(min(left, PATIENCE_SECONDS) if in_worker() else left)
 
 
 def _origin(url: str) -> tuple[str, ...]:

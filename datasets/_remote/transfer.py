@@ -153,6 +153,8 @@ def stream(link: Link, partial: Path, size: int | None, title: str, progress: bo
         chunk = response.read1(_CHUNK)
         if start == 0 and is_web_page(chunk):  # which must not take the place of what has arrived
             raise Fault("web page")
+        if begun() and (total not in (None, size) or not chunk):
+            raise Fault("other size")
         if size is None:
             check_room(partial, total or 0)
         with (

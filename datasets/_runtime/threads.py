@@ -110,7 +110,17 @@ def _refuse_if_forked(forks_at_start: int) -> None:
 
 
 class _WorkerThread(threading.Thread):
-    pass
+    is_dismissed = False
+
+
+class _Dismissed(BaseException):
+    """Ends work that nobody waits for. It is no failure, so no shared work may keep it as one."""
+
+
+def leave_if_dismissed() -> None:
+    """A worker that may wait for long calls this now and then, or Ctrl-C would wait as long."""
+    if isinstance(thread := threading.current_thread(), _WorkerThread) and thread.is_dismissed:
+        raise _Dismissed
 
 
 def in_worker() -> bool:
@@ -124,7 +134,7 @@ class Workers:
     def __init__(self, count: int) -> None:
         self._count, self._forks = count, fork_count()
         self._waiting: queue.SimpleQueue[Running[Any] | None] = queue.SimpleQueue()
-        self._threads: list[threading.Thread] = []
+        self._threads: list[_WorkerThread] = []
         # Also called at exit, since a thread that is inside torch then would abort the process.
         self._close = weakref.finalize(self, _shut_down, self._waiting, self._threads)
 
@@ -190,13 +200,14 @@ def _worker_loop(
 
 
 def _shut_down(
-    waiting: queue.SimpleQueue[Running[Any] | None], threads: list[threading.Thread]
+    waiting: queue.SimpleQueue[Running[Any] | None], threads: list[_WorkerThread]
 ) -> None:
     """Drop the work that has not begun, and wait for the rest."""
     with contextlib.suppress(queue.Empty):
         while True:
             waiting.get_nowait()
-    for _ in threads:
+    for thread in threads:
+        thread.is_dismissed = True
         waiting.put(None)
     for thread in threads:
         # The garbage collector may close an abandoned iterator from one of its own workers.

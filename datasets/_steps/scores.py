@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import sys
 from collections.abc import Iterator
@@ -30,11 +31,18 @@ from multiled.transforms._base.messages import first_few, print_line, printable
 from multiled.transforms._geometry.alignment import alignment_of, seen_from
 from multiled.transforms._geometry.board_plot import new_figure
 from multiled.transforms._geometry.layout import LedLayout, as_plain_data
+from multiled.transforms.optics import CalibrationError
+from multiled.transforms.optics._calibration.calibrate import (
+    SMALLEST_FRAME,
+    lie_alike,
+    quiet_calibration,
+)
 from multiled.transforms.optics._fit.faults import Findings
 from multiled.transforms.optics._fit.method import SOLVER_VERSION, Method
 from multiled.transforms.optics._fit.phase import thickness_sign
 from multiled.transforms.optics._fit.quality import (
     LOW_QUALITY,
+    MANY_MISFITS,
     PROBLEMS,
     Verdict,
     warn_of_bad_labels,
@@ -58,6 +66,8 @@ _DARK_FIELD = (
     "Dark field: {} times as bright as the bright field implies, in {}. The labels are right if it "
     "had a longer exposure. If it had not, check for a camera's gamma, and check the optics."
 )
+# Calibrating a bad field can take seconds, so only so many are looked at.
+_MOST_LOOKED_AT = 20
 # So that the colours turn from red to green at the quality that gets a warning.
 _DRAWN_QUALITIES = (2 * LOW_QUALITY - 1, 1)
 
@@ -121,6 +131,25 @@ def label_of(found: SolvedField, method: Method) -> Array:
     return np.concatenate([abs(found.field) * np.sqrt(exposures)[:, None, None], found.phase])
 
 
+def _cause_by_calibration(stacks: FieldStacks, layout: LedLayout) -> str:
+    """Tell a wrong board from a moved slide. Both spoil many frames, but only one calibrates."""
+    if layout.patterns is not None or min(stacks.shape[2:]) < SMALLEST_FRAME:
+        return MANY_MISFITS
+    with contextlib.suppress(CalibrationError):
+        shown = quiet_calibration(stacks, layout).layout
+        if not lie_alike(shown, layout):
+            return (
+                "The board was probably mirrored, turned or lit in another order: these frames "
+                f"show the order {shown.order or 'of the list'} and the orientation "
+                f"{shown.orientation}. Run multiled calibrate, on such fields by themselves if the "
+                "others are good"
+            )
+    return (
+        "Many frames do not fit, and no other order or orientation does better. The slide probably "
+        "moved, or a frame was skipped. Otherwise check the optics and the frames' exposures"
+    )
+
+
 def _field_columns(found: SolvedField) -> dict[str, Array]:
     """Return a field's row of the table of fields."""
     is_thinner = found.verdict.quality >= LOW_QUALITY and field_sign(found) < 0
@@ -174,6 +203,7 @@ class Scores:
         self._columns: dict[str, Array] = {}
         self._verdicts: dict[int, Verdict] = {}
         self._error = self._energy = 0.0
+        self._looked_at = 0
         self._worst: list[tuple[float, int, Array, Array]] = []
 
     def add(self, picture: Field, found: SolvedField, label: Array) -> None:
@@ -182,6 +212,10 @@ class Scores:
         # Of a field whose tiles have gaps, and are each solved alone, the worst one counts.
         if number in self._verdicts and not quality < self._verdicts[number].quality:
             return
+        if found.verdict.cause == MANY_MISFITS and self._looked_at < _MOST_LOOKED_AT:
+            self._looked_at += 1
+            cause = _cause_by_calibration(FieldStacks(self._samples, [picture]), found.layout)
+            found = found._replace(verdict=found.verdict._replace(cause=cause))
         self._verdicts[number] = found.verdict
         for name, value in _field_columns(found).items():
             if name not in self._columns:  # A field without cells is not solved.

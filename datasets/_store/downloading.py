@@ -31,22 +31,28 @@ _SUFFIXES = (".h5", ".hdf5")
 _LONGEST_NAME_BYTES = 190
 
 
-def download_store(address: Address, root: Path, renew: bool, progress: bool) -> Path:
-    """Return the store's file in a folder. It gets its name once all its checksums match."""
+def download_store(
+    address: Address, root: Path, renew: bool, progress: bool, trusts_copy: bool = False
+) -> Path:
+    """Return the store's file in a folder. It gets its name once all its checksums match.
+
+    With `trusts_copy`, an earlier download is not read again, since a loader checks what it uses.
+    """
     client = Client(address)
     with open_remote_store(client) as opened:
         name = content_name(opened)
     path = root / _file_name(client)
     with only_one_at_a_time(root, path.stem):
-        if not renew and (known := downloaded_copy(name)) is not None and known.path == path:
+        is_ours = (known := downloaded_copy(name)) is not None and known.path == path
+        if is_ours and trusts_copy:
             return path
         if not _is_intact_copy(path, name, progress):
-            if path.exists() and not renew:
+            if path.exists() and not (renew or is_ours):
                 raise FileExistsError(
                     f"{path} already exists, and differs from {address}. To replace it, download "
                     f"it with {option('renew', True)}. To keep it, name another folder as the root."
                 )
-            publish(_checked_copy(client, path, name, progress), path, force=renew)
+            publish(_checked_copy(client, path, name, progress), path, force=renew or is_ours)
         remember_copy(name, path)
     return path
 
@@ -84,7 +90,7 @@ def _checked_copy(client: Client, path: Path, name: str, progress: bool) -> Path
     for other in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * len(name)}.partial"):
         if other != partial:  # of a version that the server no longer has
             other.unlink()
-    for _ in range(1 + partial.exists()):  # what an earlier run left may be what is wrong
+    for _ in range(2):  # what an earlier run left may be what is wrong, or the way here
         check_room(path, client.size - (partial.stat().st_size if partial.exists() else 0))
         stream(client.link, partial, client.size, path.name, progress)
         if (error := _fault(client, partial, name, progress)) is None:

@@ -171,7 +171,7 @@ def resolve(
             return _on_this_machine(os.fspath(part), folder, own, download, progress, verify)
         size = checked_cache_size(cache_size)
         if download:
-            download_store(address, folder, False, progress)
+            download_store(address, folder, False, progress, trusts_copy=True)
         return StoreSource(str(address), RemoteStore(address, size, verify), own)
 
     if len(names) == 1:

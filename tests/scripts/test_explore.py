@@ -79,10 +79,11 @@ def expect_alert(page, words):
 
 
 def number_box(page, name):
-    return page.locator("marimo-number").filter(has_text=name).locator("input")
+    return page.get_by_role("spinbutton", name=name)
 
 
 def type_number(page, name, number):
+    number_box(page, name).click()
     number_box(page, name).fill(str(number))
     page.keyboard.press("Enter")
 
@@ -213,7 +214,10 @@ def test_quick_clicks_a_reload_the_keyboard_and_a_store_that_goes():
     with served_page("multiled.scripts", "explore") as page:
         expect(page.get_by_text(f"{Path('data/faulty.h5').absolute()} has 30")).to_be_visible()
         expect(page.get_by_alt_text("Under the pattern")).to_be_visible()
-        for name in ["Next"] * 12 + ["Previous"] * 2:
+        number_box(page, "Sample").fill("4")
+        for _ in range(3):
+            number_box(page, "Sample").press("ArrowDown")
+        for name in ["Next"] * 11 + ["Previous"] * 2:
             page.get_by_role("button", name=name).click()
         expect(page.get_by_text("patient <i>p10</i>")).to_be_visible()
         expect(number_box(page, "Sample")).to_have_value("10")
@@ -234,8 +238,9 @@ def test_quick_clicks_a_reload_the_keyboard_and_a_store_that_goes():
                 break
         expect(pattern).to_be_focused(timeout=1)
 
+        assert page.evaluate("history.length") <= 2  # with the blank page before it
         page.reload()
-        expect(page.get_by_text("patient <i>p10</i>")).to_be_visible()
+        expect(page.get_by_alt_text(values)).to_be_visible()
         choose(page, "Data", "other.h5")
         expect(page.get_by_alt_text("Every pixel is 7")).to_be_visible()
         Path("data/other.h5").rename("data/renamed.h5")
@@ -251,7 +256,7 @@ def test_a_bad_label_says_why_and_patterns_show_their_leds():
     import_quietly(halves, "data/halves.h5", dpc=True, na=0.4, val_fraction=0)
     with served_page("multiled.scripts", "explore", "labelled.h5") as page:
         choose(page, "Order", "worst label first")
-        expect_alert(page, "The slide may have moved")
+        expect_alert(page, "Many frames do not fit")
         expect(page.get_by_title("not explained by the label").first).to_be_visible()
         page.get_by_text("Each plane as wide as the page").click()
         phase = page.get_by_alt_text(re.compile("Its label.*phase"))

@@ -113,7 +113,11 @@ def of_color(spec: BatchSpec, color: int | str) -> Array:
 
 def bright_field(spec: BatchSpec, by: str | None, needed_by: object) -> Array:
     """Return the LEDs that shine into the objective: by NA if it is known, else by brightness."""
-    by_na = None
+    by_na, leds = None, spec.layout.leds
+    if leds is not None and by != "brightness" and coordinates.knows_bright_field(leds):
+        # A pattern's brightness mostly says how many LEDs it lights.
+        reach = np.hypot(*coordinates.sines(leds, needed_by).T) / coordinates.aperture(leds, "")
+        return np.asarray(np.asarray(spec.layout.patterns) @ (reach <= _WITHIN_APERTURE) > 0)
     if by == "na" or (by is None and coordinates.knows_bright_field(spec.layout)):
         by_na = spec.by_place(
             lambda own: _share_of_aperture(own, needed_by) <= _WITHIN_APERTURE, needed_by

@@ -95,14 +95,13 @@ class Place:
         return {name: str(value) for name, value in known.items()}
 
     def resume(self, query: Mapping[str, object]) -> None:
-        """Go as near to the place of `as_query` as the data now allows."""
+        """Go as near to the place of `as_query`, and to any frame, as the data now allows."""
         if "data" not in query:
             return
         opened = self.open(str(query["data"]))
         if opened.splits:
             self.split, self.order = str(query.get("split", "all")), str(query.get("order"))
-            sample = str(query.get("sample"))
-            self.sample = int(sample) if sample.isdecimal() and len(sample) < 12 else 0
+            self.sample, self.frame = _number(query.get("sample")) or 0, _number(query.get("frame"))
             self._stay_within(opened)
 
     def _stay_within(self, opened: Opened) -> None:
@@ -139,3 +138,7 @@ class Place:
         self.go_to(self.sequence[np.clip(self.rank + by, 0, len(self.sequence) - 1)])
         if self.order != AS_STORED:
             self.frame = None
+
+
+def _number(given: object) -> int | None:
+    return int(text) if (text := str(given)).isdecimal() and len(text) < 12 else None

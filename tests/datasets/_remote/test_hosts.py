@@ -3,6 +3,10 @@
 import email.utils
 import itertools
 import logging
+import os
+import signal
+import sys
+import threading
 import time
 import types
 from pathlib import Path
@@ -142,6 +146,46 @@ def test_a_download_is_one_stream_that_a_later_run_goes_on_with(published):
     assert download(address, "data").read_bytes() == path.read_bytes()
     assert server.ranges[2:] == [range(75_000, path.stat().st_size)]
     assert not list(Path("data").glob("*.partial"))
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [b'{"error": "token expired"}', b"<?xml version='1.0'?><html>", b"<script>", b"", b"no"],
+)
+def test_a_message_in_place_of_the_rest_costs_a_download_nothing(published, reply):
+    server, address, path = published
+    server.faults["/cells.h5"] = [None, None, ("cut", 70_000), (200, {}, reply)]
+    with pytest.raises(DownloadError, match="expired"):
+        download(address, "data")
+    assert next(Path("data").glob("*.partial")).read_bytes() == path.read_bytes()[:70_000]
+
+
+def test_downloading_again_mends_a_copy_that_has_rotted(published):
+    _, address, path = published
+    before = (copy := download(address, "data")).stat()
+    with copy.open("r+b") as file:
+        file.seek(offset_of(path, "x"))
+        file.write(b"damage")
+    os.utime(copy, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert download(address, "data").read_bytes() == path.read_bytes()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot interrupt a wait for a lock")
+def test_ctrl_c_ends_a_loader_that_waits_out_a_rate_limit(published):
+    server, address, _ = published
+    loader, pauses = Loader(get_dataset(address), 4, num_workers=2), []
+
+    def limit(_):
+        pauses.append(time.monotonic() + 60)
+        if len(pauses) == 1:
+            arguments = threading.main_thread().ident, signal.SIGINT
+            threading.Timer(0.3, signal.pthread_kill, arguments).start()
+        return 429, {"Retry-After": 60}
+
+    server.rule = limit
+    with pytest.raises(KeyboardInterrupt):
+        next(iter(loader))
+    assert time.monotonic() < pauses[0]  # so the wait is not over
 
 
 @pytest.mark.parametrize("is_replaced", [True, False])

@@ -11,14 +11,17 @@ import numpy as np
 import pytest
 from faulty_stores import faulty_store, import_quietly, labelled_store
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.ndimage import gaussian_filter
 from support import lit_board, noise, shifted, write_task
 
-from multiled.datasets import get_dataset
+from multiled.datasets import get_dataset, reconstruct_store
 from multiled.datasets._view.explorer import views
 from multiled.datasets._view.explorer.catalog import Catalog
 from multiled.datasets._view.explorer.patterns import SHIFT_HELP
 from multiled.datasets._view.explorer.place import Place
 from multiled.datasets._view.explorer.remarks import Remarks
+from multiled.transforms import LedLayout
+from multiled.transforms.optics import render
 
 X = noise(2, 9, 6, 6, dtype="f2")
 GRID = {"grid": "3x3", "order": "raster"}
@@ -320,3 +323,30 @@ def test_the_command_refuses_what_is_not_there(cli):
     pytest.importorskip("marimo")
     status, _, error = cli("explore", Path("nothing.h5"))
     assert status == 1 and "does not exist" in error
+
+
+@pytest.mark.slow
+def test_each_spoiled_field_gets_its_own_cause():
+    optics = {"na": 0.1, "pitch": 4, "height": 72, "wavelength": 530, "pixel_size": 1.6}
+    optics |= {"order": "snake", "orientation": "right-down"}
+    board, random = LedLayout.grid(7, 7, **optics), np.random.default_rng(0)
+
+    def frames(layout=board, height=0.8):
+        cells = gaussian_filter(random.normal(size=(128, 128)), 3, mode="wrap") > 0.08
+        specimen = np.exp((1j - 0.3) * gaussian_filter(height * cells, 1, mode="wrap"))
+        return random.poisson(20_000 * render(specimen, layout, upsample=2).numpy())
+
+    good, moved, skipped = frames(), frames(), frames()
+    moved[24:] = np.roll(moved[24:], (4, 3), axis=(1, 2))
+    skipped[24:-1] = skipped[25:]
+    fields = [good, moved, skipped, frames(board.replace(orientation="right-up")), frames(height=0)]
+    import_quietly(fields, "raw.h5", grid="7x7", trust_geometry=True, **optics)
+    with pytest.warns(UserWarning):
+        reconstruct_store("raw.h5", "data/spoiled.h5", progress=False)
+    place, told = at("spoiled.h5"), []
+    for number in range(5):
+        place.go_to(number)
+        told.append(" ".join(sample(place).remarks))
+    assert not told[0] and "nothing but noise" in told[4]
+    assert all("slide probably moved, or a frame was skipped" in one for one in told[1:3])
+    assert "probably mirrored" in told[3] and "right-up" in told[3]

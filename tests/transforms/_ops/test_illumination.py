@@ -46,6 +46,15 @@ def test_select_by_index_mask_and_wavelength():
     assert SelectLeds([3, 0]).output_layout(layout).col.tolist() == [1, 0]
 
 
+def test_a_pattern_is_bright_field_if_any_of_its_leds_is():
+    lit = [range(25), [12], [0, 4, 20, 24], [0, 6]]
+    patterns = np.array([np.isin(range(25), leds) for leds in lit], "f4")
+    x = np.einsum("kc,nchw->nkhw", patterns, lit_board(5, 5, "raster"))
+    layout = LedLayout.from_patterns(LedLayout.grid(5, 5, **OPTICS), patterns)
+    assert kept(SelectLeds("brightfield"), layout, x) == [0, 1, 3]
+    assert kept(SelectLeds("darkfield"), layout, x) == [2]
+
+
 def test_bright_and_dark_field_by_na_or_by_brightness():
     x, dark = lit_board(5, 5, "raster"), [c for c in range(25) if c not in MIDDLE]
     for layout in (LedLayout.grid(5, 5, **OPTICS), LedLayout.plain(25)):

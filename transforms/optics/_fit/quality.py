@@ -24,6 +24,11 @@ PROBLEMS = {
     "exposure and the slide",
     DIVERGED: "made the solver diverge, and got an empty label. Check that they are raw counts",
 }
+MANY_MISFITS = (
+    "Many frames do not fit. Check the LEDs' order and whether the board is mirrored, which "
+    "multiled calibrate finds, that the slide kept still and no frame was skipped, the units of "
+    "the optics, and the frames' exposures"
+)
 # One part in so many of each frame is held out, in squares of so many of the finest periods.
 _PARTS, _SQUARE = 8, 3
 _FEW_FRAMES = 4
@@ -194,11 +199,7 @@ def likely_cause(misfits: Array, is_bright: Array, quality: Array, patterns: flo
             "the board's distances may be wrong"
         )
     if is_bad.mean() > _SOME_FRAMES if len(judged) else False:
-        return (
-            "Most frames do not fit. The slide may have moved, or a frame been skipped. If all "
-            "fields are like this, check the LEDs' order and whether the board is mirrored, which "
-            "multiled calibrate finds, the units of the optics, and the frames' exposures"
-        )
+        return MANY_MISFITS
     return (
         "All frames fit only roughly. They may be noisy or saturated, the specimen may be thick, "
         "or the fit may have been cut short"
