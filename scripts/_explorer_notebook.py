@@ -8,7 +8,7 @@ reads one runs again when a control of another cell sends it.
 
 import marimo
 
-__generated_with = "0.14.0"  # without it, marimo warns that the notebook has errors
+__generated_with = "0.20.1"  # without it, marimo warns that the notebook has errors
 app = marimo.App(width="full", app_title="multiled")
 
 with app.setup:

@@ -97,7 +97,9 @@ class Step(TypedDict):
     inputs: list[str]
     output: str | None
     settings: dict[str, Any]
-    results: Annotated[dict[str, Any], pydantic.GetPydanticSchema(lambda _, of: of(Results))]
+    results: Annotated[
+        dict[str, Any], pydantic.GetPydanticSchema(lambda _, of: of.generate_schema(Results))
+    ]
     method_version: Int64
     multiled_version: str | None
     about: NotRequired[About]

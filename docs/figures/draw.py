@@ -40,7 +40,7 @@ STYLE = {"font.size": 12, "axes.titlesize": 12, "image.interpolation": "nearest"
 WIDTH = 8.8
 # A figure gets the first of these palettes, as numbers of greys and colours, that keeps it small.
 PALETTES, MOST_BYTES = ((64, 128), (32, 96), (16, 64), (12, 32), (8, 24)), 110_000
-EXPLORER_WINDOW = {"width": 1280, "height": 1040}
+EXPLORER_WINDOW = {"width": 1280, "height": 1100}
 FIGURES = {}
 
 

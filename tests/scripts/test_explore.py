@@ -258,7 +258,7 @@ def test_a_bad_label_says_why_and_patterns_show_their_leds():
         choose(page, "Order", "worst label first")
         expect_alert(page, "Many frames do not fit")
         expect(page.get_by_title("not explained by the label").first).to_be_visible()
-        page.get_by_text("Each plane as wide as the page").click()
+        page.get_by_text("Each plane as wide as the page").filter(visible=True).click()
         phase = page.get_by_alt_text(re.compile("Its label.*phase"))
         expect(phase).to_be_visible()
         assert phase.bounding_box()["width"] > 960

@@ -279,6 +279,8 @@ def pngs(frames, chunks=None, icc=None):
 )
 def test_png_frames_that_declare_a_curve_need_the_flag_and_targets_do_not(chunks, icc, is_linear):
     source = pngs(RUN[0], chunks, icc)
+    if "cICP" in (chunks or {}) and b"cICP" not in Path("run/led0.png").read_bytes():
+        pytest.skip("this Pillow cannot write the chunk")
     np.save("plain.npy", RUN[0])
     if not is_linear:
         for sources, dark in ((source, None), ("plain.npy", "run/led0.png")):

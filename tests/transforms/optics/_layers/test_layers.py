@@ -140,6 +140,7 @@ def test_augmentation_and_a_common_factor_leave_the_pattern_as_it_is():
         ([lambda x, y: (x[2:], y), SelectLeds([1, 3])], "lambda"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:You are using `torch.load`")  # within torch 2.4's pickles
 def test_a_pattern_for_other_pictures_than_the_leds_own_is_refused(transform, named, tmp_path):
     light = pickle.loads(pickle.dumps(behind(transform)[1]))
     light.layout = light.layout.replace(pixel_size=1)
