@@ -6,7 +6,7 @@ import glob
 import os
 import re
 from collections.abc import Iterable
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TypeAlias
 
 from multiled.transforms._base.errors import InputError, InputTypeError
@@ -71,7 +71,8 @@ class Address:
 
 def as_address(name: object) -> Address | None:
     """Return the address that a user's text stands for, or None for a path or a task's name."""
-    text = os.fspath(name) if isinstance(name, os.PathLike) else name
+    # On Windows a Path turns the slashes round.
+    text = PurePath(name).as_posix() if isinstance(name, os.PathLike) else name
     found = _ADDRESS.fullmatch(text) if isinstance(text, str) else None
     return None if found is None else Address(found[1] or found[2], found[3].strip())
 
