@@ -32,11 +32,7 @@ from multiled.transforms._geometry.alignment import alignment_of, seen_from
 from multiled.transforms._geometry.board_plot import new_figure
 from multiled.transforms._geometry.layout import LedLayout, as_plain_data
 from multiled.transforms.optics import CalibrationError
-from multiled.transforms.optics._calibration.calibrate import (
-    SMALLEST_FRAME,
-    lie_alike,
-    quiet_calibration,
-)
+from multiled.transforms.optics._calibration.calibrate import lie_alike, quiet_calibration
 from multiled.transforms.optics._fit.faults import Findings
 from multiled.transforms.optics._fit.method import SOLVER_VERSION, Method
 from multiled.transforms.optics._fit.phase import thickness_sign
@@ -66,8 +62,10 @@ _DARK_FIELD = (
     "Dark field: {} times as bright as the bright field implies, in {}. The labels are right if it "
     "had a longer exposure. If it had not, check for a camera's gamma, and check the optics."
 )
-# Calibrating a bad field can take seconds, so only so many are looked at.
-_MOST_LOOKED_AT = 20
+# Calibrating a bad field can take seconds, so only so many are looked at. A field under so many
+# pixels a side is not: it is solved in far less time, and is often bad for its size alone.
+_MOST_LOOKED_AT, _SMALLEST_LOOKED_AT = 20, 64
+_ASKEW = 10  # degrees
 # So that the colours turn from red to green at the quality that gets a warning.
 _DRAWN_QUALITIES = (2 * LOW_QUALITY - 1, 1)
 
@@ -133,11 +131,16 @@ def label_of(found: SolvedField, method: Method) -> Array:
 
 def _cause_by_calibration(stacks: FieldStacks, layout: LedLayout) -> str:
     """Tell a wrong board from a moved slide. Both spoil many frames, but only one calibrates."""
-    if layout.patterns is not None or min(stacks.shape[2:]) < SMALLEST_FRAME:
+    if layout.patterns is not None or min(stacks.shape[2:]) < _SMALLEST_LOOKED_AT:
         return MANY_MISFITS
     with contextlib.suppress(CalibrationError):
         shown = quiet_calibration(stacks, layout).layout
         if not lie_alike(shown, layout):
+            if abs(shown.rotation or 0) > abs(layout.rotation or 0) + _ASKEW:
+                return (
+                    "Either a frame was skipped, which makes a spiral of LEDs look turned, or the "
+                    "board lay askew, which multiled calibrate allows for"
+                )
             return (
                 "The board was probably mirrored, turned or lit in another order: these frames "
                 f"show the order {shown.order or 'of the list'} and the orientation "

@@ -1,7 +1,7 @@
+import ctypes
 import mmap
 import os
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -191,24 +191,29 @@ def test_other_systems_read_as_before(tmp_path, monkeypatch, requested):
     assert np.array_equal(torch.cat(batches), mapped[[3, 0, 2]]) and not requested
 
 
-def bytes_read():
-    return int(Path("/proc/self/io").read_text().split("read_bytes: ")[1].split()[0])
+def pages_in_memory(mapped):
+    """Of this file alone: what the process reads would count its libraries' pages too."""
+    start = mapped.ctypes.data - mapped.offset
+    found = (ctypes.c_ubyte * -(-(mapped.offset + mapped.nbytes) // PAGE))()
+    size = ctypes.c_size_t(len(found) * PAGE)
+    assert ctypes.CDLL(None).mincore(ctypes.c_void_p(start), size, found) == 0
+    return set(np.flatnonzero(np.array(found) & 1).tolist())
 
 
 @on_linux
 def test_a_cold_file_is_read_no_further_than_it_is_needed(tmp_path):
     path, rows = tmp_path / "x.npy", np.random.default_rng(0).permutation(400)[:40]
     np.save(path, np.ones((400, 10, 32, 32), "f4"))
-    list(Loader(LedDataset(np.ones((4, 10, 32, 32), "f4")), 2))  # any import has read its files
-    loader = Loader(LedDataset(np.load(path, mmap_mode="r")).subset(rows), 8)
+    mapped = np.load(path, mmap_mode="r")
+    loader = Loader(LedDataset(mapped).subset(rows), 8)
     with path.open("rb") as file:
         os.fsync(file.fileno())
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    before = bytes_read()
-    assert all((x == 1).all() for x, _ in loader)
-    if not (read := bytes_read() - before):
+    if len(kept := pages_in_memory(mapped)) * PAGE >= mapped.nbytes:
         pytest.skip("the temporary folder is on no disk")
-    assert read <= 1.3 * len(rows) * (10 * 32 * 32 * 4 + PAGE)
+    assert all((x == 1).all() for x, _ in loader)
+    places = mapped.offset + (rows[:, None] * mapped[0].size + np.arange(mapped[0].size)) * 4
+    assert set() < pages_in_memory(mapped) - kept <= set(np.unique(places // PAGE).tolist())
 
 
 @on_linux

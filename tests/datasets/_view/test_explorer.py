@@ -325,28 +325,54 @@ def test_the_command_refuses_what_is_not_there(cli):
     assert status == 1 and "does not exist" in error
 
 
-@pytest.mark.slow
-def test_each_spoiled_field_gets_its_own_cause():
-    optics = {"na": 0.1, "pitch": 4, "height": 72, "wavelength": 530, "pixel_size": 1.6}
-    optics |= {"order": "snake", "orientation": "right-down"}
-    board, random = LedLayout.grid(7, 7, **optics), np.random.default_rng(0)
+OPTICS = {"na": 0.1, "pitch": 4, "height": 72, "wavelength": 530, "pixel_size": 1.6}
 
-    def frames(layout=board, height=0.8):
-        cells = gaussian_filter(random.normal(size=(128, 128)), 3, mode="wrap") > 0.08
-        specimen = np.exp((1j - 0.3) * gaussian_filter(height * cells, 1, mode="wrap"))
-        return random.poisson(20_000 * render(specimen, layout, upsample=2).numpy())
 
-    good, moved, skipped = frames(), frames(), frames()
-    moved[24:] = np.roll(moved[24:], (4, 3), axis=(1, 2))
-    skipped[24:-1] = skipped[25:]
-    fields = [good, moved, skipped, frames(board.replace(orientation="right-up")), frames(height=0)]
-    import_quietly(fields, "raw.h5", grid="7x7", trust_geometry=True, **optics)
+def frames_of_cells(order, orientation="right-down", height=0.8, side=128, seed=0):
+    random = np.random.default_rng(seed)
+    cells = gaussian_filter(random.normal(size=(side, side)), 3, mode="wrap") > 0.08
+    specimen = np.exp((1j - 0.3) * gaussian_filter(height * cells, 1, mode="wrap"))
+    board = LedLayout.grid(7, 7, order=order, orientation=orientation, **OPTICS)
+    return random.poisson(20_000 * render(specimen, board, upsample=2).numpy())
+
+
+def causes_told(fields, order):
+    board = {"grid": "7x7", "order": order, "orientation": "right-down", **OPTICS}
+    import_quietly(fields, "raw.h5", trust_geometry=True, **board)
     with pytest.warns(UserWarning):
         reconstruct_store("raw.h5", "data/spoiled.h5", progress=False)
     place, told = at("spoiled.h5"), []
-    for number in range(5):
+    for number in range(len(fields)):
         place.go_to(number)
         told.append(" ".join(sample(place).remarks))
+    return told
+
+
+@pytest.mark.slow
+def test_each_spoiled_field_gets_its_own_cause():
+    good, moved, skipped = (frames_of_cells("snake", seed=seed) for seed in range(3))
+    moved[24:] = np.roll(moved[24:], (4, 3), axis=(1, 2))
+    skipped[24:-1] = skipped[25:]
+    mirrored, blank = (
+        frames_of_cells("snake", "right-up", seed=3),
+        frames_of_cells("snake", height=0),
+    )
+    told = causes_told([good, moved, skipped, mirrored, blank], "snake")
     assert not told[0] and "nothing but noise" in told[4]
     assert all("slide probably moved, or a frame was skipped" in one for one in told[1:3])
     assert "probably mirrored" in told[3] and "right-up" in told[3]
+
+
+@pytest.mark.slow
+def test_a_spiral_that_lacks_its_first_frame_is_not_called_mirrored():
+    order = "spiral-right-down"
+    good, skipped = (frames_of_cells(order, side=256, seed=seed) for seed in range(2))
+    skipped[:-1] = skipped[1:]
+    told = causes_told([good, skipped], order)
+    assert not told[0] and "a frame was skipped" in told[1] and "mirrored" not in told[1]
+
+
+def test_a_small_field_is_given_no_cause_that_its_size_leaves_in_doubt():
+    fields = [frames_of_cells("snake", one, side=64) for one in ("right-down", "right-up")]
+    told = causes_told(fields, "snake")
+    assert not told[0] and "small field" in told[1] and "probably" not in told[1]

@@ -27,7 +27,8 @@ PROBLEMS = {
 MANY_MISFITS = (
     "Many frames do not fit. Check the LEDs' order and whether the board is mirrored, which "
     "multiled calibrate finds, that the slide kept still and no frame was skipped, the units of "
-    "the optics, and the frames' exposures"
+    "the optics, and the frames' exposures. A small field also fails if its specimen lies only "
+    "at its edges"
 )
 # One part in so many of each frame is held out, in squares of so many of the finest periods.
 _PARTS, _SQUARE = 8, 3
