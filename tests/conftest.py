@@ -2,6 +2,8 @@ import contextlib
 import gc
 import os
 import shutil
+import signal
+import threading
 from pathlib import Path
 
 import pytest
@@ -58,6 +60,19 @@ def own_registry_and_folder(monkeypatch, tmp_path):
 def same_torch_seed():
     """Networks and the drop-in functions read it, and tests and examples set it."""
     torch.default_generator.manual_seed(0)
+
+
+@pytest.fixture
+def press_ctrl_c():
+    """Return what presses Ctrl-C, from any thread."""
+    if not hasattr(signal, "pthread_kill"):
+        pytest.skip("needs POSIX signals")
+    if threading.current_thread() is not threading.main_thread():
+        pytest.skip("only the main thread gets signals")
+    # A process that a shell has started in the background ignores the signal.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield lambda: signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture

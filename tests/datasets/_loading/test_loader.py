@@ -141,21 +141,15 @@ def test_an_exception_in_a_transform_reaches_the_caller_at_its_batch(workers, ra
     assert delivered == list(range(8))
 
 
-@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
-def test_ctrl_c_while_waiting_for_a_batch():
-    if threading.current_thread() is not threading.main_thread():
-        pytest.skip("only the main thread gets signals")
-
+def test_ctrl_c_while_waiting_for_a_batch(press_ctrl_c):
     def interrupt(x, y):
         if y == 6:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            press_ctrl_c()
             time.sleep(0.1)
         return x, y
 
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         list(Loader(LedDataset(X, Y, transform=interrupt), 2, num_workers=2))
-    signal.signal(signal.SIGINT, before)
 
 
 @pytest.mark.slow

@@ -4,8 +4,6 @@ import email.utils
 import itertools
 import logging
 import os
-import signal
-import sys
 import threading
 import time
 import types
@@ -170,16 +168,14 @@ def test_downloading_again_mends_a_copy_that_has_rotted(published):
     assert download(address, "data").read_bytes() == path.read_bytes()
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot interrupt a wait for a lock")
-def test_ctrl_c_ends_a_loader_that_waits_out_a_rate_limit(published):
+def test_ctrl_c_ends_a_loader_that_waits_out_a_rate_limit(published, press_ctrl_c):
     server, address, _ = published
     loader, pauses = Loader(get_dataset(address), 4, num_workers=2), []
 
     def limit(_):
         pauses.append(time.monotonic() + 60)
         if len(pauses) == 1:
-            arguments = threading.main_thread().ident, signal.SIGINT
-            threading.Timer(0.3, signal.pthread_kill, arguments).start()
+            threading.Timer(0.3, press_ctrl_c).start()
         return 429, {"Retry-After": 60}
 
     server.rule = limit
