@@ -24,8 +24,8 @@ T = TypeVar("T")
 
 # Seconds before each further try. A server that has never answered gets only the first few.
 _WAITS, _WAITS_AT_FIRST = (0.1, 0.4, 1, 2, 5, 10, 20, 30), 4
-# Once a request has used up its tries, the others fail with it for so many seconds. Each that waits
-# in line would otherwise take as long again.
+# Once a request has used up its tries, those under way fail with it, and so do those that begin
+# within so many seconds. Each would otherwise take as long again.
 _GIVEN_UP_SECONDS = 3
 # Hugging Face counts requests over five minutes, which is the longest window of the usual hosts.
 _WINDOW_SECONDS, _LONGEST_PAUSE, _FEWEST_PAUSES = 300, 86_400, 3
@@ -135,12 +135,11 @@ class Link:
             self._of_process.setdefault(process, _OfProcess(self._new_service()))
         own = self._of_process[process]
         service, furthest = own.service, reached()
-        failures = renewals = 0
+        began, failures, renewals = time.monotonic(), 0, 0
         while True:
             while (pause := self._paused_until - time.monotonic()) > 0:
                 _sleep(pause)
-            if self._given_up and time.monotonic() - self._given_up[0] < _GIVEN_UP_SECONDS:
-                raise self._error(self._given_up[1], service)
+            self._fail_with_others(began, service)
             known, adaptations = self.target, own.adaptations
             try:
                 with contextlib.ExitStack() as opened:
@@ -155,6 +154,7 @@ class Link:
                 fault = error
             if fault.kind == 429:
                 with own.lock:
+                    self._fail_with_others(began, service)
                     self._pause(fault, service)
                 continue
             # A target may have expired, or be a mirror that is down.
@@ -176,6 +176,10 @@ class Link:
             renewals += 1
             if not (was_redirected or own.adaptations > adaptations) or renewals > _MOST_REDIRECTS:
                 raise self._error(fault, service)
+
+    def _fail_with_others(self, began: float, service: Service) -> None:
+        if self._given_up and began < self._given_up[0] + _GIVEN_UP_SECONDS:
+            raise self._error(self._given_up[1], service)
 
     def _from_start(
         self, own: _OfProcess, headers: Mapping[str, str], opened: contextlib.ExitStack

@@ -79,6 +79,17 @@ def test_a_limit_with_no_end_given_is_waited_for_five_minutes(published, clock, 
     assert 300 < clock.now < 400
 
 
+def test_requests_that_waited_together_give_up_together(published, monkeypatch, capsys):
+    server, address, _ = published
+    monkeypatch.setattr(link, "_WINDOW_SECONDS", 0)
+    monkeypatch.setattr(link, "_FEWEST_PAUSES", 1)
+    loader = Loader(get_dataset(address, cache_size=0), 4, shuffle=True, num_workers=2)
+    server.rule = lambda path: (429, {"Retry-After": 1})
+    with pytest.raises(DownloadError, match="too many requests"):
+        next(iter(loader))
+    assert capsys.readouterr().err.count("Waiting") == 1
+
+
 def test_an_epoch_goes_through_many_windows(published, clock):
     server, address, path = published
     used = {}
