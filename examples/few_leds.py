@@ -168,7 +168,8 @@ def save_picture(label, fields, path):
     low, high = np.percentile(label[1].numpy(), [0.5, 99.5])
     shown = [("label", label), ("label", label), *fields.items()]
     for axes, (name, found) in zip(figure.subplots(2, across).T.flat, shown, strict=True):
-        axes.imshow((found[1] - found[1].mean() + label[1].mean()), "gray", vmin=low, vmax=high)
+        phase = found[1] - found[1].mean() + label[1].mean()
+        axes.imshow(phase.numpy(), "gray", vmin=low, vmax=high)
         axes.set(title=name, xticks=[], yticks=[])
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path)

@@ -32,7 +32,6 @@ def test_learned_illumination(example):
 
 
 @pytest.mark.slow
-@pytest.mark.slow
 def test_few_leds(example, downloaded_smear):
     options = ["--steps", 25, "--seeds", 1, "--exposures", 36, "--patterns", "neighbours"]
     out = example("few_leds.py", *options)
