@@ -140,7 +140,7 @@ class Link:
             while (pause := self._paused_until - time.monotonic()) > 0:
                 _sleep(pause)
             self._fail_with_others(began, service)
-            known, adaptations = self.target, own.adaptations
+            known, adaptations, sent = self.target, own.adaptations, time.monotonic()
             try:
                 with contextlib.ExitStack() as opened:
                     response = None if known else self._from_start(own, headers(), opened)
@@ -155,7 +155,7 @@ class Link:
             if fault.kind == 429:
                 with own.lock:
                     self._fail_with_others(began, service)
-                    self._pause(fault, service)
+                    self._pause(fault, sent, service)
                 continue
             # A target may have expired, or be a mirror that is down.
             was_redirected = known not in (None, service.url)
@@ -214,11 +214,11 @@ class Link:
             url = _redirected(url, location)
         raise Fault("redirects")
 
-    def _pause(self, fault: Fault, service: Service) -> None:
-        """Hold back all requests, unless another thread has just done so."""
-        if (now := time.monotonic()) < self._paused_until:
+    def _pause(self, fault: Fault, sent: float, service: Service) -> None:
+        """Hold back all requests, unless another thread has done so since this one was sent."""
+        if sent < self._paused_until:
             return
-        asked, pauses = fault.seconds_to_wait(), self._pauses
+        now, asked, pauses = time.monotonic(), fault.seconds_to_wait(), self._pauses
         if (asked or 0) > _LONGEST_PAUSE or (
             sum(pauses) > _WINDOW_SECONDS and len(pauses) >= _FEWEST_PAUSES
         ):
