@@ -45,7 +45,7 @@ if TYPE_CHECKING:
 # The solver is slow. With "discs" it is not asked where the spectra show none, and with "rough" it
 # does not look for a scale either.
 Effort = Literal["rough", "discs", "full"]
-_LEAST_FRAMES, _MOST_FRAMES, SMALLEST_FRAME = 3, 32, 16
+_LEAST_FRAMES, _MOST_FRAMES, _SMALLEST_FRAME = 3, 32, 16
 # The best fit's score, in deviations of what chance gives one fit. The search reaches about 6.
 _LEAST_SIGNIFICANCE = 8.5
 _LEAST_CONFIDENCE = 0.15
@@ -241,8 +241,8 @@ def _calibration(x: Any, layout: LedLayout, effort: Effort, has_order: bool) -> 
     require_optics(layout, "calibrate")
     require_right_units(layout, "calibrate", angles_only=True)
     stacks = Stacks(x, layout)
-    if min(stacks.size) < SMALLEST_FRAME:
-        raise CalibrationError(f"frames need at least {SMALLEST_FRAME} pixels a side.")
+    if min(stacks.size) < _SMALLEST_FRAME:
+        raise CalibrationError(f"frames need at least {_SMALLEST_FRAME} pixels a side.")
     with stacks.plain_arithmetic():
         stacks.check(0, middle_window(stacks.size, _CHECKED_SIDE))  # which refuses a Bayer mosaic
         if layout.patterns is None:
