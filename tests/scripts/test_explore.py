@@ -28,7 +28,7 @@ OFFLINE = ["--disable-background-networking", "--disable-component-update", "--d
 
 @contextlib.contextmanager
 def served_page(*command):
-    """Serve on a free loopback port, and give the page in a window 1280 pixels wide.
+    """Serve on a free loopback port, and give the drawn page in a window 1280 pixels wide.
 
     The server is ended by SIGTERM with the page still open, and must leave nothing behind.
     """
@@ -52,6 +52,7 @@ def served_page(*command):
             assert server.poll() is None
             time.sleep(0.2)
         page.goto(f"http://127.0.0.1:{port}")
+        expect_drawn(page.get_by_alt_text("Under the pattern"))  # the last part
         yield page
         children = psutil.Process(server.pid).children()
         server.terminate()
@@ -65,17 +66,34 @@ def is_listening(port):
         return client.connect_ex(("127.0.0.1", port)) == 0
 
 
+def wait_for_all_parts(page):
+    """Wait out a change that has begun to show.
+
+    The parts are replaced one by one. Meanwhile they move, and one can be there twice.
+    """
+    expect(page.locator(".marimo-output-loading")).to_have_count(0)
+
+
+def expect_drawn(part):
+    """Expect the part to appear, and to be there once when the rest of the page has followed."""
+    expect(part.first).to_be_visible()
+    wait_for_all_parts(part.page)
+    expect(part).to_be_visible()
+
+
 def choose(page, control, option):
+    wait_for_all_parts(page)
     page.get_by_label(control, exact=True).select_option(option)
 
 
 def shift_by(page, code):
+    wait_for_all_parts(page)
     page.get_by_placeholder("such as N2").fill(code)
     page.keyboard.press("Enter")
 
 
 def expect_alert(page, words):
-    expect(page.get_by_role("alert").filter(has_text=words)).to_be_visible()
+    expect_drawn(page.get_by_role("alert").filter(has_text=words))
 
 
 def number_box(page, name):
@@ -83,23 +101,25 @@ def number_box(page, name):
 
 
 def type_number(page, name, number):
+    wait_for_all_parts(page)
     number_box(page, name).click()
     number_box(page, name).fill(str(number))
     page.keyboard.press("Enter")
 
 
-def click_on_board(page, row, col, side=5):
-    """Click on the board's picture, where that LED's frame must be."""
+def click_on_board(page, *places, side=5):
+    """Click on the board's picture where these LEDs' frames must be, with no pause between."""
+    wait_for_all_parts(page)
     board = page.get_by_alt_text("The frames on the board")
     board.scroll_into_view_if_needed()
     box = board.bounding_box()
-    across, down = (col + 0.5) / side * box["width"], (row + 0.5) / side * box["height"]
-    page.mouse.click(box["x"] + across, box["y"] + down)
+    for row, col in places:
+        across, down = (col + 0.5) / side * box["width"], (row + 0.5) / side * box["height"]
+        page.mouse.click(box["x"] + across, box["y"] + down)
 
 
 def assert_only_this_sample_is_unfaded(page):
-    from playwright.sync_api import expect
-
+    wait_for_all_parts(page)
     parts = page.locator(".of-sample")
     for number in range(3):
         expect(parts.nth(number)).to_have_css("opacity", "1")
@@ -114,6 +134,7 @@ def assert_only_this_sample_is_unfaded(page):
 
 
 def assert_fits_unscaled(page):
+    wait_for_all_parts(page)
     sizes = page.locator("img[alt]:visible").evaluate_all(
         "images => images.map(one => [one.naturalWidth, one.getBoundingClientRect().width])"
     )
@@ -139,7 +160,6 @@ def test_a_real_store_and_all_that_can_go_wrong(real_data):
             "broken.h5, smear.h5, hela"
         )
         expect(page.get_by_text("orientation right-down")).to_be_visible()
-        expect(page.get_by_alt_text("Under the pattern")).to_be_visible()
         expect(page.get_by_role("alert")).to_have_count(0)
         assert_fits_unscaled(page)
 
@@ -167,7 +187,6 @@ def test_a_real_store_and_all_that_can_go_wrong(real_data):
 def test_finding_the_bad_frames_while_the_folder_changes():
     x = faulty_store(samples=30)
     with served_page("multiled.scripts", "explore") as page:
-        expect(page.get_by_alt_text("Under the pattern")).to_be_visible()
         expect_alert(page, "saturated: LED 7 in field 3")
         choose(page, "Order", "most faults first")
         large = page.get_by_alt_text("LED ")
@@ -175,7 +194,7 @@ def test_finding_the_bad_frames_while_the_folder_changes():
         expect(large).to_have_attribute("alt", saturated)
         expect(page.get_by_text("patient <i>p3</i>")).to_be_visible()
         expect(number_box(page, "Sample")).to_have_value("3")
-        click_on_board(page, 2, 3)
+        click_on_board(page, (2, 3))
         expect(
             page.get_by_alt_text("LED 13 (row 2, column 3): dead. From 97 to 103")
         ).to_be_visible()
@@ -213,7 +232,6 @@ def test_quick_clicks_a_reload_the_keyboard_and_a_store_that_goes():
     import_quietly(np.full((2, 4, 8, 8), 7, "u2"), "data/other.h5")
     with served_page("multiled.scripts", "explore") as page:
         expect(page.get_by_text(f"{Path('data/faulty.h5').absolute()} has 30")).to_be_visible()
-        expect(page.get_by_alt_text("Under the pattern")).to_be_visible()
         number_box(page, "Sample").fill("4")
         for _ in range(3):
             number_box(page, "Sample").press("ArrowDown")
@@ -223,10 +241,9 @@ def test_quick_clicks_a_reload_the_keyboard_and_a_store_that_goes():
         expect(number_box(page, "Sample")).to_have_value("10")
 
         expect(page.get_by_alt_text("LED ")).to_be_visible()
-        for row, col in ((0, 1), (3, 3), (4, 0), (1, 4)):
-            click_on_board(page, row, col)
+        click_on_board(page, (0, 1), (3, 3), (4, 0), (1, 4))
         values = f"LED 9 (row 1, column 4). From {x[10, 9].min()} to {x[10, 9].max()}"
-        expect(page.get_by_alt_text(values)).to_be_visible()
+        expect_drawn(page.get_by_alt_text(values))
         expect(number_box(page, "Frame")).to_have_value("9")
         expect(page.locator('[data-frame="9"]')).to_have_css("outline-style", "solid")
 
@@ -240,9 +257,10 @@ def test_quick_clicks_a_reload_the_keyboard_and_a_store_that_goes():
 
         assert page.evaluate("history.length") <= 2  # with the blank page before it
         page.reload()
+        expect_drawn(page.get_by_alt_text("Under the pattern"))
         expect(page.get_by_alt_text(values)).to_be_visible()
         choose(page, "Data", "other.h5")
-        expect(page.get_by_alt_text("Every pixel is 7")).to_be_visible()
+        expect_drawn(page.get_by_alt_text("Every pixel is 7"))
         Path("data/other.h5").rename("data/renamed.h5")
         expect_alert(page, "other.h5")
         page.reload()
@@ -260,7 +278,7 @@ def test_a_bad_label_says_why_and_patterns_show_their_leds():
         expect(page.get_by_title("not explained by the label").first).to_be_visible()
         page.get_by_text("Each plane as wide as the page").filter(visible=True).click()
         phase = page.get_by_alt_text(re.compile("Its label.*phase"))
-        expect(phase).to_be_visible()
+        expect_drawn(phase)
         assert phase.bounding_box()["width"] > 960
         assert_fits_unscaled(page)
 
