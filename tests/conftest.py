@@ -63,6 +63,13 @@ def same_torch_seed():
 
 
 @pytest.fixture
+def new_threads():
+    """Return what lists this test's threads. Those of an earlier one may end at any moment."""
+    before = set(threading.enumerate())
+    return lambda: [one for one in threading.enumerate() if one not in before]
+
+
+@pytest.fixture
 def press_ctrl_c():
     """Return what presses Ctrl-C, from any thread."""
     if not hasattr(signal, "pthread_kill"):

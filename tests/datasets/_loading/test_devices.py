@@ -2,7 +2,6 @@
 
 import collections
 import pickle
-import threading
 
 import numpy as np
 import pytest
@@ -236,10 +235,9 @@ def test_small_batches_go_sixteen_to_a_call(storage):
     assert calls.names["split_copy.Tensor"] == 2 * 10 and calls.names.total() < 2 * len(loader)
 
 
-def test_resident_data_uses_no_threads():
-    threads = threading.active_count()
+def test_resident_data_uses_no_threads(new_threads):
     for _ in resident(noise(40, 9, 64, 64), num_workers=4):
-        assert threading.active_count() == threads
+        assert new_threads() == []
 
 
 def test_float16_is_checked_only_if_it_can_overflow():

@@ -18,9 +18,9 @@ X, Y = noise(23, 4, 8, 8), np.arange(23)
 
 
 @pytest.fixture(autouse=True)
-def no_stray_thread():
+def no_stray_thread(new_threads):
     yield
-    assert not [one for one in threading.enumerate() if one.name.startswith("multiled")]
+    assert not [one for one in new_threads() if one.name.startswith("multiled")]
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -114,16 +114,16 @@ def test_len_and_drop_last():
     assert len(dropping) == 4 and [batch.batch_size for batch in dropping] == [5] * 4
 
 
-def test_break_and_a_counting_consumer_leave_no_thread():
-    before, loader = threading.active_count(), Loader(LedDataset(X), 2, num_workers=3)
+def test_break_and_a_counting_consumer_leave_no_thread(new_threads):
+    loader = Loader(LedDataset(X), 2, num_workers=3)
     for _ in loader:
-        assert threading.active_count() == before + 3
+        assert len(new_threads()) == 3
         break
-    assert threading.active_count() == before
+    assert new_threads() == []
     iterator = iter(loader)
     for _ in range(len(loader)):
         next(iterator)
-    assert threading.active_count() == before
+    assert new_threads() == []
 
 
 @pytest.mark.parametrize("workers", [0, 2])

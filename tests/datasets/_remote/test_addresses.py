@@ -6,7 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
-import time
+import threading
 import traceback
 from pathlib import Path
 
@@ -220,7 +220,9 @@ def test_a_server_that_fails_for_good_is_given_up_once_and_not_for_each_sample(p
     server.faults["/cells.h5"] = [503] * 1000
     with pytest.raises(DownloadError, match="kept answering 503"):
         list(loader)
-    time.sleep(0.1)  # for the requests that were under way
+    for thread in threading.enumerate():  # for the requests that were under way
+        if thread.name == "multiled-fetch":
+            thread.join(60)
     server.requests.clear()
     with pytest.raises(DownloadError, match="kept answering 503"):
         loader.dataset[0]
