@@ -253,7 +253,8 @@ def test_quick_clicks_a_reload_the_keyboard_and_a_store_that_goes():
             page.keyboard.press("Tab")
             if pattern.evaluate("one => one.matches(':focus')"):
                 break
-        expect(pattern).to_be_focused()
+        else:
+            pytest.fail("five presses of Tab did not reach Pattern")
 
         assert page.evaluate("history.length") <= 2  # with the blank page before it
         page.reload()

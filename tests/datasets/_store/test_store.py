@@ -1,5 +1,6 @@
 import dataclasses
 import errno
+import gc
 import json
 import os
 import pickle
@@ -359,9 +360,11 @@ def test_a_store_that_is_overwritten_in_place_is_an_error(store, chunked):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="counts POSIX descriptors")
 def test_an_open_store_takes_one_descriptor(store):
+    get_dataset(store[0])
+    gc.collect()
+    before = psutil.Process().num_fds()
     kept = [get_dataset(store[0]) for _ in range(10)]
-    held = [one.path for one in psutil.Process().open_files()]
-    assert held.count(os.path.realpath(store[0])) == len(kept)
+    assert psutil.Process().num_fds() - before == len(kept)
 
 
 def test_running_out_of_descriptors_is_not_called_damage(store, monkeypatch):
