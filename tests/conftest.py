@@ -4,6 +4,8 @@ import os
 import shutil
 import signal
 import threading
+import time
+import types
 from pathlib import Path
 
 import pytest
@@ -18,7 +20,7 @@ from multiled.datasets._core import planned_batches
 from multiled.datasets._engine import torch_executor
 from multiled.datasets._engine.kernel.call import KernelCall
 from multiled.datasets._engine.kernel.loading import kernel
-from multiled.datasets._remote import link
+from multiled.datasets._remote import fetches, link
 from multiled.datasets._tasks import registry
 from multiled.scripts import main
 
@@ -84,11 +86,34 @@ def press_ctrl_c():
 
 @pytest.fixture
 def serve(monkeypatch):
-    """Return what starts a `Server` on loopback. Requests then try again without waiting."""
+    """Return what starts a `Server` on loopback. Requests then try again without waiting.
+
+    Those that a loader has sent ahead end with the test, or they would move the next one's clock.
+    """
+    ended, running, run = threading.Event(), [], fetches.Fetch.run
+
+    def counted_run(fetch, waits):
+        running.append(None)
+        try:
+            run(fetch, waits)
+        finally:
+            running.pop()
+
+    def sleep(seconds):
+        if ended.wait(seconds):
+            raise link.DownloadError("the test has ended")
+
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(link, "_WAITS", (0,) * len(link._WAITS))
+    monkeypatch.setattr(link, "time", types.SimpleNamespace(monotonic=time.monotonic, sleep=sleep))
+    monkeypatch.setattr(fetches.Fetch, "run", counted_run)
     with contextlib.ExitStack() as servers:
         yield lambda **options: servers.enter_context(Server(**options))
+        ended.set()
+        deadline = time.monotonic() + 120
+        while not fetches._threads._waiting.empty() or running:
+            assert time.monotonic() < deadline, "a request hangs"
+            time.sleep(0.005)
 
 
 _REAL_DATA = (

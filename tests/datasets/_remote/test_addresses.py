@@ -6,7 +6,6 @@ import shutil
 import socket
 import subprocess
 import sys
-import threading
 import traceback
 from pathlib import Path
 
@@ -212,21 +211,6 @@ def test_an_at_sign_that_ends_no_password_is_part_of_the_address(published):
     server, _, path = published
     for name in ("/cells@2x.h5", "/cells.h5?id=me@lab.org&key=1", "/me%40lab/cells.h5"):
         assert len(get_dataset(publish(server, path, name), split="val")) == len(VAL)
-
-
-def test_a_server_that_fails_for_good_is_given_up_once_and_not_for_each_sample(published):
-    server, address, _ = published
-    loader = Loader(get_dataset(address, cache_size=0), 32, shuffle=True)
-    server.faults["/cells.h5"] = [503] * 1000
-    with pytest.raises(DownloadError, match="kept answering 503"):
-        list(loader)
-    for thread in threading.enumerate():  # for the requests that were under way
-        if thread.name == "multiled-fetch":
-            thread.join(60)
-    server.requests.clear()
-    with pytest.raises(DownloadError, match="kept answering 503"):
-        loader.dataset[0]
-    assert server.requests == []
 
 
 def test_renew_replaces_a_download_that_was_damaged_in_place(published):

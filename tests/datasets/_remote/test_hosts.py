@@ -14,7 +14,7 @@ import pytest
 import tifffile
 import torch
 from numpy.testing import assert_array_equal
-from published import assert_holds, offset_of, publish, write_store
+from published import assert_holds, offset_of, publish, stored, write_store
 from support import counts
 
 from multiled.datasets import (
@@ -33,7 +33,7 @@ TRAIN = list(range(32))
 
 
 @pytest.fixture
-def clock(monkeypatch):
+def clock(serve, monkeypatch):
     """Give requests a clock that only their sleeping moves."""
     clock = types.SimpleNamespace(now=0.0)
     clock.monotonic = lambda: clock.now
@@ -79,8 +79,35 @@ def test_a_limit_with_no_end_given_is_waited_for_five_minutes(published, clock, 
     assert 300 < clock.now < 400
 
 
+def test_a_server_that_fails_for_good_is_given_up_once_and_not_for_each_sample(published, clock):
+    server, address, path = published
+    dataset = get_dataset(address, split="all", cache_size=0)
+    server.rule = lambda path: 503
+    with pytest.raises(DownloadError, match="kept answering 503"):
+        list(Loader(dataset.subset(TRAIN), 32, shuffle=True))
+    with pytest.raises(DownloadError, match="kept answering 503"):
+        dataset[35]
+    # The loader's requests may still be arriving, so look for those of this sample.
+    asked = tuple(f"bytes={offset_of(path, key, 35)}-" for key in "xy")
+    assert not [one for _, one in server.requests if one["Range"].startswith(asked)]
+
+
+def test_a_server_that_was_given_up_is_tried_again_a_little_later(published, clock):
+    server, address, path = published
+    dataset = get_dataset(address, cache_size=0)
+    server.requests.clear()
+    server.faults["/cells.h5"] = [503] * 9
+    for sample in (0, 1):
+        with pytest.raises(DownloadError, match="kept answering 503"):
+            dataset[sample]
+        assert len(server.requests) == 9
+        clock.sleep(2)
+    assert_array_equal(dataset[1][0], stored(path, "x")[1])
+
+
 def test_requests_that_waited_together_give_up_together(published, monkeypatch, capsys):
     server, address, _ = published
+    monkeypatch.setattr(link, "_GIVEN_UP_SECONDS", 60)  # for a thread that is slow to start
     monkeypatch.setattr(link, "_WINDOW_SECONDS", 0)
     monkeypatch.setattr(link, "_FEWEST_PAUSES", 1)
     loader = Loader(get_dataset(address, cache_size=0), 4, shuffle=True, num_workers=2)
