@@ -71,7 +71,7 @@ def test_what_may_pass_is_tried_again_and_goes_on_where_it_broke(server, knows_r
     ],
 )
 def test_a_failure_leaves_no_file_that_looks_whole(server, faults, message, requests):
-    server.faults["/a/b.bin"] = faults
+    server.faults["/a/b.bin"] = [*faults]
     with pytest.raises(DownloadError, match=message):
         fetched()
     assert len(server.requests) == requests and not list(Path("out").iterdir())
