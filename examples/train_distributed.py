@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # if torch imports this later, it holds the process group for ever
 from torch import nn
 
 from multiled.datasets import make_loaders
@@ -68,7 +69,7 @@ for epoch in range(train.state_dict()["epoch"], options.epochs):
         kind = "simulated samples" if val.dataset.simulated else "samples"
         print(f"epoch {epoch}: {totals[0]:.0f} of {totals[1]:.0f} {kind} right")
 
-# The model holds the process group, whose threads must end before the interpreter does.
+# The model holds the process group too, whose threads can abort Python if they outlive it.
 dist.barrier()
 del model
 dist.destroy_process_group()

@@ -191,7 +191,7 @@ def run_python(*arguments, expect=0, timeout=240):
 
 
 def torchrun(*arguments, expect=0, ranks=2):
-    """Run ranks that meet on a free loopback port."""
+    """Run ranks that meet on a free loopback port, and that must end their process groups."""
     if sys.platform == "win32":
         pytest.skip("torchrun needs libuv, which torch's builds for Windows lack")
     meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
@@ -203,6 +203,7 @@ def torchrun(*arguments, expect=0, ranks=2):
             "torch.distributed.run",
             f"--nproc-per-node={ranks}",
             *meeting,
+            Path(__file__).with_name("tidy_rank.py"),
             *arguments,
             expect=expect,
         )
