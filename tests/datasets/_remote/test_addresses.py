@@ -352,10 +352,12 @@ def test_a_file_that_changes_is_never_mixed(published, has_etags):
 
 def test_a_file_that_changes_while_it_is_opened(published, monkeypatch):
     server, address, path = published
-    # The tables of the one and the checksums of the other would each look right.
+    # The stacks' checksums of the one and the labels' of the other would each look right.
     monkeypatch.setattr(remote_file, "REQUEST_BYTES", 2**14)
+    # One request at a time, or the older file might answer only for parts that both share.
+    monkeypatch.setattr(remote_file, "in_order", lambda work: (piece() for piece in work))
     publish(server, write_store("other", seed=1))
-    server.faults["/cells.h5"] = [path.read_bytes()] * 3
+    server.faults["/cells.h5"] = [path.read_bytes()] * 2
     with pytest.raises(DownloadError, match="has changed on the server"):
         get_dataset(address)
 
