@@ -16,8 +16,10 @@ from multiled.transforms._base.errors import InputError
 from multiled.transforms._base.messages import counted, first_few
 from multiled.transforms._base.option_names import option
 
-# Probabilities in bfloat16 add up to 1 no better than this.
+# Probabilities in bfloat16, or written with two decimals, are known no better than this.
 _ROUNDING = 0.01
+# Fewer lone logits than this may well all lie from 0 to 1.
+_MANY = 10
 
 
 class Scorer(abc.ABC):
@@ -133,8 +135,6 @@ class ClassScorer(_RowScorer):
 
     def finish(self) -> None:
         given, (names, known) = np.concatenate(self._blocks), self.folds.known_classes(self._true)
-        if len({_add_up(own) for own in np.split(given, self.folds.starts[1:-1])}) > 1:
-            raise InputError("Some folds have probabilities and others logits. Give one kind.")
         self._true = self._classes_of_units()
         if given.shape[1] == 1 and (given == given.round()).all():
             claimed, votes = np.unique(given[:, 0].astype(np.int64), return_inverse=True)
@@ -199,11 +199,22 @@ class ClassScorer(_RowScorer):
                 f"{counted(given.shape[1], 'score')} for each sample. Give a logit or "
                 "probability for each class from 0 on, or whole class numbers."
             )
-        if given.shape[1] == 1 and ((given >= 0) & (given <= 1)).all():  # that of class 1, of two
-            return np.hstack([1 - (means := self._means(given)), means])
-        if _add_up(given):
-            return self._means(given)
-        logits = np.hstack([0 * given, given]) if given.shape[1] == 1 else given
+        is_lone = given.shape[1] == 1  # that of class 1, of two
+        if _are_probabilities(given):
+            means = self._means(given)
+            return np.hstack([1 - means, means]) if is_lone else means
+        of_folds = np.split(given, self.folds.starts[1:-1])
+        if any(_are_probabilities(own) for own in of_folds if len(own) >= _MANY or not is_lone):
+            raise InputError(
+                "Some folds seem to have probabilities and others logits. Give probabilities for "
+                "all: apply a softmax to logits, or a sigmoid if each sample has only one."
+            )
+        if is_lone:
+            self.notes.append(
+                f"The predictions run from {given.min():.3g} to {given.max():.3g}, so they are "
+                "read as logits, and those above 0 as class 1."
+            )
+        logits = np.hstack([0 * given, given]) if is_lone else given
         if self._per is not None:
             each, logits = (
                 log_softmax(logits, axis=1),
@@ -238,10 +249,13 @@ class ClassScorer(_RowScorer):
         return found | (means({"auc": np.array(areas)}) if areas else {})
 
 
-def _add_up(given: Array) -> bool:
-    """Whether some rows are the probabilities of several classes."""
-    are_shares = given.shape[1] > 1 and ((given >= 0) & (given <= 1)).all()
-    return bool(are_shares and (abs(given.sum(axis=1) - 1) < _ROUNDING).all())
+def _are_probabilities(given: Array) -> bool:
+    """Whether, but for rounding, some rows are those of all classes, or of one class of two."""
+    # The lower limit shrinks with the numbers, so that small logits of either sign stay logits.
+    are_shares = -_ROUNDING * given.max() <= given.min() and given.max() <= 1 + _ROUNDING
+    classes = given.shape[1]
+    add_up = classes == 1 or (abs(given.sum(axis=1) - 1) < _ROUNDING * (classes + 1) / 2).all()
+    return bool(are_shares and add_up)
 
 
 def _area(is_member: Array, ranks: Array, weights: Array) -> float:

@@ -44,6 +44,32 @@ def folds(data, count=3, **options):
     ]
 
 
+@pytest.mark.parametrize("error", [1.2e-7, 2**-7])  # of float32, and of bfloat16
+def test_a_probability_that_rounding_took_past_its_limit_is_still_one(error):
+    true, shares = 1 * (TRUTH == 0), special.expit(LOGITS[:, 0].astype(float))
+    shares[:2] = 1 + error, -error
+    scores = evaluate(shares, cohort(true), intervals=False)
+    assert scores["accuracy"] == approx(metrics.accuracy_score(true, shares > 0.5))
+    small = evaluate(LOGITS[:, 0] / 1000, cohort(true), intervals=False)
+    assert small["accuracy"] == approx(metrics.accuracy_score(true, LOGITS[:, 0] > 0))
+    assert "read as logits" in str(small) and "logits" not in str(scores)
+
+
+def test_probabilities_with_two_decimals_are_still_probabilities():
+    shares = special.softmax(LOGITS.astype(float), 1).round(2)
+    auc = np.mean([metrics.roc_auc_score(k == TRUTH, shares[:, k]) for k in range(3)])
+    assert evaluate(shares, cohort(), intervals=False)["auc"] == approx(auc)
+
+
+@pytest.mark.parametrize("logits", [LOGITS[:, 0], LOGITS[:, :2]])
+def test_folds_of_logits_and_of_probabilities_are_not_pooled(logits):
+    vals = folds(cohort(1 * (TRUTH == 0)), group="patient")
+    shares = special.expit(logits) if logits.ndim == 1 else special.softmax(logits, 1)
+    given = [form[val.indices] for form, val in zip((logits, shares, shares), vals, strict=True)]
+    with pytest.raises(InputError, match="probabilities and others logits"):
+        evaluate(given, vals)
+
+
 @pytest.mark.parametrize("wrap", [lambda model: model, lambda model: lambda x: model(x)])
 def test_a_model_is_run_in_evaluation_mode_and_left_as_it_was(wrap):
     model = nn.Sequential(nn.Flatten(), nn.Dropout(0.9), norm := nn.BatchNorm1d(3))
