@@ -44,7 +44,7 @@ def series_of(fields: WholeFields, sizes: Array) -> list[Series]:
         for name in SPACING_COLUMNS.values()
     ]
     together = collections.defaultdict(list)
-    keys = (column(name).tolist() for name in ("source", "position", "variant"))
+    keys = (column(name).tolist() for name in ("source", "position", "position_name", "variant"))
     for number, key in enumerate(zip(*keys, strict=True)):
         together[key].append(number)
 
@@ -53,18 +53,26 @@ def series_of(fields: WholeFields, sizes: Array) -> list[Series]:
         axes = [
             _axis(own[members], step[members[0]]) for own, step in zip(places, steps, strict=True)
         ]
-        (time, depth), count = axes, len(members)
+        time, depth = axes
+        repeats = collections.Counter(zip(times, depths, strict=True))
         # With a gap, a viewer would show each later picture at a wrong time or depth.
         if (
             time is None
             or depth is None
-            or not time.length * depth.length == count == len({*zip(times, depths, strict=True)})
+            or time.length * depth.length != len(repeats)
+            or len(set(repeats.values())) > 1
             or np.ptp(sizes[members], axis=0).any()
         ):
             yield from (alone[number] for number in members)
             return
-        in_order = [members[at] for at in np.lexsort((depths, times))]
-        yield Series(fields.names[in_order[0]], in_order, time, depth)
+        # Places that look alike count as one position. Their fields are a fixed number apart.
+        in_order = np.take(members, np.lexsort((numbers[members], depths, times)))
+        of_places = in_order.reshape(len(repeats), -1).T
+        if np.ptp(np.diff(numbers[of_places], axis=0), axis=1).any():
+            yield from (alone[number] for number in members)
+            return
+        for own in of_places.tolist():
+            yield Series(fields.names[own[0]], own, time, depth)
 
     found = [series for members in together.values() for series in joined(members)]
     return sorted(found, key=lambda series: min(series.fields))

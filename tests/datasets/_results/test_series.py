@@ -121,3 +121,18 @@ def test_micro_managers_steps(entries, interval):
     ((_, values, *steps),) = read(export(import_data(path, "s.h5"), "out.ome.tif"))
     assert steps == [interval, 0.5]
     assert_array_equal(values, MOVIE)
+
+
+@pytest.mark.parametrize("axes", ["PTCYX", "TPCYX", None])
+def test_places_that_look_alike_are_each_a_time_lapse(axes):
+    places = counts(3, 4, 2, 64, 64)
+    places[2] = places[0]
+    if axes:
+        np.save(source := "run.npy", places if axes[0] == "P" else places.swapaxes(0, 1))
+    else:
+        with tifffile.TiffWriter(source := "run.ome.tif") as tiff:
+            for place in places:
+                tiff.write(place, photometric="minisblack", metadata={"axes": "TCYX"})
+    store = import_data(source, "s.h5", axes=axes)
+    assert len(set(get_dataset(store, split="all").columns["position"].tolist())) == 2
+    assert_array_equal([values for _, values, *_ in read(export(store, "out.ome.tif"))], places)
