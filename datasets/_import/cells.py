@@ -244,7 +244,7 @@ def _scale_of_mask(
 
 def _centres(array: FileArray, mask: Array) -> tuple[Array, Array]:
     """Return the numbers of a mask's cells, and the mean row and column of each."""
-    from scipy.ndimage import label
+    from scipy.ndimage import find_objects
 
     if mask.min() < 0 or (mask % 1 != 0).any():
         raise InputError(
@@ -254,13 +254,32 @@ def _centres(array: FileArray, mask: Array) -> tuple[Array, Array]:
     rows, cols = np.nonzero(mask)
     numbers, cells, areas = np.unique(mask[rows, cols], return_inverse=True, return_counts=True)
     centres = np.column_stack([np.bincount(cells, along) / areas for along in (rows, cols)])
-    # The middle of many specks of one number, as in a mask of classes, is no cell's.
-    if 0 < len(numbers) < (pieces := label(mask, np.ones((3, 3)))[1]) / 1.5:
-        raise InputError(
-            f"{array} has {pieces} separate objects, and only {counted(len(numbers), 'number')} "
-            "for them. Give each cell its own number, as scipy.ndimage.label does."
-        )
+    in_turn = np.zeros(mask.shape, np.int32)
+    in_turn[rows, cols] = cells + 1
+    for at, box in enumerate(find_objects(in_turn)):
+        if (objects := _count_objects(in_turn[box] == at + 1)) > 1:
+            raise InputError(
+                f"{array} has {objects} separate objects with the number {int(numbers[at])}, and "
+                "their middle is no cell's. Give each cell its own number, as scipy.ndimage.label "
+                "does, and save more than 255 cells with 16 bits or more."
+            )
     return numbers.astype(np.int64), centres
+
+
+def _count_objects(pixels: Array) -> int:
+    """Count the pieces, unless they are one cell that a neighbour divides or that has specks."""
+    from scipy.ndimage import center_of_mass, find_objects, label
+
+    pieces, count = label(pixels, np.ones((3, 3)))
+    if count == 1:
+        return 1
+    largest = find_objects(pieces)[np.bincount(pieces[pixels]).argmax() - 1]
+    reach = max(side.stop - side.start for side in largest)
+    around = tuple(slice(max(side.start - reach, 0), side.stop + reach) for side in largest)
+    near = np.zeros_like(pixels)
+    near[around] = pixels[around]
+    moved = np.abs(np.subtract(center_of_mass(pixels), center_of_mass(near))).max()
+    return 1 if near.sum() >= 0.9 * pixels.sum() and moved <= reach / 4 else int(count)
 
 
 def with_cell_columns(

@@ -115,6 +115,26 @@ def test_a_mask_that_does_not_number_its_cells_is_refused():
         imported("mask.tif", FIELDS[:1])
 
 
+def test_a_mask_whose_numbers_wrapped_is_refused_though_its_cells_touch():
+    mask = np.arange(1, 301).reshape(15, 20).repeat(4, 0).repeat(4, 1)
+    tifffile.imwrite("mask.tif", mask.astype("u1"))
+    with pytest.raises(InputError, match="2 separate objects with the number 1,"):
+        imported("mask.tif", FIELDS[:1])
+
+
+def test_a_divided_cell_and_one_with_a_speck_are_cells():
+    mask = np.zeros((60, 80), "u1")
+    mask[16:25, 14:27], mask[16:25, 19:22] = 1, 0
+    mask[35:46, 45:56] = mask[40, 79] = 2
+    tifffile.imwrite("mask.tif", mask)
+    data = everything(imported("mask.tif", FIELDS[:1], val_fraction=0))
+    assert_array_equal(items(data)[0], cut(FIELDS, [(0, 20, 20), (0, 50, 40)]))
+    mask[2:8, 2:8] = mask[57:, 79] = 3  # which would take the middle off the cell
+    tifffile.imwrite("mask.tif", mask)
+    with pytest.raises(InputError, match="2 separate objects with the number 3,"):
+        imported("mask.tif", FIELDS[:1])
+
+
 def test_a_source_of_several_fields_needs_each_cells_field():
     np.save("all.npy", FIELDS)
     options = {"axes": "NCYX", "tile": 16, "force": True}
