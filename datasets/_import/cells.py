@@ -42,6 +42,7 @@ class Views(NamedTuple):
     corners: Array
     frames: Array
     pixel_steps: Array  # the camera's pixels from one of the frame's to the next: 2 in a mosaic
+    pixel_size: float | None  # the micrometres of one of the frame's pixels
     columns: Mapping[str, Array]  # with the time and the depth, if the sources have such axes
 
 
@@ -149,6 +150,8 @@ def _from_table(
             f"frame, which is {frames[row, 1]} pixels wide and {frames[row, 0]} high. x counts "
             "columns from the left and y rows from the top, in pixels from 0."
         )
+    if views.pixel_size is not None and axes == ["y", "x"]:
+        _refuse_micrometres(table, given / frames, views.pixel_size / steps.max())
     if steps.min() > 1 and len(given) >= _MANY and (given < frames / steps).all():
         raise InputError(
             f"All cells of {table.path} lie in the top left quarter of the raw frames. x and y "
@@ -161,6 +164,19 @@ def _from_table(
     labels = labels_and_columns(table, others, label, groups, kind, known_classes)
     labels.columns |= {"x": given[:, 1], "y": given[:, 0]}
     return _Found(fields, (given - (steps - 1) / 2) / steps, labels)
+
+
+def _refuse_micrometres(table: Table, shares: Array, pixel_size: float) -> None:
+    """Fiji measures a calibrated image in micrometres. `shares` are the places over the frame."""
+    reach = shares.max(axis=0) / pixel_size
+    # Pixels would not end just where micrometres must, and leave all the rest of the frame empty.
+    is_unlikely = len(shares) >= _MANY and min(pixel_size, 1) ** (2 * len(shares)) < 1e-6
+    if is_unlikely and ((reach > 0.75) & (reach <= 1)).all():
+        raise InputError(
+            f"The cells of {table.path} reach only as far into the frames as they would if x and y "
+            f"were micrometres. If they are, divide them by {pixel_size:g}. If they are pixels, "
+            "name the columns x_px and y_px."
+        )
 
 
 def _fields_of_rows(table: Table, names: SourceNames, sources: Sources) -> tuple[Array, list[str]]:

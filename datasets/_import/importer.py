@@ -287,10 +287,12 @@ def _import(
     fields = Fields(acquisitions, corrections, of_values["fill_nan"], weights, exported_scale)
     raster = Raster(fields.shape[2:], options["tile"], options["stride"], options["cover"])
     _check_limits(fields, 1 if wanted.cells else len(raster))
-    tiling, known, cells = _samples(wanted, options["group"], fields, raster, older, given)
+    layout = geometry.layout(acquisitions, fields.probe, pixel_size.from_files)
+    tiling, known, cells = _samples(
+        wanted, options["group"], fields, layout.pixel_size, raster, older, given
+    )
     shape = (len(tiling), fields.shape[1], *tiling.size)
     check_room(output, math.prod(shape))
-    layout = geometry.layout(acquisitions, fields.probe, pixel_size.from_files)
     span = older.level_range if older else None
     images = Targets(wanted, fields, of_values, span, given) if wanted.targets else None
     if older and older.is_for_export:
@@ -433,6 +435,7 @@ def _samples(
     wanted: WantedLabels,
     group: str | None,
     fields: Fields,
+    pixel_size: float | None,
     raster: Raster,
     older: OlderStore | None,
     given: Collection[str],
@@ -449,6 +452,7 @@ def _samples(
             corners,
             frames,
             np.full(count, step),
+            pixel_size,
             fields.columns(),
         )
         cells = find_cells(

@@ -40,7 +40,8 @@ def cells_in_store(
     along = {
         name: column_values(columns, name, rows) for name in SPACING_COLUMNS if name in columns
     }
-    views = Views(_sources(store, importers), size, corners, frames, steps[importers], along)
+    sources, pixel_size = _sources(store, importers), store.samples.layout.pixel_size
+    views = Views(sources, size, corners, frames, steps[importers], pixel_size, along)
     return find_cells(specs, views, tile, [group])
 
 

@@ -135,6 +135,16 @@ def test_a_divided_cell_and_one_with_a_speck_are_cells():
         imported("mask.tif", FIELDS[:1])
 
 
+def test_places_that_fill_the_frame_as_micrometres_are_not_taken_for_pixels():
+    cells = [(0, x, y) for y in (9, 18, 27) for x in (9, 18, 27, 36)]
+    rows, options = [cell[1:] for cell in cells], {"values": FIELDS[:1], "val_fraction": 0}
+    with pytest.raises(InputError, match=r"micrometres.*divide them by 0\.5\."):
+        imported(table(rows, "x,y"), pixel_size=0.5, **options)
+    for header, size in (("x_px,y_px", 0.5), ("x,y", 0.3), ("x,y", 2)):
+        data = everything(imported(table(rows, header), pixel_size=size, **options))
+        assert_array_equal(items(data)[0], cut(FIELDS, cells))
+
+
 def test_a_source_of_several_fields_needs_each_cells_field():
     np.save("all.npy", FIELDS)
     options = {"axes": "NCYX", "tile": 16, "force": True}
