@@ -87,6 +87,8 @@ class CacheFile:
             is_alone = _try_lock(self._descriptor, shared=False)
             _try_lock(self._descriptor, shared=True)  # which keeps it from being deleted
             if os.fstat(self._descriptor).st_size != self._size:
+                if not is_alone:  # Grown again, it would show zeros to those who have checked it.
+                    raise OSError(f"{self.path.name} was truncated while it was in use")
                 self._create()
             self.mapping = mmap.mmap(self._descriptor, self._size, access=mmap.ACCESS_READ)
             self.marks: Array = np.ndarray(count, np.uint8, self.mapping, _COUNT_BYTES)

@@ -151,6 +151,17 @@ def test_what_a_power_cut_leaves_is_fetched_again(published):
     assert fetched_by_an_epoch(published) == TRAIN
 
 
+def test_a_later_reader_does_not_hide_that_the_cache_was_emptied_under_another(published):
+    dataset = get_dataset(published[1])
+    fetched_by_an_epoch(published, dataset)
+    for path in cache_files():
+        os.truncate(path, 0)
+    with pytest.warns(UserWarning, match="truncated"):
+        assert fetched_by_an_epoch(published) == TRAIN
+    with pytest.raises(OSError, match="truncated"):
+        fetched_by_an_epoch(published, dataset)
+
+
 def test_a_cache_may_be_deleted_while_it_is_used(published):
     dataset = get_dataset(published[1])
     fetched_by_an_epoch(published, dataset)
