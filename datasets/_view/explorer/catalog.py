@@ -9,6 +9,8 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from multiled.datasets._core.dataset import LedDataset, pipeline_of
 from multiled.datasets._runtime.paths import PathLike, as_path
 from multiled.datasets._steps.simulation.simulate import simulate
@@ -16,11 +18,13 @@ from multiled.datasets._store.about import about_lines
 from multiled.datasets._store.history import summary
 from multiled.datasets._tasks import fluorescence, mnist
 from multiled.datasets._tasks.opening import TaskData, finest_level
+from multiled.datasets._tasks.quality import without_poor_labels
 from multiled.datasets._tasks.registry import find_task, list_tasks
 from multiled.datasets._tasks.sources import resolve
 from multiled.datasets._tasks.task import Task, data_root, store_path
 from multiled.datasets._view.data_warnings import warn_of_data
 from multiled.datasets._view.explorer.remarks import Remarks
+from multiled.transforms._base.arrays import Array
 from multiled.transforms._base.messages import counted, first_few, printable
 from multiled.transforms._geometry.layout import LedLayout
 from multiled.transforms._program.spec import NO_LABEL, BatchSpec
@@ -67,6 +71,8 @@ class Opened:
     layout: LedLayout | None = None
     # "all" comes first, and an empty split is left out.
     splits: dict[str, LedDataset] = dataclasses.field(default_factory=dict)
+    # The rows of each split that loaders leave out for their labels' scores. "all" has them.
+    left_out: dict[str, Array] = dataclasses.field(default_factory=dict)
     spec: BatchSpec | None = None
     calibration_confidence: float | None = None
     # For each record of whose the data is, its entries' names and texts.
@@ -153,12 +159,19 @@ def _read(opened: Opened, root: Path) -> None:
     opened.about = [
         [(name, printable(text)) for name, text in about_lines(about)] for about in data.about
     ]
-    splits = {name: data.dataset(name) for name in data.splits if len(data.splits[name])}
+    splits = {}
+    for name, own in data.splits.items():
+        is_served = np.isin(own.rows, without_poor_labels(own, name).rows)
+        opened.left_out[name] = own.rows[~is_served]
+        if is_served.any():
+            splits[name] = data.dataset(name).subset(np.flatnonzero(is_served))
     opened.splits = {"all": everything, **splits}
     if store and (found := summary(store.history).get("calibration")):
         opened.calibration_confidence = found["confidence"]
 
-    sizes = ", ".join(f"{name} {len(dataset)}" for name, dataset in splits.items())
+    counts = {name: len(dataset) for name, dataset in splits.items()}
+    counts["left out"] = sum(map(len, opened.left_out.values()))
+    sizes = ", ".join(f"{name} {count}" for name, count in counts.items() if count)
     pipeline, count, frames = pipeline_of(everything), len(everything), everything.num_leds
     height, width = pipeline.size
     opened.description = (

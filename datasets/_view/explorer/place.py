@@ -40,11 +40,11 @@ class Place:
 
     @property
     def splits(self) -> list[str]:
-        return list(self._orders) or ["all"]
+        return list(self._orders) or [self.split]
 
     @property
     def orders(self) -> list[str]:
-        return list(self._orders.get("all", [AS_STORED]))
+        return list(self._orders.get("all", [self.order]))
 
     @property
     def sequence(self) -> Array:

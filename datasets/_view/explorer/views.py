@@ -84,6 +84,9 @@ def _place_in_splits(opened: Opened, split: str, shown: ShownSample) -> list[tup
     else:
         numbers = {split: shown.index}
     own = next((name for name in numbers if name != "all"), "none")
+    for name, rows in opened.left_out.items():
+        if shown.row in rows:
+            own = f"left out of {name}, for its label's score"
     others = [
         (f"number in {name}", str(number)) for name, number in numbers.items() if name != split
     ]

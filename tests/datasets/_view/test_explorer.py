@@ -149,6 +149,9 @@ def test_the_worst_label_comes_first_with_its_quality_and_pupil():
     marked = [led for led, kind in sample(place).shown.faults().items() if "not explained" in kind]
     with h5py.File("data/labelled.h5") as file:
         assert marked == np.flatnonzero(file["fields/misfits"][1] > 0.5).tolist() != []
+    assert dict(sample(place).facts)["split"].startswith("left out of train")
+    served = get_dataset("labelled.h5", split="train").columns["field"].tolist()
+    assert place.opened.splits["train"].columns["field"].tolist() == served != []
     (label,) = views.label_sections(sample(place).shown)
     assert label.title == f"Its label, of quality {scores[1]:.2f}"
     with h5py.File("data/labelled.h5") as file:
@@ -168,6 +171,15 @@ def test_a_sample_has_the_split_and_number_that_loaders_give_it(name):
     place.choose("all", "as stored")
     place.go_to(next(n for n, (x, _) in enumerate(everything) if x.equal(wanted)))
     assert sample(place).facts[:2] == [("split", "val"), ("number in val", "1")]
+
+
+def test_the_chosen_split_and_order_are_still_offered_while_the_file_is_gone():
+    faulty_store(samples=10)
+    place = at("faulty.h5")
+    place.choose("val", "most faults first")
+    Path("data/faulty.h5").rename("elsewhere.h5")
+    assert not place.open(place.label).splits
+    assert (place.splits, place.orders) == (["val"], ["most faults first"])
 
 
 @pytest.mark.parametrize("mode", ["crop", "fill"])
