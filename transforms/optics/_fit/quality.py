@@ -47,6 +47,8 @@ _GUESSED = 0.1
 _LITTLE_DETAIL = 0.3
 # A patch's frames show something if their detail is this share of their noise, at the least.
 _LEAST_SIGNAL = 0.25
+# The noise in a square of this side counts for at most so many times that of the usual square.
+_NOISE_SQUARE, _MOST_NOISE = 8, 5
 
 
 def held_out_pixels(frames: int, size: Sequence[int], cutoff: float) -> Array:
@@ -122,8 +124,13 @@ def _compared(
 
 def _noise(pictures: Tensor) -> Tensor:
     """Return its variance, from the finest diagonal waves, which no objective passes."""
-    some = pictures[:, :, :96]
-    return some.diff(2, dim=2).diff(2, dim=3).square_().mean((2, 3)) / 36
+    powers = pictures[:, :, :96].diff(2, dim=2).diff(2, dim=3).square_()
+    # One noisy spot must not excuse the errors everywhere else. Black places tell nothing.
+    squares = functional.avg_pool2d(powers, _NOISE_SQUARE, ceil_mode=True).flatten(2)
+    is_black = squares < 1e-6 * squares.mean(2, True)
+    usual = squares.masked_fill(is_black, torch.nan).nanquantile(0.75, 2, True)
+    kept = squares.minimum(_MOST_NOISE * usual).sum(2) / (squares.sum(2) + 1e-30)
+    return powers.mean((2, 3)) * kept / 36
 
 
 def quality_map(unexplained: Array, shown: Array, frames: int) -> Array | None:
@@ -190,12 +197,13 @@ def likely_cause(misfits: Array, is_bright: Array, quality: Array, patterns: flo
     if is_bad.any() and is_bad.mean() <= _SOME_FRAMES:
         return (
             f"{named} {'do' if is_bad.sum() > 1 else 'does'} not fit the others, as when the "
-            "slide is shaken or frames change places"
+            "slide is shaken, or frames are saturated or change places"
         )
     bright, dark = (misfits[judged[is_bright[judged] == kind]] for kind in (True, False))
     if len(bright) and len(dark) and bright.max() < BAD_FRAME < np.quantile(dark, 0.75):
         return (
-            "The bright-field frames fit, and the dark-field ones do not. They may be too dim or "
+            "The bright-field frames fit, and the dark-field ones do not. The slide may have "
+            "moved, or a frame been skipped, while those were taken. Or they may be too dim or "
             "noisy, each may have had its own exposure, the camera may have applied a gamma, or "
             "the board's distances may be wrong"
         )

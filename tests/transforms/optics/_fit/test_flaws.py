@@ -178,6 +178,16 @@ def test_a_low_score_names_the_frames_that_do_not_fit():
         assert reconstruct(stack, BOARD, upsample=3).quality < 0.7
 
 
+def test_a_noisy_spot_does_not_raise_the_score_elsewhere():
+    stack = STACK.copy()
+    stack[:, :10, :10] *= np.random.default_rng(0).uniform(0.1, 2, (49, 10, 10))
+    clean, spoiled = (
+        float(reconstruct(one, BOARD, upsample=3).quality_map[..., -12:, -12:].mean())
+        for one in (STACK, stack)
+    )
+    assert spoiled < clean + 0.01
+
+
 def test_small_crops_of_single_cells_score_well():
     """Light from the cells beside a crop spreads into it, and no label could explain that."""
     middles = [(64 * row + 30, 64 * col + 36) for row in range(3) for col in range(3)]
