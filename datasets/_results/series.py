@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -48,12 +47,12 @@ def series_of(fields: WholeFields, sizes: Array) -> list[Series]:
     for number, key in enumerate(zip(*keys, strict=True)):
         together[key].append(number)
 
-    def joined(members: list[int]) -> Iterator[Series]:
+    def joined(members: list[int]) -> list[Series]:
+        """Return the images that some fields make together, or none."""
         times, depths = (own[members] for own in places)
-        axes = [
+        time, depth = (
             _axis(own[members], step[members[0]]) for own, step in zip(places, steps, strict=True)
-        ]
-        time, depth = axes
+        )
         repeats = collections.Counter(zip(times, depths, strict=True))
         # With a gap, a viewer would show each later picture at a wrong time or depth.
         if (
@@ -63,18 +62,17 @@ def series_of(fields: WholeFields, sizes: Array) -> list[Series]:
             or len(set(repeats.values())) > 1
             or np.ptp(sizes[members], axis=0).any()
         ):
-            yield from (alone[number] for number in members)
-            return
+            return []
         # Places that look alike count as one position. Their fields are a fixed number apart.
         in_order = np.take(members, np.lexsort((numbers[members], depths, times)))
         of_places = in_order.reshape(len(repeats), -1).T
         if np.ptp(np.diff(numbers[of_places], axis=0), axis=1).any():
-            yield from (alone[number] for number in members)
-            return
-        for own in of_places.tolist():
-            yield Series(fields.names[own[0]], own, time, depth)
+            return []
+        return [Series(fields.names[own[0]], own, time, depth) for own in of_places.tolist()]
 
-    found = [series for members in together.values() for series in joined(members)]
+    found = []
+    for members in together.values():
+        found += joined(members) or [alone[number] for number in members]
     return sorted(found, key=lambda series: min(series.fields))
 
 

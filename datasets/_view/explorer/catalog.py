@@ -164,7 +164,7 @@ def _read(opened: Opened, root: Path) -> None:
         is_served = np.isin(own.rows, without_poor_labels(own, name).rows)
         opened.left_out[name] = own.rows[~is_served]
         if is_served.any():
-            splits[name] = data.dataset(name).subset(np.flatnonzero(is_served))
+            splits[name] = data.dataset(name).subset(is_served)
     opened.splits = {"all": everything, **splits}
     if store and (found := summary(store.history).get("calibration")):
         opened.calibration_confidence = found["confidence"]
